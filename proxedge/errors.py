@@ -1,0 +1,13 @@
+"""The errors that proxedge raises on purpose. Each message names a cause and a remedy."""
+
+
+class ProxedgeError(ValueError):
+    """The input, a setting or the installation does not allow what was asked."""
+
+
+class DeviceError(ProxedgeError):
+    """The requested execution provider cannot run the work."""
+
+
+class DivergenceError(ProxedgeError):
+    """An iteration blew up or produced values that are not numbers."""

@@ -1,0 +1,61 @@
+"""Result files: proxedge's own, or another program's intervals or samples."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
+
+RECORD_FORMAT = 1
+_IMAGES = ("image", "lower", "upper", "truth", "labels", "region")
+
+
+@dataclass(frozen=True)
+class Result:
+    """The content of a result file. Arrays are `[slices, rows, columns]`."""
+
+    image: np.ndarray | None = None
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    samples: np.ndarray | None = None
+    """Another program's draws, `[slices, samples, rows, columns]`."""
+    truth: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    region: np.ndarray | None = None
+    subject: str | None = None
+    record: dict[str, Any] | None = None
+    """What ran (see docs/files.md); `None` for another program's result."""
+
+
+def read_result(path: Path) -> Result:
+    """Read a result, and check that its arrays agree with each other."""
+    stored = read_npz(path, [field.name for field in fields(Result)])
+    if not stored.keys() & {"image", "lower", "upper", "samples"}:
+        raise ProxedgeError(
+            f"{path} is not a result: it holds {', '.join(array_names(path)) or 'nothing'}, but "
+            "no 'image', 'lower' and 'upper', or 'samples'. Run `proxedge reconstruct` first."
+        )
+    arrays = {name: as_slices(stored[name], name, path) for name in _IMAGES if name in stored}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if "samples" in stored:
+        samples = arrays["samples"] = as_slices(stored["samples"], "samples", path, rank=3)
+        shapes["samples"] = (len(samples), *samples.shape[2:])
+    if len(set(shapes.values())) > 1:
+        listed = ", ".join(f"'{name}' {stored[name].shape}" for name in shapes)
+        raise ProxedgeError(
+            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
+            "columns], and samples as [slices, samples, rows, columns]."
+        )
+    subject, record = stored.get("subject"), stored.get("record")
+    return Result(
+        **arrays,
+        subject=None if subject is None else as_text(subject, "subject", path) or None,
+        record=None if record is None else as_json(record, "record", path, newest=RECORD_FORMAT),
+    )
+
+
+def write_result(path: Path, result: Result) -> None:
+    write_npz(path, vars(result))

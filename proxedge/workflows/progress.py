@@ -1,0 +1,13 @@
+"""Progress on standard error."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def progress(items: Iterable[T] | None, label: str, unit: str, total: int | None = None) -> tqdm:
+    """A bar with the time left. It stays silent for work that takes under a second."""
+    return tqdm(items, desc=label, unit=f" {unit}", total=total, delay=1, mininterval=1)
