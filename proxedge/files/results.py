@@ -10,7 +10,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
 
 RECORD_FORMAT = 1
-_IMAGES = ("image", "lower", "upper", "truth", "labels", "region")
+_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "truth", "labels", "region")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Result:
     subject: str | None = None
     record: dict[str, Any] | None = None
     """What ran (see docs/files.md); `None` for another program's result."""
+    raw_lower: np.ndarray | None = None
+    raw_upper: np.ndarray | None = None
+    """In a certified result, the ends before the calibration widened them."""
 
 
 def read_result(path: Path) -> Result:
@@ -49,12 +52,21 @@ def read_result(path: Path) -> Result:
             f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
             "columns], and samples as [slices, samples, rows, columns]."
         )
-    subject, record = stored.get("subject"), stored.get("record")
+    record = stored.get("record")
     return Result(
         **arrays,
-        subject=None if subject is None else as_text(subject, "subject", path) or None,
+        subject=_subject(stored, path),
         record=None if record is None else as_json(record, "record", path, newest=RECORD_FORMAT),
     )
+
+
+def read_subject(path: Path) -> str | None:
+    """Whose result it is, without reading any image."""
+    return _subject(read_npz(path, ["subject"]), path)
+
+
+def _subject(stored: dict[str, np.ndarray], path: Path) -> str | None:
+    return (as_text(stored["subject"], "subject", path) or None) if "subject" in stored else None
 
 
 def write_result(path: Path, result: Result) -> None:

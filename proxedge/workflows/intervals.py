@@ -1,0 +1,147 @@
+"""Results as `calib` takes them: their raw intervals, and what made those."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.calib import Case, calibrated_quantiles
+from proxedge.errors import ProxedgeError
+from proxedge.files.results import RECORD_FORMAT, Result, read_result
+from proxedge.workflows.progress import progress
+
+_ALPHA = 0.1
+"""The level of the raw intervals taken from another program's samples."""
+
+
+def record_of(result: Result) -> dict[str, Any]:
+    """The result's record. For another program's, what can be told from its arrays."""
+    record = result.record or {"format": RECORD_FORMAT}
+    if record.get("fingerprint") or record.get("origin") == "unverified":
+        return record
+    protocol: dict[str, Any] = {"intervals": "lower and upper"}
+    if result.lower is None and result.upper is None and result.samples is not None:
+        count = result.samples.shape[1]
+        protocol = {"intervals": "samples", "samples": count, "alpha": _alpha(count)}
+    return {**record, "origin": "unverified", "fingerprint": None, "protocol": protocol}
+
+
+def _alpha(samples: int) -> float:
+    """Samples too few for the usual level give their whole range."""
+    return max(_ALPHA, 2 / (samples + 1))
+
+
+def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
+    """The intervals as they were before any calibration."""
+    record = record_of(result)
+    try:
+        lower, upper = _raw_ends(result, certified="calibration" in record)
+        # Another program's image is optional, so the groups must not come to depend on it.
+        image = result.image if record["fingerprint"] else None
+        return Case(lower, upper, result.truth, image, result.region, subject)
+    except ProxedgeError as error:
+        raise ProxedgeError(f"{name}: {error}") from error
+
+
+def _raw_ends(result: Result, *, certified: bool) -> tuple[np.ndarray, np.ndarray]:
+    if result.raw_lower is not None and result.raw_upper is not None:
+        return result.raw_lower, result.raw_upper
+    if certified:
+        raise ProxedgeError(
+            "it is already certified, and has lost 'raw_lower' and 'raw_upper'. Use the result "
+            "from before the calibration was applied."
+        )
+    if result.lower is not None and result.upper is not None:
+        return result.lower, result.upper
+    if result.lower is not None or result.upper is not None:
+        raise ProxedgeError("it has only one of 'lower' and 'upper'. Save both.")
+    if result.samples is None:
+        raise ProxedgeError(
+            "it has no intervals ('lower' and 'upper', or 'samples'). Reconstruct with the method "
+            '"diffusion", which draws samples.'
+        )
+    if (count := result.samples.shape[1]) < 2:
+        raise ProxedgeError(
+            "it has one sample a slice. Save several, as [slices, samples, rows, columns]."
+        )
+    return calibrated_quantiles(result.samples.swapaxes(0, 1), _alpha(count))
+
+
+def require_same_protocol(
+    expected: dict[str, Any], source: str, record: dict[str, Any], name: str, remedy: str
+) -> None:
+    """Refuse a `record` whose protocol is not that of `expected`, a record or a certificate."""
+    ours, theirs = expected.get("fingerprint"), record.get("fingerprint")
+    if bool(ours) != bool(theirs):
+        known, unknown = (source, name) if ours else (name, source)
+        raise ProxedgeError(
+            f"{known} names its protocol, but {unknown} comes from another program and does not, "
+            f"so they cannot be matched. {remedy}"
+        )
+    old, new = dict(_settings(expected.get("protocol"))), dict(_settings(record.get("protocol")))
+    if ours == theirs and (ours or not old or old == new):
+        return
+    differences = [
+        f"{key} is {_brief(new.get(key))}, not {_brief(old.get(key))}"
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key)
+    ] or [f"the fingerprint is {_brief(theirs)}, not {_brief(ours)}"]
+    raise ProxedgeError(
+        f"{name} has another protocol or model than {source}: {'; '.join(differences)}. {remedy}"
+    )
+
+
+def _settings(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from _settings(value, f"{prefix}.{key}" if prefix else key)
+    elif tree is not None:
+        yield prefix, list(tree) if isinstance(tree, tuple) else tree
+
+
+def _brief(value: Any) -> str:
+    text = "unset" if value is None else str(value)
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+@dataclass(frozen=True)
+class _OnDemand(Sequence[Case]):
+    size: int
+    load: Callable[[int], Case]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.load(index)
+
+
+@contextmanager
+def cases_with_truth(
+    files: Sequence[Path],
+    subjects: Sequence[str],
+    region: str,
+    check: Callable[[dict[str, Any], str], None],
+    label: str,
+) -> Iterator[Sequence[Case]]:
+    """The files as cases that load on demand, with progress. `check` sees each record and name."""
+
+    def load(index: int) -> Case:
+        name, result = str(files[index]), read_result(files[index])
+        case = raw_case(result, name, subjects[index])
+        check(record_of(result), name)
+        if case.truth is None:
+            raise ProxedgeError(
+                f"{name} has no 'truth' to count misses against. Reconstruct scans that carry "
+                "one, as those of `proxedge simulate` do."
+            )
+        if region == "mask" and case.region is None:
+            raise ProxedgeError(f"{name} has no 'region' mask. Save one with every result.")
+        bar.update()
+        return case
+
+    with progress(None, label, "reads", total=2 * len(files)) as bar:
+        yield _OnDemand(len(files), load)
