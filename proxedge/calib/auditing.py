@@ -32,7 +32,8 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
         raise ProxedgeError(
             f"No slice has a pixel {REGIONS[region]}, so there is nothing to audit. Give others."
         )
-    by_subject, tissues = [], defaultdict(list)
+    by_subject: list[dict[str, Any]] = []
+    tissues = defaultdict(list)
     for subject in subjects:
         name, figures = _measure(calibration, subject.read(cases))
         miss_rate, length = figures.pop(_REGION)

@@ -43,6 +43,7 @@ class DifficultyGroups:
         """Regress the scores' upper expectile on `table[features, pixels]`, then cut at quantiles.
 
         Asymmetric least squares weighs a score above the fit nine times as much as one below.
+        The cuts are at levels 1 − (1 − k/K)², closer together in the long tail of hard pixels.
         Pixels that tie share a group, so there may be fewer groups than `count`.
         """
         centred = table - table.mean(axis=1, keepdims=True, dtype=np.float64)
@@ -57,7 +58,9 @@ class DifficultyGroups:
         weights = tuple((fitted[:-1] / spread).tolist())
         ordered = np.sort(_difficulty(table, weights))
         count = min(count, len(ordered))
-        cuts = np.unique(ordered[np.arange(1, count) * len(ordered) // count - 1])
+        levels = 1 - (1 - np.arange(1, count) / count) ** 2
+        ranks = np.arange(count - 1) + (levels * (len(ordered) - count)).astype(int)
+        cuts = np.unique(ordered[ranks])
         return cls(weights, tuple(cuts[cuts < ordered[-1]].tolist()))
 
     @property

@@ -37,7 +37,8 @@ def loss_curve(
     cases: Iterable[Case], region: str, rule: GroupRule, anchor: np.ndarray
 ) -> LossCurve:
     """The share of the region that is missed, averaged over one subject's slices."""
-    steps, weights = np.empty(0, np.int32), np.empty(0)
+    steps = np.empty(0, np.int32)
+    weights: np.ndarray = np.empty(0)
     for case in cases:
         mask = counted_pixels(case, region)
         anchors = anchor[rule.assign(case, mask)]

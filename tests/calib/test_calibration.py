@@ -1,0 +1,195 @@
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+from proxedge import calib
+from proxedge.calib import Case
+from proxedge.calib.krcps import shortest_anchor
+from proxedge.errors import ProxedgeError
+from tests.calib.toys import phantoms
+
+LEVELS = {"epsilon": 0.3, "delta": 0.2}
+METHODS = ["rcps", "k-rcps"]
+
+
+def test_groups_shorten_the_intervals_and_waste_little_risk():
+    cases, fresh = phantoms(96), phantoms(40, seed=1)
+    plain, grouped = (
+        calib.audit(calib.calibrate(cases, epsilon=0.1, delta=0.1, method=m, units="HU"), fresh)
+        for m in METHODS
+    )
+    assert 0.06 <= plain["miss_rate"] <= 0.1
+    assert 0.06 <= grouped["miss_rate"] <= 0.1
+    # An oracle that knows each pixel's deviation, 20 HU on average, and misses all equally often.
+    oracle = 2 * 20 * norm.isf(grouped["miss_rate"] / 2)
+    assert grouped["mean_length"] < min(oracle, plain["mean_length"])
+    assert grouped["tissues"]["bone"]["miss_rate"] < 0.5 * plain["tissues"]["bone"]["miss_rate"]
+
+
+@given(
+    st.sampled_from(METHODS),
+    st.sampled_from([1e-20, 1e-3, 1, 1e20]),
+    st.sampled_from([0, 1e3, 1e7]),
+    st.sampled_from([0, 0.1, 50]),
+    st.booleans(),
+)
+def test_applying_misses_just_what_calibration_counted(method, unit, offset, width, ties):
+    rng = np.random.default_rng(0)
+    cases = []
+    for _ in range(14):
+        centre, error = offset + rng.normal(size=(2, 6, 5)), rng.normal(size=(2, 6, 5))
+        truth = centre + (error.round() if ties else error)
+        cases.append(Case(unit * (centre - width), unit * (centre + width), unit * truth))
+    made = calib.calibrate(cases, **LEVELS, method=method)
+    losses = []
+    for case in cases:
+        lower, upper = calib.apply(made, case)
+        assert lower.dtype == upper.dtype == np.float32
+        assert (upper - lower).max() <= 20 * unit
+        losses.append(np.count_nonzero((case.truth < lower) | (case.truth > upper)))
+    assert made.certificate["miss_rate"] < LEVELS["epsilon"]
+    for counted in made.certificate["losses"]:
+        losses.remove(round(counted * 60))
+    assert len(losses) == made.certificate["subjects_opt"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_intervals_that_are_too_wide_shrink_and_perfect_ones_vanish(method):
+    cases = [replace(c, lower=c.image - 500, upper=c.image + 500) for c in phantoms(14)]
+    assert calib.calibrate(cases, **LEVELS, method=method).lambdas.max() < 0
+    one = np.ones((3, 3))
+    perfect = calib.calibrate([Case(0 * one, 2 * one, one)] * 14, **LEVELS, method=method)
+    assert np.array_equal(calib.apply(perfect, Case(0 * one, 2 * one)), [[one], [one]])
+
+
+@given(st.permutations(range(28)))
+def test_order_and_names_do_not_matter(order):
+    cases = [replace(case, subject=str(at // 2)) for at, case in enumerate(phantoms(28, slices=1))]
+    renamed = [replace(cases[at], subject=f"x{order[at // 2]}") for at in order]
+    first, second = (calib.calibrate(each, **LEVELS) for each in (cases, renamed))
+    assert first.certificate == second.certificate
+    assert first.rule == second.rule
+
+
+@pytest.mark.parametrize("groups", [1, 2, 7, 100])
+def test_any_number_of_groups(groups):
+    assert len(calib.calibrate(phantoms(14), **LEVELS, groups=groups).lambdas) == groups
+
+
+def test_large_subjects_are_sampled_for_the_anchor():
+    made = calib.calibrate(phantoms(12, slices=2, size=100), **LEVELS, units="HU")
+    assert 0.05 < made.certificate["miss_rate"] < 0.3
+
+
+def test_the_anchor_spends_its_misses_where_they_save_most():
+    score = np.concatenate([np.linspace(0, 1, 500), np.linspace(0, 8, 500)])
+    groups = np.repeat([0, 1], 500)
+    anchor = shortest_anchor(score, np.zeros(1000), np.full(1000, 1e-3), groups, 0.1)
+    # A miss saves most in the wide group, which takes them all: 20% of its half of the pixels.
+    assert anchor == pytest.approx([1, 6.4], abs=0.02)
+
+
+def test_the_body_holds_the_lungs_and_comes_from_the_reconstruction():
+    cases = phantoms(14)
+    assert calib.body_mask(cases[0].image).sum() == 2 * 12 * 12
+    body = calib.body_mask(cases[0].image)
+    settings = {**LEVELS, "method": "rcps", "bound": "hoeffding", "units": "HU"}
+    expected = calib.calibrate(cases, **settings)
+    wild = [replace(case, truth=np.where(body, case.truth, 3000)) for case in cases]
+    assert calib.calibrate(wild, **settings).lambdas == expected.lambdas
+    assert calib.calibrate(wild, **settings, region="all").lambdas > 3000
+    masked = calib.calibrate([replace(case, region=body) for case in wild], **settings)
+    assert (masked.certificate["region"], masked.lambdas) == ("mask", expected.lambdas)
+
+
+def test_slices_and_subjects_without_a_body_are_left_out():
+    air = np.full((16, 16), -1000)
+    empty = [Case(air, air, air + 77, subject=name) for name in ("s0", "nobody")]
+    cases = phantoms(14)
+    expected = calib.calibrate(cases, **LEVELS, units="HU").certificate
+    assert calib.calibrate(cases + empty, **LEVELS, units="HU").certificate == expected
+    with pytest.raises(ProxedgeError, match="and 0 can be used"):
+        calib.calibrate([replace(empty[0], subject=None)] * 14, **LEVELS, units="HU")
+
+
+def test_cases_are_not_kept_in_memory():
+    alive, most = weakref.WeakSet(), []
+
+    class OnDemand(Sequence):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            case = replace(phantoms(1, seed=range(40)[index])[0], subject=str(index // 2))
+            alive.add(case)
+            most.append(len(alive))
+            return case
+
+    calib.audit(calib.calibrate(OnDemand(), **LEVELS), OnDemand())
+    assert max(most) <= 2
+
+
+def test_audit_tells_a_kept_promise_from_a_broken_one():
+    made = calib.calibrate(phantoms(14), **LEVELS, units="HU")
+    fresh = phantoms(60, seed=1)
+    assert calib.audit(made, fresh)["verdict"] == "within"
+    assert calib.audit(made, fresh[:2])["verdict"] == "inconclusive"
+    assert (
+        calib.audit(made, [replace(c, truth=c.truth + 50) for c in fresh])["verdict"] == "exceeds"
+    )
+    reused = calib.audit(made, [*fresh, replace(phantoms(1)[0], subject="renamed")])
+    assert (reused["verdict"], reused["subjects_in_calibration"]) == ("not independent", 1)
+
+
+def test_audit_counts_erased_bone_as_missed():
+    made = calib.calibrate(phantoms(14), **LEVELS, units="HU", method="rcps")
+    case = phantoms(1, seed=1)[0]
+    erased = np.where(case.image > 300, -1000, case.image)
+    erased[:, 8:, 8:] = -1000
+    report = calib.audit(made, [Case(erased, erased, case.truth)])
+    assert report["tissues"]["bone"]["miss_rate"] == 1
+    assert report["mean_length"] == pytest.approx(2 * made.lambdas[0], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epsilon": 0}, "epsilon is 0"),
+        ({"delta": np.nan}, "delta is nan"),
+        ({"epsilon": 1e-9}, "over a million"),
+        ({"method": "krcps"}, "k-rcps, rcps"),
+        ({"bound": "clt"}, "hoeffding-bentkus"),
+        ({"groups": 0}, "1 or more"),
+        ({"groups": 4, "method": "rcps"}, "one group"),
+        ({"seed": -1}, "0 or more"),
+        ({"region": "lung"}, "body, mask, all"),
+        ({"region": "mask"}, "no 'region'"),
+        ({"region": "body", "units": "magnitude"}, "found in HU"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(ProxedgeError, match=message):
+        calib.calibrate(phantoms(14), **{**LEVELS, **settings})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"upper": np.zeros((3, 3))}, "same shape"),
+        ({"upper": -np.ones((2, 2))}, "swapped"),
+        ({"truth": np.full((2, 2), np.nan)}, "no NaN"),
+        ({"upper": np.full((2, 2), np.inf)}, "within"),
+        ({"image": np.zeros((2, 2), complex)}, "real numbers"),
+        ({"truth": None}, "no 'truth'"),
+    ],
+)
+def test_bad_arrays_are_refused(change, message):
+    arrays = dict.fromkeys(("lower", "upper", "truth"), np.zeros((2, 2)))
+    with pytest.raises(ProxedgeError, match=message):
+        calib.calibrate([Case(**{**arrays, **change})] * 14, **LEVELS)
