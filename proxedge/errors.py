@@ -11,3 +11,7 @@ class DeviceError(ProxedgeError):
 
 class DivergenceError(ProxedgeError):
     """An iteration blew up or produced values that are not numbers."""
+
+
+class WriteError(ProxedgeError):
+    """An output cannot be written: the disk is full, or the place is not writable."""

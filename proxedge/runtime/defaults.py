@@ -1,0 +1,84 @@
+"""Running a method with settings that follow from the data, so that nobody has to tune them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from proxedge.runtime.engine import Engine
+from proxedge.runtime.methods import Admm, Diffusion, Method, Pgd, TotalVariation
+from proxedge.runtime.prior import Prior
+from proxedge.runtime.problem import Problem, each
+from proxedge.runtime.samplers import sample
+from proxedge.runtime.scanners.base import Scanner
+from proxedge.runtime.solvers import Schedule, Solution, admm, pgd
+from proxedge.runtime.tv import tv
+from proxedge.runtime.units import scale_of
+
+
+def solve(
+    problem: Problem,
+    scanner: Scanner,
+    method: Method,
+    prior: Prior | None,
+    streams: Sequence[np.random.Generator],
+    engine: Engine,
+) -> list[tuple[np.ndarray, dict[str, Any]]]:
+    """One image for each entry of the batch, with how its run ended."""
+    tuning = scanner.tuning
+    peak = np.array([scale_of(image, "magnitude").span for image in problem.start])
+    # No model fits a scan exactly, so even noise-free data are not trusted without limit.
+    noise = np.hypot(problem.noise.ravel(), tuning.mismatch * peak)
+    if isinstance(method, TotalVariation):
+        weight = method.strength * tuning.tv * noise
+        return _described(
+            tv(
+                problem,
+                weight,
+                engine,
+                floor=tuning.floor,
+                steps=method.steps,
+                tolerance=method.tolerance,
+            )
+        )
+    assert prior is not None
+    if isinstance(method, Diffusion):
+        lowest, highest = prior.sigma_range
+        first, last = np.clip([tuning.first_sigma, tuning.last_sigma], lowest, highest)
+        images = sample(
+            replace(problem, noise=each(noise, problem.start)),
+            prior,
+            streams,
+            engine,
+            sigmas=np.geomspace(first, last, method.steps),
+            sampler=method.sampler,
+            strength=method.strength,
+            cg_steps=method.cg_steps,
+        )
+        return [(image, {"stop": "last noise level", "steps": method.steps}) for image in images]
+    assert isinstance(method, Pgd | Admm)
+    step = method.step if isinstance(method, Pgd) else 1 / method.rho
+    last = method.strength * tuning.prior * noise * step**0.5
+    first = np.maximum(tuning.artefacts * peak, last)
+    schedule = Schedule(first, last, method.steps, method.warm_up_steps, method.tolerance)
+    if isinstance(method, Pgd):
+        return _described(pgd(problem, prior, schedule, engine, step=method.step))
+    return _described(
+        admm(problem, prior, schedule, engine, rho=method.rho, cg_steps=method.cg_steps)
+    )
+
+
+def _described(solution: Solution) -> list[tuple[np.ndarray, dict[str, Any]]]:
+    return [
+        (
+            image,
+            {
+                "stop": "converged" if solution.converged[index] else "step limit",
+                "converged": bool(solution.converged[index]),
+                "steps": int(solution.steps[index]),
+                "residual": float(solution.residual[index]),
+            },
+        )
+        for index, image in enumerate(solution.image)
+    ]

@@ -1,0 +1,101 @@
+"""What a model says about itself. It is stored as JSON in the ONNX file's metadata."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from proxedge.runtime.units import HU, Scale, Units
+
+FORMAT = 1
+METADATA_KEY = "proxedge"
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Check(_Frozen):
+    """A fact about a model, and how it is known. A probe only tries random inputs."""
+
+    holds: bool
+    by: Literal["proof", "probe"]
+    detail: str = ""
+
+
+THEOREM_NEEDS = {
+    "gradient": "f is the gradient of ψ",
+    "convex": "ψ is convex",
+    "smooth": "ψ is smooth",
+    "strongly_convex": "ψ includes α‖x‖² with α > 0",
+    "slow_growth": "ψ grows more slowly than ½‖x‖²",
+}
+
+
+class Probe(_Frozen):
+    """A known answer: PyTorch's output for `probe_inputs`, at evenly spread positions."""
+
+    shape: tuple[int, int, int, int]
+    values: list[float] = Field(min_length=1)
+
+
+class Manifest(_Frozen):
+    format: int = FORMAT
+    name: str
+    kind: Literal["lpn", "denoiser", "diffusion"]
+    channels: Literal[1, 3] = 1
+    units: Units
+    value_range: tuple[float, float]
+    """The values, in `units`, that the network sees as the two ends of `network_range`."""
+    network_range: tuple[float, float]
+    sigma: PositiveFloat | None = None
+    """The noise that an LPN or a denoiser removes, in the network's range."""
+    sigma_range: tuple[PositiveFloat, PositiveFloat] | None = None
+    """The noise levels that a diffusion model knows, in the network's range."""
+    tile: tuple[PositiveInt, PositiveInt] | None = None
+    """The one size that the network takes, if it is not convolutional."""
+    multiple: PositiveInt = 1
+    """Without a tile, the sides that the network takes are multiples of this."""
+    checks: dict[str, Check] = {}
+    provenance: dict[str, Any] = {}
+    probe: Probe | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "Manifest":
+        if (self.sigma_range if self.kind == "diffusion" else self.sigma) is None:
+            raise ValueError("it declares no noise level")
+        for low, high in (self.value_range, self.network_range, self.sigma_range or (0, 1)):
+            if low >= high:
+                raise ValueError(f"the range {low} to {high} does not rise")
+        return self
+
+    @property
+    def scale(self) -> Scale:
+        """The map from the working scale to the network's range."""
+        low, high = 0.0, 1.0
+        if self.units == "HU":
+            low, high = ((value - HU.zero) / HU.span for value in self.value_range)
+        span = (self.network_range[1] - self.network_range[0]) / (high - low)
+        return Scale(self.network_range[0] - span * low, span)
+
+    def unproven(self) -> list[str]:
+        """The conditions of the convergence theorem that are not proved for this model."""
+        proved = {
+            name for name, check in self.checks.items() if check.holds and check.by == "proof"
+        }
+        return [text for name, text in THEOREM_NEEDS.items() if name not in proved]
+
+    def probe_inputs(self, shape: tuple[int, ...]) -> list[np.ndarray]:
+        """A noisy pattern with edges. It uses no generator, whose stream NumPy may change."""
+        index = np.arange(np.prod(shape), dtype=np.int64).reshape(shape)
+        noise = (index * index * 7919 + index * 104729) % 1009 / 1009 - 0.5
+        rows, columns = np.indices(shape[-2:])
+        pattern = 0.2 + 0.4 * (2 * rows > columns + 4) + 0.15 * np.sin(columns / 3)
+        low, high = self.network_range
+        sigma = np.sqrt(np.prod(self.sigma_range)) if self.sigma_range else self.sigma
+        image = (low + (high - low) * pattern + np.sqrt(12) * noise * sigma).astype(np.float32)
+        return [image, np.full(shape[0], sigma, np.float32)] if self.sigma_range else [image]
+
+
+def probe_values(output: np.ndarray, count: int = 257) -> np.ndarray:
+    return output.ravel()[np.arange(count) * (output.size - 1) // (count - 1)]

@@ -1,0 +1,1 @@
+"""Measurement operators, one module a kind of scanner."""

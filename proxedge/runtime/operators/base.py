@@ -1,0 +1,51 @@
+"""What a solver needs to know about a scanner."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from proxedge.runtime.primitives import Chain, Linear
+from proxedge.runtime.tracing import Shape
+
+
+class Operator(ABC):
+    """A linear scanner y = Ax, and the data term ½‖y − Ax‖²_W that solvers minimise.
+
+    `forward` is A and `weight` is W, with 0 ⪯ W ⪯ I. Arrays are float32 or complex64, with any
+    leading axes as a batch.
+    """
+
+    image_shape: Shape
+    data_shape: Shape
+    forward: Linear
+    weight: Linear = Chain()
+
+    @abstractmethod
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        """The classical reconstruction. It never stands in for the adjoint."""
+
+    @cached_property
+    def gram(self) -> Linear:
+        """AᴴWA. An operator overrides this where it has a faster form of the same map."""
+        return self.forward.adjoint @ self.weight @ self.forward
+
+    def back_project(self, data: np.ndarray) -> np.ndarray:
+        """AᴴWy."""
+        return self.forward.adjoint(self.weight(data))
+
+    @cached_property
+    def norm(self) -> float:
+        """‖AᴴWA‖ by Lanczos iteration, which approaches it from below to within 1%."""
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        size = math.prod(self.image_shape)
+
+        def apply(x: np.ndarray) -> np.ndarray:
+            return self.gram(x.astype(np.float32).reshape(self.image_shape)).ravel()
+
+        matrix = LinearOperator((size, size), apply, dtype=np.float32)
+        start = np.random.default_rng(0).standard_normal(size, np.float32)
+        values = eigsh(matrix, 1, v0=start, tol=5e-3, ncv=min(size, 16), return_eigenvectors=False)
+        return float(values[0])

@@ -1,0 +1,83 @@
+"""The data term of a batch of slices, scaled so that its curvature is at most 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from proxedge.errors import DivergenceError
+from proxedge.runtime.arrays import Array, dot, ratio
+from proxedge.runtime.operators.base import Operator
+
+
+@dataclass(frozen=True)
+class Problem:
+    """h(x) = ½‖y − Ax‖²_W / ‖AᴴWA‖, whose gradient is Gx − b with ‖G‖ = 1."""
+
+    operator: Operator
+    target: np.ndarray
+    """b = AᴴWy / ‖AᴴWA‖."""
+    start: np.ndarray
+    """The direct reconstruction."""
+    noise: np.ndarray
+    """The standard deviation that the data's noise has in the image, for each slice."""
+    offset: np.ndarray
+    """h(0)."""
+
+    @classmethod
+    def of(cls, operator: Operator, data: np.ndarray, noise_std: float | np.ndarray) -> "Problem":
+        """The problem for `data[slices, ...]`, whose entries have this much noise."""
+        weighted = operator.weight(data)
+        target = operator.forward.adjoint(weighted) / operator.norm
+        noise = each(np.asarray(noise_std) / operator.norm**0.5, target)
+        energy = (data.conj() * weighted).real.reshape(len(data), -1).sum(1, float)
+        return cls(operator, target, operator.direct(data), noise, energy / (2 * operator.norm))
+
+    def take(self, indices: np.ndarray) -> "Problem":
+        arrays = (self.target, self.start, self.noise, self.offset)
+        return Problem(self.operator, *(array[indices] for array in arrays))
+
+    def scaled(self, factor: np.ndarray) -> "Problem":
+        """The problem whose solutions are these times `factor`, one for each slice."""
+        target, start, noise = (x * each(factor, x) for x in (self.target, self.start, self.noise))
+        return Problem(self.operator, target, start, noise, self.offset * factor**2)
+
+    def value(self, x: np.ndarray) -> np.ndarray:
+        """h(x) for each slice, summed in float64."""
+        terms = x.astype(float) * (self.target + descent(self.operator, self.target, x))
+        return self.offset - terms.reshape(len(x), -1).sum(1) / 2
+
+
+def each(value: float | np.ndarray, images: np.ndarray) -> np.ndarray:
+    """One float32 for each image of a batch, shaped to broadcast against it."""
+    values = np.broadcast_to(np.ravel(value), len(images)).astype(np.float32)
+    return values.reshape(-1, *[1] * (images.ndim - 1))
+
+
+def descent(operator: Operator, target: Array, x: Array) -> Array:
+    """−∇h(x) = b − Gx."""
+    return target - operator.gram(x) * (1 / operator.norm)
+
+
+def conjugate_gradients(operator: Operator, shift: Array, right: Array, steps: int) -> Array:
+    """Solve (G + shift·I)x = right from 0, with a fixed number of steps for each sample."""
+    x, residual, direction = None, right, right
+    energy = dot(right, right)
+    for step in range(steps):
+        image = operator.gram(direction) * (1 / operator.norm) + shift * direction
+        length = ratio(energy, dot(direction, image))
+        x = length * direction if x is None else x + length * direction
+        if step < steps - 1:
+            residual = residual - length * image
+            previous, energy = energy, dot(residual, residual)
+            direction = residual + ratio(energy, previous) * direction
+    return x
+
+
+def refuse_divergence(size: np.ndarray, start: np.ndarray, step: int) -> None:
+    """`size` is ‖x‖² after this step, and `start` is the most that it could sensibly have been."""
+    if not np.all(size <= 1e6 * start):
+        cause = "grew without bound" if np.isfinite(size).all() else "stopped being finite"
+        raise DivergenceError(
+            f"The image {cause} at iteration {step + 1}. Use the default step and rho, float32, "
+            "and a model made for these images."
+        )

@@ -1,0 +1,56 @@
+"""Simulated scans of known images."""
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.resample import nearest_pixels, pad_to_aspect, resample
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
+from proxedge.runtime.streams import stream
+from proxedge.runtime.units import HU, Units
+
+
+def simulate_scan(
+    images: np.ndarray,
+    units: Units,
+    protocol: Protocol,
+    *,
+    labels: np.ndarray | None = None,
+    subject: str | None = None,
+    seed: int = 0,
+) -> Scan:
+    """Measure `images[slices, rows, columns]`, scaled to fill the protocol's grid, and add noise.
+
+    An image of another aspect ratio is padded with air, never stretched.
+    """
+    if protocol.image.units not in (None, units):
+        raise ProxedgeError(
+            f"The protocol has units = '{protocol.image.units}', and the images are in '{units}'. "
+            "Leave units out of the protocol."
+        )
+    grid = protocol.image.replace(size=protocol.image.size or images.shape[-2:], units=units)
+    protocol = Protocol(protocol.scanner, grid, protocol.method).resolved()
+    scanner, grid = protocol.scanner, protocol.image
+    size = grid.size
+    assert size is not None
+    background = HU.zero if units == "HU" else 0
+    padded = Stack.of(images).map(lambda one: pad_to_aspect(one.astype("f4"), size, background))
+
+    def measured(image: np.ndarray) -> np.ndarray:
+        clean = scanner.measure(image, grid)
+        return scanner.add_noise(clean, stream(seed, image, 0, "measurement"))
+
+    def fitted(label: np.ndarray) -> np.ndarray:
+        return nearest_pixels(pad_to_aspect(label, size, 0), size)
+
+    return Scan(
+        padded.map(measured),
+        scanner.data_key,
+        scanner.stated(),
+        grid.model_dump(exclude_none=True),
+        truth=padded.map(lambda one: resample(one, size)),
+        labels=None if labels is None else Stack.of(labels).map(fitted),
+        subject=subject,
+        origin="simulated",
+    )

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxedge.runtime.engine import Engine
+from proxedge.runtime.primitives import Diagonal, Fourier, RealPart, Sparse
+from tests.toys import TRACED
+
+
+def traced(linear, x, engine=TRACED):
+    loop = engine.loop(lambda x: {"y": linear(x)}, x=x)
+    loop.advance()
+    return loop["y"]
+
+
+@given(
+    axis=st.sampled_from([-1, -2]),
+    size=st.integers(1, 9),
+    before=st.integers(0, 4),
+    after=st.integers(0, 4),
+    half=st.booleans(),
+)
+def test_fourier_has_one_meaning_in_both_forms(axis, size, before, after, half):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2, size, size), np.float32)
+    fourier = Fourier(axis, size, before + size + after, before, half)
+    widths = [(0, 0)] * 3
+    widths[axis] = (before, after)
+    y = (np.fft.rfft if half else np.fft.fft)(np.pad(x, widths), axis=axis)
+    np.testing.assert_allclose(fourier(x), y, atol=1e-4)
+    weights = rng.standard_normal((*y.shape[1:], 2)) @ [1, 1j]
+    back = RealPart() @ fourier.adjoint @ Diagonal(weights) @ fourier
+    assert np.vdot(x, back(x)) == pytest.approx(np.vdot(y, weights * y).real, abs=2e-3, rel=1e-4)
+    np.testing.assert_allclose(traced(back, x), back(x), atol=1e-3)
+
+
+@given(density=st.floats(0.02, 0.9), seed=st.integers(0, 99))
+def test_sparse_gathers_give_the_matrix_product(density, seed):
+    rng = np.random.default_rng(seed)
+    dense = rng.standard_normal((12, 20), np.float32) * (rng.random((12, 20)) < density)
+    dense[0, 0] = 1
+    sparse = Sparse(scipy.sparse.csr_array(dense), (4, 5), (12,))
+    y = rng.standard_normal((3, 12), np.float32)
+    expected = (y @ dense).reshape(3, 4, 5)
+    np.testing.assert_allclose(sparse.adjoint(y), expected, atol=1e-5)
+    np.testing.assert_allclose(traced(sparse.adjoint, y), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_adding_into_one_bin_loses_nothing(threads):
+    spread = Sparse(scipy.sparse.csr_array(np.ones((10_000, 1), np.float32)), (1,), (10_000,))
+    ones = np.ones((1, 10_000), np.float32)
+    loop = Engine(threads=threads, traced=True).loop(lambda x: {"y": spread.adjoint(x)}, x=ones)
+    for _ in range(20):
+        loop.advance()
+        assert loop["y"].item() == 10_000

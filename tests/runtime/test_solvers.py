@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from proxedge.errors import DivergenceError
+from proxedge.runtime.primitives import Diagonal
+from proxedge.runtime.prior import Prior
+from proxedge.runtime.problem import Problem, conjugate_gradients, each
+from proxedge.runtime.solvers import Schedule, admm, pgd, pgd_step
+from proxedge.runtime.tv import tv
+from proxedge.runtime.units import HU
+from tests.runtime.operators.battery import parallel
+from tests.toys import HOST, TRACED, phantoms
+
+
+def ct_problem(side=16, count=2):
+    operator = parallel((side, side), 9, 3 * side // 2)
+    data = operator.forward(HU.to_working(phantoms(count, side)))
+    data += 0.05 * np.random.default_rng(0).standard_normal(data.shape, np.float32)
+    return Problem.of(operator, data, 0.05)
+
+
+def dense_gram(operator):
+    side = operator.image_shape[0]
+    basis = np.eye(side**2, dtype=np.float32).reshape(-1, side, side)
+    return operator.gram(basis).reshape(side**2, -1).astype(float) / operator.norm
+
+
+def shrink(x, sigma):
+    """The prox of ½·0.25·‖x‖²."""
+    return x / 1.25
+
+
+@pytest.mark.parametrize(
+    ("solver", "options", "weight"),
+    [(pgd, {"step": 0.8}, 0.25 / 0.8), (admm, {"rho": 1.5, "cg_steps": 3}, 0.25 * 1.5)],
+)
+def test_a_quadratic_prior_gives_the_closed_form(solver, options, weight):
+    problem = ct_problem()
+    solution = solver(problem, shrink, Schedule(1, 1, 200, 5, 1e-6), HOST, **options)
+    system = dense_gram(problem.operator) + weight * np.eye(256)
+    expected = np.linalg.solve(system, problem.target.reshape(2, -1).T).T
+    np.testing.assert_allclose(solution.image.reshape(2, -1), expected, atol=1e-4)
+    assert solution.converged.all()
+    assert (solution.steps < 200).all()
+
+
+def test_the_step_limit_is_not_called_convergence():
+    solution = pgd(ct_problem(), shrink, Schedule(1, 1, 3, 0, 1e-6), HOST, step=0.8)
+    assert not solution.converged.any()
+    assert solution.steps.tolist() == [3, 3]
+    assert (solution.residual > 1e-3).all()
+
+
+def test_the_traced_pgd_step_matches_numpy(lpn):
+    problem = ct_problem(side=30)
+    x = problem.start
+    values = {"x": x, "before": 0.9 * x, "target": problem.target}
+    values |= {"sigma": each([0.02, 0.05], x), "momentum": each(0.5, x)}
+    loops = [
+        engine.loop(pgd_step, problem.operator, Prior(lpn, (30, 30), engine), 0.9, **values)
+        for engine in (HOST, TRACED)
+    ]
+    for loop in loops * 2:  # two steps each, so that state is carried over too
+        loop.advance()
+    assert np.abs(loops[0]["x"] - x).max() > 0.01
+    np.testing.assert_allclose(loops[1]["x"], loops[0]["x"], atol=1e-5)
+    np.testing.assert_allclose(loops[1]["change"], loops[0]["change"], rtol=1e-3)
+
+
+def test_a_prior_that_gives_nan_names_the_iteration():
+    answers = iter([1, 1, np.nan])
+    with pytest.raises(DivergenceError, match="stopped being finite at iteration 3"):
+        pgd(ct_problem(), lambda x, _: x * next(answers), Schedule(1, 1, 9, 0), HOST, step=0.9)
+
+
+def test_a_wrong_adjoint_names_the_iteration():
+    problem = ct_problem()
+    problem.operator.gram = Diagonal(-1) @ problem.operator.gram
+    with pytest.raises(DivergenceError, match=r"at iteration \d+"):
+        admm(problem, shrink, Schedule(1, 1, 200, 0), HOST, rho=1.1, cg_steps=3)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-6, 1, 1e6])
+def test_conjugate_gradients_at_any_scale(scale):
+    problem = ct_problem()
+    right = problem.target * np.float32(scale)
+    expected = np.linalg.solve(dense_gram(problem.operator) + np.eye(256), right.reshape(2, -1).T)
+    solved = conjugate_gradients(problem.operator, 1.0, right, 30)
+    np.testing.assert_allclose(solved.reshape(2, -1), expected.T, atol=1e-5 * scale)
+
+
+def test_tv_reaches_the_minimum_that_a_general_solver_finds():
+    problem = ct_problem(side=8, count=1)
+    gram, target = dense_gram(problem.operator), problem.target.ravel()
+
+    def objective(x):
+        image = x.reshape(8, 8)
+        down, across = (
+            np.diff(image, axis=0, append=image[-1:]),
+            np.diff(image, append=image[:, -1:]),
+        )
+        return x @ gram @ x / 2 - target @ x + 0.01 * np.sqrt(down**2 + across**2 + 1e-9).sum()
+
+    best = minimize(objective, problem.start.ravel(), bounds=[(0, None)] * 64, tol=1e-12)
+    ours = tv(problem, 0.01, HOST, floor=0, steps=100, tolerance=0).image
+    assert ours.min() >= 0
+    assert objective(ours.ravel().astype(float)) <= best.fun + 1e-4
