@@ -1,0 +1,42 @@
+"""The checkpoints that `proxedge train` writes. They are only ever loaded with `weights_only`."""
+
+import pickle
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from proxedge.errors import ProxedgeError
+
+FORMAT = 1
+_KEY = "proxedge_checkpoint"
+
+
+def load_tensors(path: Path) -> Any:
+    """What `torch.save` stored, if it is only tensors and plain containers."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError as error:
+        raise ProxedgeError(f"{path} does not exist. Check the path.") from error
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
+        raise ProxedgeError(
+            f"{path} is damaged, is not a PyTorch checkpoint, or holds Python objects, which are "
+            "never unpickled. Save the weights with torch.save(model.state_dict(), path)."
+        ) from error
+
+
+def is_checkpoint(content: Any) -> bool:
+    return isinstance(content, dict) and _KEY in content
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    content = load_tensors(path)
+    if not is_checkpoint(content):
+        raise ProxedgeError(f"{path} was not written by `proxedge train`. Name another file.")
+    if content[_KEY] > FORMAT:
+        raise ProxedgeError(f"{path} was written by a later release. Upgrade proxedge.")
+    return content
+
+
+def write_checkpoint(stream: BinaryIO, content: dict[str, Any]) -> None:
+    torch.save({_KEY: FORMAT, **content}, stream)

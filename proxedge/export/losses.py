@@ -1,0 +1,44 @@
+"""The training losses."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+SIGMA_RANGE = (0.002, 0.5)
+"""The noise levels on which a diffusion denoiser is trained, on the working scale."""
+
+
+def proximal_matching(error: Tensor, gamma: float | Tensor) -> Tensor:
+    """The mean over a batch of 1 − exp(−‖error‖²/γ²).
+
+    As γ falls to 0 its minimiser goes from the posterior mean to the posterior mode, which is the
+    proximal operator of −σ² log p (Fang, Buchanan and Sulam, 2024).
+    """
+    return -torch.expm1(-error.flatten(1).square().sum(1) / gamma**2).mean()
+
+
+def lpn_loss(error: Tensor, fraction: float) -> Tensor:
+    """L1 for the first half of training, then proximal matching with γ halved twice.
+
+    γ is a multiple of the batch's own root-mean-square error norm, since a γ far below the errors
+    gives no gradient. The factor γ² only keeps the gradient's size steady. A patch's rim is left
+    out, because the cut puts an edge there that no image has.
+    """
+    error = error[..., 4:-4, 4:-4]
+    if fraction < 0.5:
+        return error.abs().mean()
+    norm = error.detach().flatten(1).square().sum(1).mean().sqrt().clamp_min(1e-12)
+    gamma = norm * 4 ** (2 - 2 * fraction)
+    return proximal_matching(error, gamma) * gamma**2 / (2 * norm * error[0].numel() ** 0.5)
+
+
+def diffusion_loss(network: nn.Module, clean: Tensor, noise: Tensor) -> Tensor:
+    """Squared error relative to σ², over noise levels spread evenly in log σ across the batch."""
+    offset = torch.special.ndtr(noise[0].flatten()[0])
+    position = (torch.arange(len(clean), device=clean.device) + offset) / len(clean)
+    low, high = map(math.log, SIGMA_RANGE)
+    sigma = (low + (high - low) * position).exp()
+    error = network(clean + sigma[:, None, None, None] * noise, sigma) - clean
+    # The best error grows more slowly than σ. This weight gives each level a similar share.
+    return (error.square().mean((1, 2, 3)) * (1 / sigma**2 + 1 / 0.04**2)).mean()

@@ -1,0 +1,41 @@
+"""Random training patches, drawn subject by subject and at several resolutions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_SMALLEST_SIDE = 128
+
+
+def _resolutions(slices: np.ndarray, side: int) -> list[np.ndarray]:
+    """The slices, halved again and again down to 128 pixels, so that a model meets every scale."""
+    levels = [slices]
+    while min(slices.shape[1:]) >= 2 * _SMALLEST_SIDE:
+        count, rows, columns = len(slices), slices.shape[1] // 2, slices.shape[2] // 2
+        slices = slices[:, : 2 * rows, : 2 * columns].reshape(count, rows, 2, columns, 2)
+        slices = slices.mean(axis=(2, 4))
+        levels.append(slices)
+    short = [max(0, side - length) for length in levels[0].shape[1:]]
+    return [np.pad(level, ((0, 0), (0, short[0]), (0, short[1]))) for level in levels]
+
+
+class Patches:
+    """Every subject is equally likely, however many slices it has. Empty patches are rare."""
+
+    def __init__(self, subjects: Sequence[np.ndarray], side: int) -> None:
+        self.side = side
+        self.subjects = [_resolutions(slices, side) for slices in subjects]
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `[count, 1, side, side]`, mirrored left to right half of the time."""
+        return np.stack([self._one(rng) for _ in range(count)])[:, None]
+
+    def _one(self, rng: np.random.Generator) -> np.ndarray:
+        levels = self.subjects[rng.integers(len(self.subjects))]
+        slices = levels[rng.integers(len(levels))]
+        while True:
+            image = slices[rng.integers(len(slices))]
+            row, column = (rng.integers(length - self.side + 1) for length in image.shape)
+            patch = image[row : row + self.side, column : column + self.side]
+            if rng.random() < 0.03 + 3 * np.mean(patch > 0.03):
+                return patch[:, ::-1] if rng.random() < 0.5 else patch

@@ -1,0 +1,55 @@
+"""Exporting the checkpoints that `proxedge train` writes."""
+
+from typing import Any
+
+import torch
+
+from proxedge.errors import ProxedgeError
+from proxedge.export.conversion import convert
+from proxedge.export.lpn import FrameLPN, FrozenLPN
+from proxedge.export.training import new_network
+from proxedge.export.unet import UNet
+from proxedge.runtime.manifest import Manifest
+from proxedge.runtime.model import Model
+from proxedge.runtime.units import HU
+from proxedge.version import __version__
+
+
+def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
+    """The module that is exported: for an LPN, its constraints are worked out once and frozen."""
+    recipe = checkpoint["recipe"]
+    network = new_network(recipe["kind"], recipe["sigma"])
+    try:
+        network.load_state_dict(checkpoint["weights"])
+    except RuntimeError as error:
+        raise ProxedgeError(
+            "The checkpoint's weights do not fit its network. Train again."
+        ) from error
+    network = network.eval().requires_grad_(False)
+    return network.frozen() if isinstance(network, FrameLPN) else network
+
+
+def export_trained(checkpoint: dict[str, Any], name: str, credit: str | None) -> Model:
+    recipe, data = checkpoint["recipe"], checkpoint["data"]
+    network = trained_network(checkpoint)
+    provenance = {
+        "exported_with": {"proxedge": __version__, "torch": str(torch.__version__)},
+        **{
+            key: checkpoint[key] for key in ("recipe", "step", "data", "earlier", "validation_psnr")
+        },
+    }
+    is_lpn = recipe["kind"] == "lpn"
+    is_ct = data["units"] == "HU"
+    manifest = Manifest(
+        name=name,
+        kind=recipe["kind"],
+        units=data["units"],
+        value_range=(HU.zero, HU.zero + HU.span) if is_ct else (0, data.get("peak", 1)),
+        network_range=(0, 1),
+        sigma=recipe["sigma"] if is_lpn else None,
+        sigma_range=checkpoint.get("sigma_range"),
+        multiple=network.multiple,
+        checks=network.proofs() if isinstance(network, FrozenLPN) else {},
+        provenance=provenance | ({"credit": credit} if credit else {}),
+    )
+    return convert(network, manifest)

@@ -1,0 +1,136 @@
+"""One seeded, resumable training loop for both kinds of model."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from proxedge.errors import DeviceError, DivergenceError
+from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss
+from proxedge.export.lpn import FrameLPN
+from proxedge.export.patches import Patches
+from proxedge.export.unet import UNet
+
+_PATCH = 64
+_VALIDATION_PATCHES = 64
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything but the images that decides what training produces."""
+
+    kind: Literal["lpn", "diffusion"]
+    steps: int
+    batch: int
+    learning_rate: float
+    seed: int
+    sigma: float
+    """The noise that an LPN removes, and at which either kind is validated (working scale)."""
+    bfloat16: bool
+
+
+def new_network(kind: str, sigma: float) -> FrameLPN | UNet:
+    return FrameLPN(sigma) if kind == "lpn" else UNet()
+
+
+def _torch_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise DeviceError(
+            "PyTorch finds no CUDA device. Install a CUDA build of torch, or use --device cpu."
+        )
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Trainer:
+    """Adam with a cosine schedule, and a running average of the weights.
+
+    A step's batch depends only on the seed and the step's number, so a resumed run on the same
+    machine ends with the same weights as an unbroken one.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        training: Sequence[np.ndarray],
+        validation: Sequence[np.ndarray],
+        device: str,
+    ) -> None:
+        self.recipe, self.device, self.step = recipe, _torch_device(device), 0
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(recipe.seed)
+            self.network: nn.Module = new_network(recipe.kind, recipe.sigma).to(self.device)
+        for parameter in self.network.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
+        self.training, self.validation = Patches(training, _PATCH), Patches(validation, _PATCH)
+
+    def _batch(self, patches: Patches, count: int, key: list[int]) -> tuple[Tensor, Tensor]:
+        rng = np.random.default_rng(key)
+        clean = patches.draw(count, rng)
+        noise = rng.standard_normal(clean.shape, np.float32)
+        return torch.from_numpy(clean).to(self.device), torch.from_numpy(noise).to(self.device)
+
+    def run(self) -> Iterator[float]:
+        """Take the steps that are left, yielding each one's loss."""
+        recipe = self.recipe
+        while self.step < recipe.steps:
+            fraction = self.step / recipe.steps
+            schedule = min(1, (self.step + 1) / 50) * (1 + math.cos(math.pi * fraction)) / 2
+            self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
+            clean, noise = self._batch(self.training, recipe.batch, [recipe.seed, self.step])
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.bfloat16):
+                if recipe.kind == "lpn":
+                    loss = lpn_loss(self.network(clean + recipe.sigma * noise) - clean, fraction)
+                else:
+                    loss = diffusion_loss(self.network, clean, noise)
+            if not loss.isfinite():
+                raise DivergenceError(
+                    f"Training diverged at step {self.step}. Lower --learning-rate."
+                )
+            self.optimiser.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+            self.optimiser.step()
+            self.step += 1
+            share = max(0.002, min(1, 20 / self.step))
+            for mean, new in zip(self.average.parameters(), self.network.parameters(), strict=True):
+                mean.lerp_(new.detach(), share)
+            yield loss.item()
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        """Denoising PSNR in dB on fixed patches of the validation subjects, with peak 1."""
+        clean, noise = self._batch(self.validation, _VALIDATION_PATCHES, [0, 0, 1])
+        sigma = torch.full((len(clean),), self.recipe.sigma, device=self.device)
+        level = () if self.recipe.kind == "lpn" else (sigma,)
+        error = self.average(clean + self.recipe.sigma * noise, *level) - clean
+        return -10 * math.log10(error.square().mean().item())
+
+    def state(self) -> dict[str, Any]:
+        """The checkpoint's content. A finished run keeps the averaged weights alone."""
+        state = {"recipe": asdict(self.recipe), "step": self.step}
+        state["weights"] = self.average.state_dict()
+        if self.recipe.kind == "diffusion":
+            state["sigma_range"] = SIGMA_RANGE
+        if self.step < self.recipe.steps:
+            state["resume"] = self.network.state_dict(), self.optimiser.state_dict()
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from `state()`."""
+        self.start_from(state["weights"])
+        self.step = state["step"]
+        if "resume" in state:
+            self.network.load_state_dict(state["resume"][0])
+            self.optimiser.load_state_dict(state["resume"][1])
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        self.network.load_state_dict(weights)
+        self.average.load_state_dict(weights)

@@ -1,0 +1,67 @@
+"""The diffusion denoiser: a small U-Net."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class _Block(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x).relu())
+
+
+class UNet(nn.Module):
+    """`(noisy, sigma) → clean`, for images `[batch, 1, rows, columns]` on the working scale.
+
+    It uses only what the CPU provider keeps in its blocked layout: convolutions on multiples of 16
+    channels, ReLU, sums and nearest-neighbour upsampling. That is why the noise level enters as a
+    channel, and why there is no normalisation layer. Skip and output weights are those of Karras
+    et al. (2022). Sides must be multiples of `multiple`.
+    """
+
+    multiple = 8
+    mean, spread = 0.25, 0.25
+
+    def __init__(self, widths: tuple[int, int, int] = (32, 48, 96)) -> None:
+        super().__init__()
+        top, middle, bottom = widths
+        self.head = nn.Conv2d(3, top, 4, stride=2, padding=1)
+        self.top_down, self.top_up = _Block(top), _Block(top)
+        self.middle_down = nn.Sequential(nn.Conv2d(top, middle, 2, stride=2), _Block(middle))
+        self.middle_up = nn.Sequential(_Block(middle), nn.Conv2d(middle, top, 1))
+        self.bottom = nn.Sequential(
+            nn.Conv2d(middle, bottom, 2, stride=2),
+            _Block(bottom),
+            _Block(bottom),
+            nn.Conv2d(bottom, middle, 1),
+        )
+        self.tail = nn.Conv2d(top, 4, 3, padding=1)
+        nn.init.zeros_(self.tail.weight)
+        taps = torch.tensor([0.25, 0.5, 0.25])
+        self.high_pass: Tensor
+        high_pass = functional.pad(torch.ones(1, 1), (1, 1, 1, 1)) - torch.outer(taps, taps)
+        self.register_buffer("high_pass", high_pass[None, None], persistent=False)
+
+    def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        sigma = sigma[:, None, None, None]
+        total = (sigma**2 + self.spread**2).rsqrt()
+        centred = noisy - self.mean
+        # Faint noise is lost beside the image itself, so its fine detail gets a channel too.
+        with torch.autocast(noisy.device.type, enabled=False):
+            detail = functional.conv2d(noisy, self.high_pass, padding=1)
+        level = (sigma.log() / 2 + 1.7).expand_as(noisy)
+        features = torch.cat([centred * total, detail * (sigma**2 + 1e-4).rsqrt(), level], 1)
+
+        top = self.top_down(self.head(features))
+        middle = self.middle_down(top)
+        middle = middle + functional.interpolate(self.bottom(middle), scale_factor=2.0)
+        top = top + functional.interpolate(self.middle_up(middle), scale_factor=2.0)
+        residual = functional.pixel_shuffle(self.tail(self.top_up(top)), 2)
+        weight = self.spread * total
+        return self.mean + weight**2 * centred + sigma * weight * residual

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import torch
+
+from proxedge import ProxedgeError
+from proxedge.export.checkpoints import read_checkpoint
+from proxedge.export.conversion import check_parity, convert
+from proxedge.export.trained import trained_network
+from proxedge.files.models import BUNDLED, bundled_names, model_path, read_model
+from proxedge.runtime.manifest import Manifest
+
+
+class Drifting(torch.nn.Module):
+    """Its trace is right only for the call that was traced."""
+
+    gain = 1.0
+
+    def forward(self, x):
+        if not torch.onnx.is_in_onnx_export():
+            return x * 1.001
+        return x * self.gain
+
+
+def test_a_graph_that_differs_from_pytorch_is_refused():
+    ranges = {"value_range": (0, 1), "network_range": (0, 1)}
+    manifest = Manifest(name="x", kind="denoiser", units="image", sigma=0.1, **ranges)
+    with pytest.raises(ProxedgeError, match=r"differs from PyTorch by 1\.0e-03"):
+        convert(Drifting(), manifest)
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_a_bundled_model_is_its_checkpoint(name):
+    checkpoint = read_checkpoint(BUNDLED.parents[1] / "training" / f"{name}.pt")
+    model = read_model(model_path(name))
+    assert check_parity(trained_network(checkpoint), model).holds
+    assert np.isclose(checkpoint["validation_psnr"], model.manifest.provenance["validation_psnr"])

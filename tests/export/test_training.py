@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+import proxedge
+from proxedge.export.checkpoints import read_checkpoint
+from proxedge.export.training import Trainer
+from proxedge.workflows import train as workflow
+from tests.toys import phantoms, small_protocol
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for index in range(4):
+        np.savez(folder / f"{index}.npz", hu=phantoms(2, 72, index), subject=f"s{index % 3}")
+    return folder
+
+
+@pytest.mark.parametrize(("kind", "method"), [("lpn", "pgd"), ("diffusion", "diffusion")])
+def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, method):
+    scores = [
+        proxedge.train(kind, images, out=tmp_path / f"{steps}.pt", steps=steps, batch=2)
+        for steps in (1, 60)
+    ]
+    assert scores[1]["validation_psnr"] > scores[0]["validation_psnr"] + 0.2
+    model = tmp_path / "model.onnx"
+    data = proxedge.export_model(tmp_path / "60.pt", out=model)["provenance"]["data"]
+    assert sorted(data["training_subjects"] + data["validation_subjects"]) == ["s0", "s1", "s2"]
+    assert str(tmp_path).encode() not in model.read_bytes()
+    assert b"site-packages" not in model.read_bytes()
+    protocol = small_protocol(method, model=str(model), steps=4)
+    result = proxedge.reconstruct_array(np.ones((12, 48)), protocol=protocol)
+    assert result.record["theorem"]["covered"] == (kind == "lpn")
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(images, tmp_path, monkeypatch):
+    def train(name, **options):
+        proxedge.train("lpn", images, out=tmp_path / name, steps=6, batch=2, **options)
+        return read_checkpoint(tmp_path / name)["weights"]
+
+    def interrupted(self, run=Trainer.run):
+        yield from (loss for _, loss in zip(range(3), run(self), strict=False))
+        raise KeyboardInterrupt
+
+    whole = train("whole.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(workflow, "_SAVE_EVERY_S", -1)
+        patch.setattr(Trainer, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            train("broken.pt")
+    assert read_checkpoint(tmp_path / "broken.pt")["step"] == 3
+    torch.testing.assert_close(train("broken.pt"), whole, atol=0, rtol=0)
+    assert not torch.equal(train("other.pt", seed=1)["filters"], whole["filters"])
+    with pytest.raises(proxedge.ProxedgeError, match="other images or settings"):
+        train("whole.pt", seed=1)
+    train("further.pt", start_from=tmp_path / "whole.pt")
+    assert read_checkpoint(tmp_path / "further.pt")["earlier"][0]["step"] == 6
+
+
+def test_one_subject_cannot_be_split(images, tmp_path):
+    with pytest.raises(proxedge.ProxedgeError, match="at least two subjects"):
+        proxedge.train("lpn", [images / "0.npz", images / "3.npz"], out=tmp_path / "x.pt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pickled_object_is_never_loaded(tmp_path):
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "whole.pt")
+    with pytest.raises(proxedge.ProxedgeError, match="never unpickled"):
+        proxedge.export_model(tmp_path / "whole.pt", out=tmp_path / "x.onnx")

@@ -1,0 +1,50 @@
+"""The recipe of the bundled models: `python -m training.bundled NAME`.
+
+It runs `proxedge train` unless the checkpoint beside this file is finished, then `proxedge export`.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.subjects import subjects
+
+HERE = Path(__file__).parent
+
+_TCIA = "The Cancer Imaging Archive (Clark et al. 2013)"
+_STS = "Soft-tissue-Sarcoma (Vallières et al. 2015; prepared by A. Zwanenburg)"
+CT_CREDIT = (
+    f"From {_TCIA}: TCGA-LUAD (Albertina et al. 2016), TCGA-LUSC (Kirk et al. 2016), "
+    "COVID-19-NY-SBU (Saltz et al. 2021), LIDC-IDRI (Armato et al. 2015), "
+    "Colorectal-Liver-Metastases (Simpson et al. 2023), 4D-Lung (Hugo et al. 2016), "
+    f"NSCLC Radiogenomics (Bakr et al. 2017), {_STS}. Also OpenKBP (Babier et al. 2021), "
+    "TotalSegmentator (Wasserthal et al. 2023) and a head scan by Aliza Medical Imaging."
+)
+
+
+def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
+    """The options of `proxedge train`, the training and validation files, and the credit."""
+    training, development = subjects("training"), subjects("development")
+    if name == "ct-diffusion":
+        return ["diffusion", "--steps", "30000", "--bfloat16"], training, development, CT_CREDIT
+    if name == "ct-lpn":
+        # The coarse OpenKBP scans are half of all subjects, and would set the filters alone.
+        left_out = subjects("training", "openkbp")[15:]
+        training = [path for path in training if path not in left_out]
+        return ["lpn", "--sigma", "0.02"], training, development, CT_CREDIT
+    raise SystemExit(f"There is no recipe for {name}.")
+
+
+def main(name: str) -> None:
+    options, training, validation, credit = recipe(name)
+    checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
+    held_out = [word for path in validation for word in ("--validation", path)]
+    for arguments in (
+        ["train", *options, *training, *held_out, "--out", checkpoint],
+        ["export", checkpoint, "--out", model, "--credit", credit],
+    ):
+        subprocess.run([sys.executable, "-m", "proxedge", *map(str, arguments)], check=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
