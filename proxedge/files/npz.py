@@ -7,12 +7,13 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
+from proxedge.runtime.stack import Stack
 
 MAX_BYTES = 4 * 2**30
 """The most that the arrays read from one file may hold once unpacked."""
@@ -40,40 +41,82 @@ def array_names(path: Path) -> list[str]:
         return list(archive.files)
 
 
-def _declared_bytes(archive: np.lib.npyio.NpzFile, name: str) -> int:
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An array's shape, whether it is in Fortran order, and its type."""
     formats = np.lib.format
+    first = formats.read_magic(member) == (1, 0)
+    return (formats.read_array_header_1_0 if first else formats.read_array_header_2_0)(member)
+
+
+def _member(archive: np.lib.npyio.NpzFile, name: str) -> IO[bytes]:
     assert archive.zip is not None
     if f"{name}.npy" not in archive.zip.namelist():
         raise ValueError(f"'{name}' is not an array")
-    with archive.zip.open(f"{name}.npy") as member:
-        first = formats.read_magic(member) == (1, 0)
-        read_header = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
-        shape, _, dtype = read_header(member)
+    return archive.zip.open(f"{name}.npy")
+
+
+def _declared_bytes(archive: np.lib.npyio.NpzFile, name: str) -> int:
+    with _member(archive, name) as member:
+        shape, _, dtype = _header(member)
     return math.prod(shape) * dtype.itemsize
+
+
+def open_stack(path: Path, name: str, *, rank: int = 2) -> Stack:
+    """An array whose slices, of `rank` axes each, are read and checked as they are needed."""
+    with _opened(path) as archive, _member(archive, name) as member:
+        shape, fortran, dtype = _header(member)
+    if fortran or len(shape) != rank + 1 or dtype.kind not in "biufc" or 0 in shape:
+        return Stack.of(as_slices(read_npz(path, [name])[name], name, path, rank=rank, real=False))
+    size = math.prod(shape[1:]) * dtype.itemsize
+    _refuse_oversize(size, path)
+
+    def slices() -> Iterator[np.ndarray]:
+        with _opened(path) as archive, _member(archive, name) as member:
+            _header(member)
+            for _ in range(shape[0]):
+                one = np.frombuffer(member.read(size), dtype).reshape(shape[1:])
+                yield as_slices(one, name, path, rank=rank, real=False)[0]
+
+    return Stack(shape, slices)
+
+
+def _refuse_oversize(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise ProxedgeError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES // 2**30} GiB "
+            "for what is read at one time. Split it into smaller files."
+        )
 
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Read those of `names` that the file holds. Their size is checked before allocating."""
     with _opened(path) as archive:
         present = [name for name in archive.files if name in names]
-        size = sum(_declared_bytes(archive, name) for name in present)
-        if size > MAX_BYTES:
-            raise ProxedgeError(
-                f"{path} unpacks to {size / 2**30:.1f} GiB, over the limit of "
-                f"{MAX_BYTES // 2**30} GiB for one file. Split it into files of fewer slices."
-            )
+        _refuse_oversize(sum(_declared_bytes(archive, name) for name in present), path)
         return {name: archive[name] for name in present}
 
 
-def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Write atomically. `None` is left out, and a dict is stored as JSON text."""
-    stored: dict[str, Any] = {
-        name: json.dumps(value, allow_nan=False) if isinstance(value, dict) else value
-        for name, value in arrays.items()
-        if value is not None
-    }
-    with atomic_write(path) as stream:
-        np.savez(stream, **stored)
+def write_npz(path: Path, arrays: Mapping[str, Any], scratch: Path | None = None) -> None:
+    """Write atomically. `None` is left out, a dict becomes JSON text, and a `Stack` streams."""
+    with atomic_write(path, scratch) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, value in arrays.items():
+            if value is None:
+                continue
+            # A ZipInfo has a fixed date, so equal content makes equal files.
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                if isinstance(value, Stack):
+                    _write_stack(member, value)
+                    continue
+                plain = json.dumps(value, allow_nan=False) if isinstance(value, dict) else value
+                np.lib.format.write_array(member, np.asarray(plain), allow_pickle=False)
+
+
+def _write_stack(member: IO[bytes], stack: Stack) -> None:
+    for index, one in enumerate(stack):
+        if index == 0:
+            header = {"descr": one.dtype.str, "fortran_order": False, "shape": stack.shape}
+            np.lib.format.write_array_header_1_0(member, header)
+        member.write(one.tobytes())
 
 
 def as_text(array: np.ndarray, name: str, path: Path) -> str:
@@ -105,18 +148,20 @@ def as_json(array: np.ndarray, name: str, path: Path, *, newest: int) -> dict[st
     return document
 
 
-def as_slices(array: np.ndarray, name: str, path: Path, *, rank: int = 2) -> np.ndarray:
-    """Finite real values as `[slices, ...]`, where one slice has `rank` axes."""
-    if array.dtype.kind not in "biuf":
+def as_slices(
+    array: np.ndarray, name: str, path: Path, *, rank: int = 2, real: bool = True
+) -> np.ndarray:
+    """Finite values as `[slices, ...]`, where one slice has `rank` axes."""
+    if array.dtype.kind not in ("biuf" if real else "biufc"):
         raise ProxedgeError(f"'{name}' in {path} has type {array.dtype}. Save real numbers.")
     if array.ndim not in (rank, rank + 1) or array.size == 0:
         raise ProxedgeError(
             f"'{name}' in {path} has shape {array.shape}. Save {rank} axes for one slice, or "
             f"{rank + 1} with the slices first, none of them empty."
         )
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         with np.errstate(over="ignore"):
-            array = array.astype(np.float32, copy=False)
+            array = array.astype("f4" if array.dtype.kind == "f" else "c8", copy=False)
         if bad := array.size - np.count_nonzero(np.isfinite(array)):
             raise ProxedgeError(
                 f"'{name}' in {path} holds {bad} NaN or infinite value(s). Replace them."

@@ -71,3 +71,11 @@ def _subject(stored: dict[str, np.ndarray], path: Path) -> str | None:
 
 def write_result(path: Path, result: Result) -> None:
     write_npz(path, vars(result))
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """The record of the result at `path`, or `None` if there is no readable one."""
+    try:
+        return as_json(read_npz(path, ["record"])["record"], "record", path, newest=RECORD_FORMAT)
+    except (ProxedgeError, KeyError):
+        return None

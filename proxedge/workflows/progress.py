@@ -10,4 +10,4 @@ T = TypeVar("T")
 
 def progress(items: Iterable[T] | None, label: str, unit: str, total: int | None = None) -> tqdm:
     """A bar with the time left. It stays silent for work that takes under a second."""
-    return tqdm(items, desc=label, unit=f" {unit}", total=total, delay=1, mininterval=1)
+    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=1, mininterval=1)

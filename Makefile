@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: demo test lint
+
+demo: .venv/runtime-installed
+	$(BIN)/proxedge demo
+
+test: .venv/tests-installed
+	$(BIN)/python -m pytest
+
+lint: .venv/tests-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/runtime-installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[cpu]"
+	touch $@
+
+.venv/tests-installed: .venv/runtime-installed
+	$(BIN)/python -m pip install --quiet --editable ".[cpu,export,test]"
+	touch $@

@@ -1,0 +1,214 @@
+"""The command line. Each command parses, calls one workflow, and prints."""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import proxedge
+
+app = typer.Typer(
+    help="Export learned priors, reconstruct without PyTorch, and calibrate per-pixel intervals. "
+    "Research software, not a medical device.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Images = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
+Results = Annotated[list[Path], Argument(help="Result files, or folders of them.")]
+Protocol = Annotated[Path, Option(help="The protocol, a TOML file.")]
+Calibration = Annotated[Path, Option(help="A file that `calibrate` wrote.")]
+Out = Annotated[Path, Option(help="A file, or a folder that gets one file for each input.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same output.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "tensorrt"],
+    Option(case_sensitive=False, help="auto is CUDA if it works. A named device must work."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def _report(report: dict[str, Any], as_json: bool, describe: Callable[[Any], str]) -> None:
+    print(json.dumps(report, indent=2) if as_json else describe(report))
+
+
+def _wrote(paths: list[Path]) -> None:
+    print(
+        f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files in {paths[0].parent}"
+    )
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"proxedge {proxedge.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print it.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for its files.")] = Path("proxedge-demo"),
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Calibrate on phantoms, check the risk, and reconstruct a real slice."""
+    from proxedge.workflows.demo import describe_demo
+
+    _report(proxedge.demo(out=out, device=device), as_json, describe_demo)
+
+
+@app.command()
+def train(
+    kind: Annotated[Literal["lpn", "diffusion"], Argument(help="lpn or diffusion.")],
+    images: Images,
+    out: Annotated[Path, Option(help="The checkpoint. The same command resumes from it.")],
+    validation: Annotated[
+        list[Path] | None, Option(help="Held-out images; repeatable. Default: a tenth of subjects.")
+    ] = None,
+    steps: Annotated[int | None, Option(help="Default: 3000 for lpn, 20000 for diffusion.")] = None,
+    batch: Annotated[int, Option(help="Patches of 64 x 64 in a step.")] = 16,
+    learning_rate: Annotated[float | None, Option(help="Default: 0.02 and 0.002.")] = None,
+    sigma: Annotated[float, Option(help="The noise an lpn removes; 0.03 is 60 HU.")] = 0.03,
+    seed: Seed = 0,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to train.")] = "auto",
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Faster on recent processors.")] = False,
+    start_from: Annotated[Path | None, Option(help="A checkpoint to train further.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a learned proximal network or a diffusion denoiser."""
+    summary = proxedge.train(
+        kind,
+        images,
+        out=out,
+        validation=validation,
+        steps=steps,
+        batch=batch,
+        learning_rate=learning_rate,
+        sigma=sigma,
+        seed=seed,
+        device=device,
+        bfloat16=bfloat16,
+        start_from=start_from,
+    )
+    line = "Wrote {checkpoint}: {validation_psnr:.2f} dB on {validation_subjects} held-out subjects"
+    _report(summary, as_json, line.format_map)
+
+
+@app.command()
+def export(
+    source: Annotated[str, Argument(help="A checkpoint that `train` wrote.")],
+    out: Annotated[Path, Option(help="The ONNX file to write.")],
+    credit: Annotated[str | None, Option(help="Whose data it was trained on.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a trained model as one ONNX file, checked against PyTorch."""
+    from proxedge.workflows.inspect import describe_file
+
+    _report(proxedge.export_model(source, out=out, credit=credit), as_json, describe_file)
+
+
+@app.command()
+def simulate(images: Images, protocol: Protocol, out: Out, seed: Seed = 0) -> None:
+    """Make noisy scans of known images."""
+    _wrote(proxedge.simulate(images, protocol=protocol, out=out, seed=seed))
+
+
+@app.command()
+def reconstruct(
+    scans: Annotated[list[Path], Argument(help="Scan files, or folders of them.")],
+    protocol: Protocol,
+    out: Out,
+    calibration: Annotated[Path | None, Option(help="Certify the intervals with this.")] = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Reconstruct scans. The same command resumes a run that was stopped."""
+    _wrote(
+        proxedge.reconstruct(
+            scans, protocol=protocol, out=out, calibration=calibration, device=device, seed=seed
+        )
+    )
+
+
+@app.command()
+def calibrate(
+    results: Results,
+    epsilon: Annotated[float, Option(help="The share of pixels that intervals may miss.")],
+    delta: Annotated[float, Option(help="The chance that this calibration fails that promise.")],
+    out: Annotated[Path, Option(help="The calibration file to write.")],
+    method: Annotated[str, Option(help="k-rcps or rcps.")] = "k-rcps",
+    groups: Annotated[int | None, Option(help="How many groups of pixels k-rcps has.")] = None,
+    bound: Annotated[str, Option(help="wsr, hoeffding-bentkus or hoeffding.")] = "wsr",
+    region: Annotated[str | None, Option(help="body (the default for CT), mask or all.")] = None,
+    one_subject_per_file: Annotated[
+        bool, Option("--one-subject-per-file", help="For results that name no subject.")
+    ] = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Find intervals that keep a promise, from results whose truth is known."""
+    from proxedge.workflows.calibrate import describe_certificate
+
+    certificate = proxedge.calibrate(
+        results,
+        epsilon=epsilon,
+        delta=delta,
+        out=out,
+        method=method,
+        groups=groups,
+        bound=bound,
+        region=region,
+        one_subject_per_file=one_subject_per_file,
+        seed=seed,
+    )
+    _report(certificate, as_json, describe_certificate)
+
+
+@app.command()
+def apply(results: Results, calibration: Calibration, out: Out) -> None:
+    """Replace results' raw intervals with calibrated ones."""
+    _wrote(proxedge.apply(results, calibration=calibration, out=out))
+
+
+@app.command()
+def audit(results: Results, calibration: Calibration, as_json: Json = False) -> None:
+    """Measure a calibration's miss rate on new subjects."""
+    from proxedge.workflows.audit import describe_audit
+
+    _report(proxedge.audit(results, calibration=calibration), as_json, describe_audit)
+
+
+@app.command()
+def inspect(
+    file: Annotated[str, Argument(help="Any file of proxedge's, or a bundled model's name.")],
+    as_json: Json = False,
+) -> None:
+    """Say what a model, protocol, scan, result or calibration holds."""
+    from proxedge.workflows.inspect import describe_file
+
+    _report(proxedge.inspect(file), as_json, describe_file)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app(prog_name="proxedge")
+    except (proxedge.ProxedgeError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: There is not enough memory. Free some, or use smaller images.")

@@ -1,0 +1,31 @@
+"""Working through many files when some of them may be bad."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from proxedge.errors import DeviceError, ProxedgeError, WriteError
+
+T = TypeVar("T")
+
+
+def for_each_file(inputs: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
+    """One bad file does not stop the rest: all are listed in one error at the end.
+
+    A fault of the device or of the disk would spoil every file, and so stops the batch.
+    """
+    results, failures = [], []
+    for path in inputs:
+        try:
+            results.append(work(path))
+        except ProxedgeError as error:
+            if isinstance(error, DeviceError | WriteError):
+                raise
+            message = str(error) if str(path) in str(error) else f"{path}: {error}"
+            if len(inputs) == 1:
+                raise type(error)(message) from error
+            failures.append(message)
+    if failures:
+        heading = f"{len(failures)} of {len(inputs)} files failed, and {len(results)} were done."
+        raise ProxedgeError("\n  ".join([heading, *failures]))
+    return results
