@@ -12,15 +12,15 @@ from proxedge.errors import ProxedgeError
 from proxedge.runtime.methods import Learned, Method, PlugAndPlay
 from proxedge.runtime.model import Model
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanners import ct
 from proxedge.runtime.scanners.base import Scanner
-from proxedge.runtime.scanners.ct import ParallelCT
 from proxedge.runtime.scanners.imaging import Identity
 from proxedge.runtime.settings import Grid, Settings, nearest
 
 REVISION = 1
 """Raised whenever a change to the algorithms alters the distribution of results."""
 
-_SCANNERS = (ParallelCT, Identity)
+_SCANNERS = (*ct.SCANNERS, Identity)
 _TABLES = ["scanner", "image", "method"]
 
 S = TypeVar("S", bound=Settings)
@@ -72,6 +72,12 @@ class Protocol:
             _chosen(_SCANNERS, "scanner", "kind", tables.get("scanner", {})),
             _validated(Grid, "image", tables.get("image", {})),
             _chosen(get_args(Method), "method", "name", tables.get("method", {"name": "direct"})),
+        )
+
+    def prepared(self, scan: Scan) -> Scan:
+        """The scan with its raw data turned into what the scanner's operator takes."""
+        return (
+            self.scanner.prepared(scan, self.image) if scan.key == self.scanner.data_key else scan
         )
 
     def resolved(self, scan: Scan | None = None) -> "Protocol":

@@ -21,7 +21,6 @@ from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.prior import Prior
 from proxedge.runtime.problem import Problem
 from proxedge.runtime.protocol import Protocol, fingerprint
-from proxedge.runtime.scanners.ct import ParallelCT
 from proxedge.runtime.streams import stream
 from proxedge.runtime.theorem import coverage
 from proxedge.runtime.units import HU, Scale, scale_of
@@ -69,8 +68,8 @@ class Reconstructor:
         self._samples = learned.samples if learned else None
         precision = learned.precision if learned else "float32"
         self._engine = device if isinstance(device, Engine) else choose_engine(device, precision)
-        if isinstance(method, Direct) and isinstance(scanner, ParallelCT):
-            self.operator: Operator = scanner.operator(grid, method.filter)
+        if isinstance(method, Direct):
+            self.operator: Operator = scanner.direct_operator(grid, method.filter)
         else:
             self.operator = scanner.operator(grid)
         self._priors: dict[Engine, Prior] = {}

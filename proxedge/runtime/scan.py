@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from proxedge.runtime.stack import Stack
 
 
 @dataclass(frozen=True)
 class Scan:
     data: Stack
-    """`[slices, ...]`: line integrals, k-space or other measurements."""
+    """`[slices, views, detectors]` for CT, centred `[slices, coils, rows, columns]` for MRI, and
+    else `[slices, ...]`."""
     key: str = "sinogram"
     """What the data are: `sinogram`, `kspace` or `measurements`."""
     scanner: Mapping[str, Any] = field(default_factory=dict)
@@ -21,3 +24,14 @@ class Scan:
     labels: Stack | None = None
     subject: str | None = None
     origin: Literal["simulated", "measured"] = "measured"
+    counts: bool = False
+    """Whether a sinogram still holds the detector's counts, not line integrals."""
+    flats: Stack | None = None
+    darks: Stack | None = None
+    """Counts without the object, and without the beam: `[slices, frames, detectors]`."""
+    mask: np.ndarray | None = None
+    """Which entries were measured, `[rows, columns]`, if the file says. The others are 0."""
+    maps: Stack | None = None
+    """Coil sensitivities, shaped like the k-space."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What was found or mended in the data, as JSON values for the result's record."""

@@ -1,5 +1,6 @@
 """`proxedge apply`: from results and a calibration to certified results."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,17 @@ def certify(result: Result, stored_calibration: Calibration) -> Result:
         raw_upper=case.upper,
         record={**record, "calibration": entry},
     )
+
+
+def whole_verdict(calibration: Calibration, verdicts: list[dict[str, Any]]) -> dict[str, Any]:
+    """One verdict from those of a result's slices. Empty slices do not keep it from being covered."""
+    return max(verdicts, key=lambda verdict: verdict["covered"])
+
+
+def warn_about(record: dict[str, Any], result: Path) -> None:
+    """Say what keeps the guarantee from covering a result."""
+    if not record.get("calibration", {}).get("covered", True):
+        warnings.warn(record["calibration"]["reason"], stacklevel=2)
 
 
 def origin_gap(certificate: dict[str, Any], record: dict[str, Any]) -> str | None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from proxedge.runtime.engine import choose_engine
 from proxedge.runtime.reconstruction import Reconstructor, SliceResult
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.apply import certify, check_protocol
+from proxedge.workflows.apply import certify, check_protocol, warn_about, whole_verdict
 from proxedge.workflows.batch import for_each_file
 from proxedge.workflows.journal import journal_folder, journal_for
 from proxedge.workflows.paths import PathLike, Paths, input_files, output_files, refuse_overwriting
@@ -53,7 +52,7 @@ class Job:
                     f"{resolved.image.size}. Use the protocol that matches the scan."
                 )
         record = {"format": RECORD_FORMAT, **self._latest.record}
-        record |= {"origin": scan.origin, "seed": self.seed}
+        record |= {"origin": scan.origin, "seed": self.seed, "notes": dict(scan.notes)}
         if self.calibration is not None:
             check_protocol(self.calibration, record, "this reconstruction")
         return self._latest, record
@@ -70,17 +69,18 @@ class Job:
         return {name: getattr(certified, name)[0] for name in _ARRAYS}, entry
 
 
-def whole_record(record: dict[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:
-    """A file's record from its slices' entries. Empty slices do not keep it from being covered."""
+def whole_record(job: Job, record: dict[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """A file's record from its slices' entries."""
     verdicts = [entry.pop("calibration") for entry in entries if "calibration" in entry]
     record = record | {"slices": entries}
-    if verdicts:
-        record["calibration"] = max(verdicts, key=lambda verdict: verdict["covered"])
+    if job.calibration is not None:
+        record["calibration"] = whole_verdict(job.calibration, verdicts)
     return record
 
 
 def reconstruct_scan(job: Job, scan: Scan) -> Result:
     """A whole scan's result, in memory."""
+    scan = job.protocol.prepared(scan)
     reconstructor, record = job.prepare(scan)
     done = [job.finish(one, record) for one in reconstructor.slices(scan.data, job.seed)]
     first = done[0][0]
@@ -90,7 +90,7 @@ def reconstruct_scan(job: Job, scan: Scan) -> Result:
     for name, stack in (("truth", scan.truth), ("labels", scan.labels)):
         if stack is not None:
             stacked[name] = np.asarray(stack)
-    record = whole_record(record, [entry for _, entry in done])
+    record = whole_record(job, record, [entry for _, entry in done])
     return Result(**stacked, subject=scan.subject, record=record)
 
 
@@ -125,7 +125,7 @@ def _run_key(job: Job, record: dict[str, Any], scan: Scan) -> str:
 
 
 def _reconstruct_file(job: Job, source: Path, output: Path, label: str) -> dict[str, Any]:
-    scan = read_scan(source)
+    scan = job.protocol.prepared(read_scan(source))
     reconstructor, record = job.prepare(scan)
     record["run"] = _run_key(job, record, scan)
     if (earlier := read_record(output)) and earlier.get("run") == record["run"]:
@@ -138,7 +138,7 @@ def _reconstruct_file(job: Job, source: Path, output: Path, label: str) -> dict[
         results = progress(reconstructor.slices(data, job.seed), label, "slices", len(missing))
         for index, one in zip(missing, results, strict=True):
             journal.add(index, *job.finish(one, record))
-        record = whole_record(record, journal.records())
+        record = whole_record(job, record, journal.records())
         carried = {"truth": scan.truth, "labels": scan.labels, "subject": scan.subject}
         write_npz(output, {**journal.stacks(), **carried, "record": record}, journal.folder)
     return record
@@ -166,8 +166,7 @@ def reconstruct(
 
         def one(source: Path) -> Path:
             record = _reconstruct_file(job, source, outputs[source], "Slices")
-            if not record.get("calibration", {}).get("covered", True):
-                warnings.warn(record["calibration"]["reason"], stacklevel=2)
+            warn_about(record, outputs[source])
             bar.update()
             return outputs[source]
 

@@ -2,7 +2,6 @@
 
 import functools
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,30 +9,13 @@ from pydantic import NonNegativeFloat
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanners.tuning import Tuning
 from proxedge.runtime.settings import Grid, Settings
 from proxedge.runtime.streams import white_noise
 from proxedge.runtime.units import Scale
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The constants behind a scanner's default strengths, chosen on development subjects."""
-
-    prior: float = 1.0
-    """An LPN's final noise level, as a multiple of the data's noise in the image."""
-    tv: float = 0.8
-    """The weight of total variation, likewise."""
-    mismatch: float = 0.002
-    """The least noise that is assumed, as a share of the image's peak."""
-    artefacts: float = 0.0
-    """An LPN's first noise level, as a share of the image's peak."""
-    first_sigma: float = 0.15
-    """A sampler's first noise level, on the working scale."""
-    last_sigma: float = 0.005
-    floor: float | None = None
-    """The least value that TV allows, on the working scale."""
 
 
 class Scanner(Settings):
@@ -51,6 +33,14 @@ class Scanner(Settings):
     @abstractmethod
     def operator(self, grid: Grid) -> Operator:
         """The operator of a resolved scanner."""
+
+    def direct_operator(self, grid: Grid, filter: Filter) -> Operator:
+        """The operator whose `direct` uses this filter, where the scanner has one."""
+        return self.operator(grid)
+
+    def prepared(self, scan: Scan, grid: Grid) -> Scan:
+        """The scan as the operator takes it. This runs before `resolved`, and may be repeated."""
+        return scan
 
     def scale(self, grid: Grid) -> Scale:
         """The map from what the operator acts on to the image's physical units."""

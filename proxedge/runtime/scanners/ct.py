@@ -11,7 +11,8 @@ from proxedge.runtime.operators.parallel import ParallelBeam
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.base import Scanner, Tuning, operator_of
+from proxedge.runtime.scanners.base import Scanner, operator_of
+from proxedge.runtime.scanners.tuning import CT, Tuning
 from proxedge.runtime.settings import MAX_SIDE, Grid, Length
 from proxedge.runtime.units import HU, Scale
 
@@ -31,10 +32,7 @@ class ParallelCT(Scanner):
     photons: Annotated[float, Field(ge=1, le=1e15)] | None = None
 
     data_key: ClassVar[str] = "sinogram"
-    # Scanners store air as low as −1024 HU, which is −0.012.
-    tuning: ClassVar[Tuning] = Tuning(
-        prior=0.75, tv=0.22, mismatch=0.006, artefacts=0.06, floor=-0.012
-    )
+    tuning: ClassVar[Tuning] = CT
 
     @model_validator(mode="after")
     def _one_noise_model(self) -> Self:
@@ -126,6 +124,9 @@ class ParallelCT(Scanner):
             filter=filter,
         )
 
+    def direct_operator(self, grid: Grid, filter: Filter) -> ParallelBeam:
+        return self.operator(grid, filter)
+
     def measure(self, images: np.ndarray, grid: Grid) -> np.ndarray:
         """Project from a grid and onto a detector that are both twice as fine, then bin.
 
@@ -158,3 +159,6 @@ class ParallelCT(Scanner):
 
     def stated(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("angles_deg", "detector_mm", "axis")}
+
+
+SCANNERS = (ParallelCT,)

@@ -1,0 +1,26 @@
+"""The constants behind default strengths."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The constants behind a scanner's default strengths, chosen on development subjects."""
+
+    prior: float = 1.0
+    """An LPN's final noise level, as a multiple of the data's noise in the image."""
+    tv: float = 0.8
+    """The weight of total variation, likewise."""
+    mismatch: float = 0.002
+    """The least noise that is assumed, as a share of the image's peak."""
+    artefacts: float = 0.0
+    """An LPN's first noise level, as a share of the image's peak."""
+    first_sigma: float = 0.15
+    """A sampler's first noise level, on the working scale."""
+    last_sigma: float = 0.005
+    floor: float | None = None
+    """The least value that TV allows, on the working scale."""
+
+
+# Scanners store air as low as −1024 HU, which is −0.012.
+CT = Tuning(prior=0.75, tv=0.22, mismatch=0.006, artefacts=0.06, floor=-0.012)
