@@ -1,7 +1,7 @@
 """What every table of a protocol has in common, and its `[image]` table."""
 
 import difflib
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -43,6 +43,14 @@ class Grid(Settings):
     size: tuple[Side, Side] | None = None
     pixel_mm: Length | None = None
     units: Units | None = None
+    channels: Literal[1, 3] | None = None
+    """3 for colour. A resolved protocol leaves it out for grey."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one slice: (rows, columns), or (3, rows, columns)."""
+        assert self.size is not None
+        return (3, *self.size) if self.channels == 3 else self.size
 
     @field_validator("size", mode="before")
     @classmethod

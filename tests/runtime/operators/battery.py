@@ -1,9 +1,27 @@
-"""The operators that every shared check runs over: odd, non-square and narrow cases included."""
+"""The operators that every shared check runs over: odd, non-square and narrow cases included.
+
+Every protocol in tests/protocols is one of them.
+"""
+
+import tomllib
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from proxedge.runtime import Protocol
 from proxedge.runtime.operators.imaging import Unchanged
 from proxedge.runtime.operators.parallel import ParallelBeam
+
+PROTOCOLS = {
+    path.name: tomllib.loads(path.read_text("utf-8"))
+    for path in sorted((Path(__file__).parents[2] / "protocols").glob("*.toml"))
+}
+
+
+def of_protocol(tables):
+    protocol = Protocol.from_tables(tables).resolved()
+    return protocol.scanner.operator(protocol.image)
 
 
 def parallel(shape, views, detectors, arc=180, **options):
@@ -22,4 +40,5 @@ OPERATORS = {
     "parallel-coarse-detector": lambda: parallel((14, 17), 8, 16, detector_mm=1.6),
     "parallel-off-centre-turn": lambda: parallel((12, 13), 11, 30, arc=360, axis=12.3),
     "parallel-limited-arc": lambda: parallel((12, 13), 9, 14, arc=60, axis=5.2),
+    **{name: partial(of_protocol, tables) for name, tables in PROTOCOLS.items()},
 }
