@@ -1,69 +1,195 @@
-"""Scan files in the native format."""
+"""Scan files: reading any of them, and writing the native one."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from proxedge.errors import ProxedgeError
+from proxedge.files import arrays as array_files
+from proxedge.files import exchange, fastmri, hdf5, mrd, sinograms
+from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images import UNITS_OF_KEY
-from proxedge.files.npz import array_names, as_json, as_text, open_stack, read_npz, write_npz
+from proxedge.files.kspace import kspace_scan, read_mask
+from proxedge.files.npz import as_json, as_text, write_npz
+from proxedge.files.stored import Index, Stored, as_number, as_numbers, as_stack, reading
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
 
 FORMAT = 1
-_DATA_KEYS = ("sinogram", "kspace", "measurements")
+_TIFF = (".tif", ".tiff")
+SUFFIXES = (*array_files.SUFFIXES, *_TIFF, *hdf5.SUFFIXES)
+_KEY_OF_NAME = dict.fromkeys(sinograms.NAMES, "sinogram") | {
+    "kspace": "kspace",
+    "measurements": "measurements",
+}
+_CARRIED = ("truth", "labels", "flats", "darks", "maps")
 
 
-def read_scan(path: Path) -> Scan:
-    """Open a scan. An image file counts as the measurements of a scanner that degrades images."""
-    names = array_names(path)
-    keys = [key for key in _DATA_KEYS if key in names] or [k for k in UNITS_OF_KEY if k in names]
-    if len(keys) != 1 or "record" in names:
+def read_scan(path: Path, key: str | None = None) -> Scan:
+    """Open a scan. Its slices are read, and checked, as they are needed.
+
+    `key` says what an array with no known name is: `sinogram`, `kspace` or `measurements`.
+    """
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
         raise ProxedgeError(
-            f"{path} is not a scan: it holds {', '.join(names) or 'nothing'}. Save the data under "
-            "one of the names 'sinogram', 'kspace' and 'measurements'."
+            f"{path} is not a kind of scan that can be read. Save it as one of {', '.join(SUFFIXES)}."
         )
-    (key,) = keys
-    small = read_npz(path, ["angles_deg", "pixel_mm", "subject", "scan"])
-    about: dict[str, Any] = {}
-    if "scan" in small:
-        about = as_json(small["scan"], "scan", path, newest=FORMAT)
-    scanner, image = about.get("scanner", {}), about.get("image", {})
-    if "angles_deg" in small:
-        if small["angles_deg"].dtype.kind not in "iuf":
-            raise ProxedgeError(f"'angles_deg' in {path} is not numbers. Save it as numbers.")
-        scanner["angles_deg"] = small["angles_deg"].ravel().tolist()
-    subject = as_text(small["subject"], "subject", path) if "subject" in small else None
-    if key in UNITS_OF_KEY:
-        image["units"], subject = UNITS_OF_KEY[key], subject or path.stem
-    data = open_stack(path, key)
-    carried = {name: open_stack(path, name) for name in ("truth", "labels") if name in names}
-    for name, stack in carried.items():
-        if len(stack) != len(data):
+    if suffix in hdf5.SUFFIXES:
+        return _hdf5_scan(path)
+    arrays = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
+    name, key = _data_among(arrays, key, path)
+    if "scan" in arrays and suffix == ".npz" and arrays["scan"].dtype.kind in "SU":
+        scan = _native_scan(arrays, name, key)
+    elif key == "sinogram":
+        scan = _with_images(sinograms.sinogram_scan(arrays, name), arrays)
+    elif key == "kspace":
+        scan = _with_images(kspace_scan(arrays, name), arrays)
+    else:
+        scan = _with_images(_measurements(arrays, name), arrays)
+    for other in _CARRIED:
+        if (stack := getattr(scan, other)) is not None and len(stack) != len(scan.data):
             raise ProxedgeError(
-                f"{path} has {len(data)} slice(s) of '{key}' and {len(stack)} of '{name}'. Save "
-                "one of each for every slice."
+                f"{path} has {len(scan.data)} slice(s) of '{name}' and {len(stack)} of '{other}'. "
+                "Save one of each for every slice."
             )
-    if "truth" in carried:
-        image.setdefault("size", carried["truth"].shape[-2:])
-    return Scan(
-        data,
-        key if key in _DATA_KEYS else "measurements",
-        scanner,
-        image,
-        carried.get("truth"),
-        carried.get("labels"),
-        subject or None,
-        "simulated" if about.get("origin") == "simulated" else "measured",
-    )
+    if scan.truth is not None:
+        scan = replace(scan, image={"size": scan.truth.shape[-2:], **scan.image})
+    subject = as_text(arrays["subject"].read(), "subject", path) if "subject" in arrays else None
+    return replace(scan, subject=subject or scan.subject)
 
 
 def write_scan(path: Path, scan: Scan) -> None:
+    """Write the native file, from which `read_scan` gives the same scan."""
     scanner = dict(scan.scanner)
-    arrays = {
-        scan.key: scan.data,
-        "angles_deg": scanner.pop("angles_deg", None),
-        "truth": scan.truth,
-        "labels": scan.labels,
-        "subject": scan.subject,
-        "scan": {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": scan.image},
+    angles = scanner.pop("angles_deg", None)
+    about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
+    about |= {
+        name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name, None))
     }
-    write_npz(path, arrays)
+    arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
+    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "subject")}
+    write_npz(path, arrays | {"scan": about})
+
+
+def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tuple[str, str]:
+    """The name of the data, and what they are."""
+    names = [name for name in _KEY_OF_NAME if name in arrays]
+    if len(names) == 1:
+        return names[0], _KEY_OF_NAME[names[0]]
+    if len(images := [n for n in UNITS_OF_KEY if n in arrays]) == 1 and "record" not in arrays:
+        return images[0], "measurements"
+    beside = ("mask", *_CARRIED)
+    name = (
+        BARE if BARE in arrays else only_array({n: a for n, a in arrays.items() if n not in beside})
+    )
+    if name is None or names or "record" in arrays:
+        raise ProxedgeError(
+            f"{path} is not a scan: it holds {_listed(arrays)}. Save the data under exactly one of "
+            f"the names {', '.join(map(repr, _KEY_OF_NAME))}."
+        )
+    if key is None and arrays[name].dtype.kind != "c":
+        raise ProxedgeError(
+            f"{path} does not say what its array is. Use it with a protocol, or save it in an .npz "
+            "file under the name 'sinogram', 'counts' or 'measurements'."
+        )
+    return name, key or "kspace"
+
+
+def _listed(arrays: Mapping[str, Any]) -> str:
+    more = f" and {len(arrays) - 20} more" if len(arrays) > 20 else ""
+    return ", ".join(list(arrays)[:20]) + more or "nothing"
+
+
+def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
+    """A file that `write_scan` wrote: every array has its slices first."""
+    path = arrays[name].path
+    about = as_json(arrays["scan"].read(), "scan", path, newest=FORMAT)
+    tables: dict[str, Any] = {
+        n: about[n] for n in ("scanner", "image", "notes", "source") if n in about
+    }
+    if not all(isinstance(table, dict) for table in tables.values()):
+        raise ProxedgeError(f"{arrays['scan']} is damaged. Make the file again.")
+    if "angles_deg" in arrays:
+        tables["scanner"] = {
+            **about.get("scanner", {}),
+            "angles_deg": as_numbers(arrays["angles_deg"]),
+        }
+
+    def stack(of: str) -> Stack:
+        rank = 2 if key == "sinogram" else max(2, len(arrays[of].shape) - 1)
+        return as_stack(arrays[of], rank, finite=of not in ("counts", "flats", "darks"))
+
+    data = stack(name)
+    return Scan(
+        data,
+        key,
+        origin="simulated" if about.get("origin") == "simulated" else "measured",
+        counts=name == "counts",
+        mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
+        **tables | {other: stack(other) for other in _CARRIED if other in arrays},
+    )
+
+
+def _slices(stored: Stored) -> Stack:
+    """Grey slices, or with four axes colour ones."""
+    return as_stack(stored, 3 if len(stored.shape) == 4 and stored.shape[1] == 3 else 2)
+
+
+def _measurements(arrays: Mapping[str, Stored], name: str) -> Scan:
+    stored = arrays[name]
+    if len(stored.shape) == 1:
+        stored = Stored.of(stored.read()[None], stored.path, name)
+    data = _slices(stored)
+    image: dict[str, Any] = {"channels": 3} if len(data.shape) == 4 else {}
+    mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
+    if name in UNITS_OF_KEY:
+        image["units"] = UNITS_OF_KEY[name]
+        return Scan(data, "measurements", image=image, mask=mask, subject=stored.path.stem)
+    return Scan(data, "measurements", image=image, mask=mask)
+
+
+def _with_images(scan: Scan, arrays: Mapping[str, Stored]) -> Scan:
+    """The scan with what its file holds about the images."""
+    truth, labels = (_slices(arrays[n]) if n in arrays else None for n in ("truth", "labels"))
+    image = dict(scan.image)
+    if "pixel_mm" in arrays and scan.subject is None:
+        image["pixel_mm"] = as_number(arrays["pixel_mm"])
+    return replace(scan, truth=truth, labels=labels, image=image)
+
+
+def _hdf5_scan(path: Path) -> Scan:
+    """The layouts share their suffixes, and are told apart by their content."""
+    with hdf5.opened(path) as file:
+        datasets = hdf5.datasets(file)
+        if exchange.DATA in datasets:
+            return exchange.exchange_scan(path, datasets)
+        if fastmri.DATA in datasets:
+            scan, patient = fastmri.fastmri_scan(path, datasets)
+        elif mrd.is_ismrmrd(datasets):
+            scan, patient = mrd.ismrmrd_scan(path, datasets)
+        else:
+            raise ProxedgeError(
+                f"{path} holds {_listed(datasets)}, so it is not Data Exchange (/{exchange.DATA}), "
+                f"fastMRI (/{fastmri.DATA}) or ISMRMRD (/{mrd.DATA}). Convert it to one of them, "
+                "or save its arrays as .npz."
+            )
+    return scan
+
+
+def _tiff(path: Path) -> Stored:
+    """Each page is a slice."""
+    import tifffile
+
+    with reading(path, "TIFF"), tifffile.TiffFile(path) as file:
+        series = file.series[0]
+        shape, dtype = series.shape, series.dtype
+
+    def part(index: Index) -> np.ndarray:
+        with reading(path, "TIFF"):
+            return tifffile.imread(path)[index]
+
+    return Stored(path, BARE, shape, dtype, part)

@@ -1,0 +1,78 @@
+"""Named arrays in NumPy's and MATLAB's files."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.matlab import read_matlab
+from proxedge.files.npz import _header, _member, _opened, read_npz
+from proxedge.files.stored import Index, Stored, reading
+
+SUFFIXES = (".npz", ".npy", ".mat")
+BARE = "array"
+"""The name of the one array of a file that names none."""
+
+
+def read_arrays(path: Path) -> dict[str, Stored]:
+    """The arrays of an npz, npy or MATLAB file. Their values are read when they are asked for."""
+    suffix = path.suffix.lower()
+    if suffix == ".mat":
+        return read_matlab(path)
+    if suffix == ".npy":
+        return {BARE: _npy(path)}
+    with _opened(path) as archive:
+        headers = {}
+        for name in archive.files:
+            with _member(archive, name) as member:
+                headers[name] = _header(member)
+    return {name: _in_npz(path, name, *header) for name, header in headers.items()}
+
+
+def only_array(arrays: Mapping[str, Stored]) -> str | None:
+    """The name of the one array that is more than a number, a list or text, if there is one."""
+    names = [
+        name
+        for name, stored in arrays.items()
+        if stored.dtype.kind in "biufc" and sum(side > 1 for side in stored.shape) > 1
+    ]
+    return names[0] if len(names) == 1 else None
+
+
+def _npy(path: Path) -> Stored:
+    with reading(path, ".npy"), path.open("rb") as stream:
+        shape, _, dtype = _header(stream)
+    if dtype.hasobject:
+        raise ProxedgeError(
+            f"{path} holds Python objects, which are never unpickled. Save a plain array with "
+            "numpy.save, or several with numpy.savez."
+        )
+
+    def part(index: Index) -> np.ndarray:
+        with reading(path, ".npy"):
+            return np.array(np.load(path, mmap_mode="r", allow_pickle=False)[index])
+
+    return Stored(path, BARE, shape, dtype, part)
+
+
+def _in_npz(
+    path: Path, name: str, shape: tuple[int, ...], fortran: bool, dtype: np.dtype
+) -> Stored:
+    def frames() -> Iterator[np.ndarray]:
+        size = math.prod(shape[1:]) * dtype.itemsize
+        with _opened(path) as archive, _member(archive, name) as member:
+            _header(member)
+            for _ in range(shape[0]):
+                yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
+
+    def part(index: Index) -> np.ndarray:
+        return read_npz(path, [name])[name][(*index, ...)]
+
+    if fortran:
+        # Its slices are interleaved in the file, so it is read whole, and once.
+        whole = functools.cache(lambda: part(()))
+        return Stored(path, name, shape, dtype, lambda index: whole()[(*index, ...)])
+    return Stored(path, name, shape, dtype, part, frames)

@@ -1,0 +1,111 @@
+"""Cartesian k-space, as centred `[slices, coils, rows, columns]` with one mask for all of it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.stored import Stored, as_stack
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
+
+MAX_COILS = 128
+_MAPS = ("maps", "sens_maps", "sensitivities", "smaps", "mps")
+_TRAJECTORIES = ("trajectory", "traj", "ktraj", "coord", "coords")
+
+
+def non_cartesian(path: Path, sign: str) -> ProxedgeError:
+    return ProxedgeError(
+        f"{path} is a non-Cartesian scan ({sign}), and only Cartesian MRI is supported. Grid it "
+        "first, and save it as 'kspace' with a 'mask'."
+    )
+
+
+def volumetric(path: Path, sign: str) -> ProxedgeError:
+    return ProxedgeError(
+        f"{path} is a 3-D scan ({sign}), and only 2-D slices are supported. Fourier transform it "
+        "along a fully sampled axis, and save that axis as the slices of 'kspace'."
+    )
+
+
+def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
+    """Three axes are the coils of one slice, unless there is a truth for each of the first."""
+    stored = arrays[name]
+    if trajectory := next((n for n in _TRAJECTORIES if n in arrays), None):
+        raise non_cartesian(stored.path, f"it holds '{trajectory}'")
+    truths = arrays["truth"].shape[:-2] if "truth" in arrays else ()
+    data = coil_stack(stored, single_coil=truths == stored.shape[:1])
+    maps = next((coil_stack(arrays[n], single_coil=False) for n in _MAPS if n in arrays), None)
+    if maps is not None and maps.shape != data.shape:
+        if maps.shape != (1, *data.shape[1:]):
+            raise ProxedgeError(
+                f"{stored.path} has coil maps of shape {maps.shape} for k-space of {data.shape}. "
+                "Save them in the same shape, or leave them out to have them estimated."
+            )
+        maps = Stack.of(np.broadcast_to(np.asarray(maps), data.shape))
+    mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
+    return replace(masked_scan(data, mask, stored.path), maps=maps)
+
+
+def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
+    """`single_coil` says that the first of three axes counts slices, not coils."""
+    shape = stored.shape
+    if stored.dtype.kind != "c":
+        raise ProxedgeError(f"{stored} has type {stored.dtype}. Save complex numbers.")
+    if len(shape) == 5:
+        raise volumetric(stored.path, f"'{stored.name}' has shape {shape}")
+    has_coils = len(shape) > 3 or (len(shape) == 3 and not single_coil)
+    stack = as_stack(stored, 3 if has_coils else 2)
+    if not has_coils:
+        return Stack((len(stack), 1, *shape[-2:]), lambda: (one[None] for one in stack))
+    if shape[-3] > MAX_COILS or shape[-1] <= 32 < shape[-3]:
+        raise ProxedgeError(
+            f"{stored} has shape {shape}, which would be {shape[-3]} coils of {shape[-2]} × "
+            f"{shape[-1]}. Save [slices, coils, rows, columns], with at most {MAX_COILS} coils."
+        )
+    return stack
+
+
+def read_mask(stored: Stored, shape: tuple[int, ...]) -> np.ndarray:
+    """A mask as `[rows, columns]`. One with a single axis chooses columns."""
+    rows, columns = (1, 1, *stored.shape)[-2:]
+    fits = rows in (1, shape[0]) and columns in (1, shape[1]) and 0 not in stored.shape
+    if not fits or stored.dtype.kind not in "biufc":
+        raise ProxedgeError(
+            f"{stored} has shape {stored.shape}, and the data are {shape[0]} × {shape[1]}. Save "
+            "0s and 1s as [rows, columns], as [columns] or as [rows, 1]."
+        )
+    masks = stored.read().reshape(-1, rows, columns) != 0
+    if (masks != masks[0]).any():
+        raise ProxedgeError(f"{stored} differs from slice to slice. Save one file for each mask.")
+    return np.broadcast_to(masks[0], shape).copy()
+
+
+def masked_scan(data: Stack, mask: np.ndarray | None, path: Path) -> Scan:
+    """The scan with zeros outside the mask, once both are found to fit the first slice."""
+    if mask is not None and not mask.any():
+        raise ProxedgeError(f"The mask of {path} is empty: nothing was measured. Correct it.")
+    energy = np.square(np.abs(next(iter(data))), dtype=float).sum(0)
+    kept = data
+    if mask is not None:
+        if energy[~mask].any() and np.mean(energy[mask] == 0) > 0.25 and not energy[mask].all():
+            raise ProxedgeError(
+                f"The mask of {path} does not fit its k-space, which is 0 at much of what the mask "
+                "calls measured, and not 0 elsewhere. Check whether it is transposed or shifted."
+            )
+        kept, energy = Stack(data.shape, lambda: (one * mask for one in data)), energy * mask
+    _refuse_uncentred(energy, path)
+    return Scan(kept, "kspace", image={"units": "magnitude"}, mask=mask)
+
+
+def _refuse_uncentred(energy: np.ndarray, path: Path) -> None:
+    # Noise alone has a highest sample too, at some ten times its mean.
+    if energy.any() and energy.max() > 15 * energy[energy > 0].mean():
+        peak = np.unravel_index(energy.argmax(), energy.shape)
+        if all(at in (0, side - 1) for at, side in zip(peak, energy.shape, strict=True)):
+            raise ProxedgeError(
+                f"The k-space of {path} has zero frequency in a corner. Move it to the centre "
+                "with fftshift."
+            )
