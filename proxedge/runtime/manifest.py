@@ -56,6 +56,8 @@ class Manifest(_Frozen):
     """The one size that the network takes, if it is not convolutional."""
     multiple: PositiveInt = 1
     """Without a tile, the sides that the network takes are multiples of this."""
+    vjp: bool = False
+    """Whether a diffusion model also takes a cotangent, and returns Jᵀ·cotangent."""
     checks: dict[str, Check] = {}
     provenance: dict[str, Any] = {}
     probe: Probe | None = None
