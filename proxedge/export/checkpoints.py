@@ -1,9 +1,10 @@
 """The checkpoints that `proxedge train` writes. They are only ever loaded with `weights_only`."""
 
-import pickle
+import argparse
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 
 from proxedge.errors import ProxedgeError
@@ -11,14 +12,25 @@ from proxedge.errors import ProxedgeError
 FORMAT = 1
 _KEY = "proxedge_checkpoint"
 
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
+_PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    _NUMPY_SCALAR,
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),  # its name before NumPy 2
+    np.dtype,
+    *(type(np.dtype(code)) for code in ("f4", "f8", "i4", "i8")),
+]
+"""The settings and scores that training scripts store beside weights. None of them runs code."""
+
 
 def load_tensors(path: Path) -> Any:
     """What `torch.save` stored, if it is only tensors and plain containers."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_PLAIN_DATA):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except FileNotFoundError as error:
         raise ProxedgeError(f"{path} does not exist. Check the path.") from error
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
+    except Exception as error:  # a damaged file fails in many ways
         raise ProxedgeError(
             f"{path} is damaged, is not a PyTorch checkpoint, or holds Python objects, which are "
             "never unpickled. Save the weights with torch.save(model.state_dict(), path)."

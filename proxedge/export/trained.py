@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import torch
-
 from proxedge.errors import ProxedgeError
 from proxedge.export.conversion import convert
 from proxedge.export.lpn import FrameLPN, FrozenLPN
+from proxedge.export.options import Options
 from proxedge.export.training import new_network
 from proxedge.export.unet import UNet
 from proxedge.runtime.manifest import Manifest
 from proxedge.runtime.model import Model
 from proxedge.runtime.units import HU
-from proxedge.version import __version__
 
 
 def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
@@ -29,16 +27,12 @@ def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
     return network.frozen() if isinstance(network, FrameLPN) else network
 
 
-def export_trained(checkpoint: dict[str, Any], name: str, credit: str | None) -> Model:
+def export_trained(checkpoint: dict[str, Any], options: Options, name: str) -> Model:
     recipe, data = checkpoint["recipe"], checkpoint["data"]
     network = trained_network(checkpoint)
-    provenance = {
-        "exported_with": {"proxedge": __version__, "torch": str(torch.__version__)},
-        **{
-            key: checkpoint[key] for key in ("recipe", "step", "data", "earlier", "validation_psnr")
-        },
-    }
+    kept = ("recipe", "step", "data", "earlier", "validation_psnr")
     is_lpn = recipe["kind"] == "lpn"
+    options.allow("this checkpoint, which describes itself", *(() if is_lpn else ("vjp",)))
     is_ct = data["units"] == "HU"
     manifest = Manifest(
         name=name,
@@ -50,6 +44,6 @@ def export_trained(checkpoint: dict[str, Any], name: str, credit: str | None) ->
         sigma_range=checkpoint.get("sigma_range"),
         multiple=network.multiple,
         checks=network.proofs() if isinstance(network, FrozenLPN) else {},
-        provenance=provenance | ({"credit": credit} if credit else {}),
+        provenance={key: checkpoint[key] for key in kept},
     )
     return convert(network, manifest)

@@ -1,0 +1,65 @@
+"""Running the user's own code: a factory that builds a network, and the network itself."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from torch import nn
+
+from proxedge.errors import ProxedgeError
+
+
+def summary(error: BaseException) -> str:
+    """An exception in one line."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0][:300]}".rstrip(":. ")
+
+
+@contextmanager
+def explained(cause: str, remedy: str) -> Iterator[None]:
+    """Foreign code may raise anything. Turn that into one message."""
+    try:
+        yield
+    except ProxedgeError:
+        raise
+    except Exception as error:
+        raise ProxedgeError(f"{cause} ({summary(error)}). {remedy}") from error
+
+
+def is_factory(source: str) -> bool:
+    place, _, name = source.rpartition(":")
+    return len(place) > 1 and name.isidentifier()  # one letter is a Windows drive
+
+
+def _from_file(file: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"_factory_{file.stem}", file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def build(source: str) -> nn.Module:
+    """The network from `package.module:factory` or `file.py:factory`."""
+    place, _, name = source.rpartition(":")
+    file = Path(place).expanduser() if place.endswith(".py") else None
+    folder = str((file.parent if file else Path()).resolve())
+    sys.path.insert(0, folder)
+    try:
+        with explained(f"{place} cannot be imported", "Check its name, and what it imports."):
+            names = vars(_from_file(file) if file else importlib.import_module(place))
+        if name not in names:
+            raise ProxedgeError(f"{place} defines no '{name}'. Name what builds the network.")
+        with explained(f"{name}() failed", "Name a function or class that needs no arguments."):
+            network = names[name] if isinstance(names[name], nn.Module) else names[name]()
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(network, nn.Module):
+        raise ProxedgeError(
+            f"{name}() returned a {type(network).__name__}. Make it return a torch.nn.Module."
+        )
+    return network

@@ -1,0 +1,89 @@
+"""A diffusers `UNet2DModel`, from a folder or the Hugging Face Hub."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from proxedge.errors import ProxedgeError
+from proxedge.export.factories import explained
+from proxedge.export.modules import export_module
+from proxedge.export.options import CONVENTION, RANGES, Options
+from proxedge.runtime.model import Model
+
+_PREDICTIONS = {"epsilon": "noise", "v_prediction": "v", "sample": "clean"}
+_SCHEDULER = "scheduler_config.json"
+
+
+def is_pipeline(folder: Path) -> bool:
+    return (folder / "config.json").is_file() or (folder / "unet" / "config.json").is_file()
+
+
+def _declared(folder: Path) -> dict[str, Any]:
+    """The options that the scheduler states. Its pipeline fixes the range of the images."""
+    from diffusers import DDPMScheduler
+
+    places = [folder, folder / "scheduler"]
+    places += [folder.resolve().parent / "scheduler"] if folder.resolve().name == "unet" else []
+    for file in filter(Path.is_file, (place / _SCHEDULER for place in places)):
+        config = json.loads(file.read_bytes())
+        if config["_class_name"] == "ScoreSdeVeScheduler":
+            sigmas = config["sigma_min"], config["sigma_max"]
+            convention = {"prediction": "score", "schedule": "ve", "sigma_range": sigmas}
+            return convention | {"network_range": (0, 1)}
+        if "beta_schedule" in config and not config.get("use_flow_sigmas"):
+            scheduler: Any = DDPMScheduler.from_config(config)
+            prediction = _PREDICTIONS[scheduler.config.prediction_type]
+            return {"prediction": prediction, "schedule": scheduler.betas, "network_range": (-1, 1)}
+    return {}
+
+
+def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
+    """A path is a folder, and a string is a name on the Hub."""
+    options.allow("a diffusers model", *RANGES, *CONVENTION, "kind", "tile")
+    with explained("diffusers cannot be imported", 'Run: pip install ".[export]" in a checkout.'):
+        from diffusers import UNet2DModel
+        from huggingface_hub import snapshot_download
+
+    with explained(
+        f"{source} is not a file or folder, and cannot be had from the Hugging Face Hub",
+        "Check the name, or download the model and give its folder.",
+    ):
+        is_local = isinstance(source, Path)
+        folder = Path(
+            source if is_local else snapshot_download(str(source), allow_patterns="*.json")
+        )
+    part = "unet" if (folder / "unet").is_dir() else ""
+    with explained(f"{source} cannot be loaded", "Save it again with save_pretrained."):
+        config = json.loads((folder / part / "config.json").read_bytes())
+        is_latent = any((folder / coder).is_dir() for coder in ("vae", "vqvae"))
+        if config.get("_class_name") != "UNet2DModel" or is_latent:
+            raise ProxedgeError(
+                f"{source} holds a {'latent model' if is_latent else config.get('_class_name')}. "
+                "Name a diffusers UNet2DModel that works on pixels."
+            )
+        declared = _declared(folder)
+        network, report = UNet2DModel.from_pretrained(
+            source, subfolder=part, low_cpu_mem_usage=False, output_loading_info=True
+        )
+    if report["missing_keys"]:
+        raise ProxedgeError(
+            f"The weights of {source} lack {report['missing_keys'][0]}. Save the model again."
+        )
+    if network.config.in_channels not in (1, 3):
+        raise ProxedgeError(
+            f"{source} takes {network.config.in_channels} channels. Name a model with 1 or 3."
+        )
+    if not declared and not (options.network_range and options.prediction):
+        raise ProxedgeError(
+            f"{source} has no {_SCHEDULER} that says how it was trained. Give the folder of the "
+            "whole pipeline, or declare it. For diffusers' defaults that is: --prediction noise "
+            "--schedule vp-linear --network-range -1 1."
+        )
+    options = options.with_defaults(
+        kind="diffusion",
+        channels=network.config.in_channels,
+        tile=network.config.sample_size,
+        **declared,
+    )
+    provenance = {"source": "UNet2DModel" if is_local else source}
+    return export_module(network, options, name, provenance)
