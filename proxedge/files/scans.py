@@ -14,7 +14,8 @@ from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images import UNITS_OF_KEY
 from proxedge.files.kspace import kspace_scan, read_mask
 from proxedge.files.npz import as_json, as_text, write_npz
-from proxedge.files.stored import Index, Stored, as_number, as_numbers, as_stack, reading
+from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
+from proxedge.files.subjects import subject_of
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
@@ -177,19 +178,13 @@ def _hdf5_scan(path: Path) -> Scan:
                 f"fastMRI (/{fastmri.DATA}) or ISMRMRD (/{mrd.DATA}). Convert it to one of them, "
                 "or save its arrays as .npz."
             )
-    return scan
+    return replace(scan, subject=subject_of(patient) if patient else None)
 
 
 def _tiff(path: Path) -> Stored:
     """Each page is a slice."""
-    import tifffile
+    from proxedge.files.tiff import open_pages
 
-    with reading(path, "TIFF"), tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        shape, dtype = series.shape, series.dtype
-
-    def part(index: Index) -> np.ndarray:
-        with reading(path, "TIFF"):
-            return tifffile.imread(path)[index]
-
-    return Stored(path, BARE, shape, dtype, part)
+    pages, _ = open_pages(path)
+    dtype = next(iter(pages)).dtype
+    return Stored(path, BARE, pages.shape, dtype, lambda i: np.asarray(pages)[i], pages.slices)
