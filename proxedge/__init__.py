@@ -15,10 +15,14 @@ __all__ = [
     "audit",
     "calibrate",
     "demo",
+    "doctor",
     "export_model",
+    "init",
     "inspect",
+    "prior",
     "reconstruct",
     "reconstruct_array",
+    "report",
     "simulate",
     "train",
 ]
@@ -28,9 +32,13 @@ if TYPE_CHECKING:
     from proxedge.workflows.audit import audit
     from proxedge.workflows.calibrate import calibrate
     from proxedge.workflows.demo import demo
+    from proxedge.workflows.doctor import doctor
     from proxedge.workflows.export import export_model
+    from proxedge.workflows.init import init
     from proxedge.workflows.inspect import inspect
+    from proxedge.workflows.prior import prior
     from proxedge.workflows.reconstruct import reconstruct, reconstruct_array
+    from proxedge.workflows.report import report
     from proxedge.workflows.simulate import simulate
     from proxedge.workflows.train import train
 

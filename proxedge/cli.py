@@ -35,7 +35,7 @@ Device = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
 
-def _report(report: dict[str, Any], as_json: bool, describe: Callable[[Any], str]) -> None:
+def _report(report: Any, as_json: bool, describe: Callable[[Any], str]) -> None:
     print(json.dumps(report, indent=2) if as_json else describe(report))
 
 
@@ -121,6 +121,16 @@ def export(
 
 
 @app.command()
+def init(
+    scan: Annotated[Path, Argument(help="A scan, or a folder with a DICOM series.")],
+    out: Annotated[Path | None, Option(help="A new TOML file. Default: print it.")] = None,
+) -> None:
+    """Write a commented protocol for a scan, to start from."""
+    text = proxedge.init(scan, out=out)
+    print(text.rstrip() if out is None else f"Wrote {out}")
+
+
+@app.command()
 def simulate(images: Images, protocol: Protocol, out: Out, seed: Seed = 0) -> None:
     """Make noisy scans of known images."""
     _wrote(proxedge.simulate(images, protocol=protocol, out=out, seed=seed))
@@ -189,6 +199,41 @@ def audit(results: Results, calibration: Calibration, as_json: Json = False) -> 
     from proxedge.workflows.audit import describe_audit
 
     _report(proxedge.audit(results, calibration=calibration), as_json, describe_audit)
+
+
+@app.command()
+def prior(
+    images: Images,
+    model: Annotated[str, Option(help="An LPN: a bundled name, or an ONNX file.")],
+    tolerance: Annotated[float, Option(help="The inversion's relative residual.")] = 1e-4,
+    steps: Annotated[int, Option(help="The most calls of the network for a slice.")] = 500,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Evaluate an LPN's regulariser R(x). Lower is likelier."""
+    from proxedge.workflows.prior import describe_prior
+
+    entries = proxedge.prior(images, model=model, tolerance=tolerance, steps=steps, device=device)
+    _report(entries, as_json, describe_prior)
+
+
+@app.command()
+def report(
+    file: Annotated[Path, Argument(help="A result or a calibration.")],
+    out: Annotated[Path, Option(help="The HTML page to write.")],
+) -> None:
+    """Write one self-contained page about a result or a calibration."""
+    _wrote([proxedge.report(file, out=out)])
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Say what is installed, which devices work, and how to mend those that don't."""
+    from proxedge.workflows.doctor import describe_doctor
+
+    found = proxedge.doctor()
+    _report(found, as_json, describe_doctor)
+    raise typer.Exit(not found["ok"])
 
 
 @app.command()

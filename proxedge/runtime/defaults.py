@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.methods import Admm, Diffusion, Method, Pgd, TotalVariation
 from proxedge.runtime.prior import Prior
@@ -55,30 +56,41 @@ def solve(
             sampler=method.sampler,
             strength=method.strength,
             cg_steps=method.cg_steps,
+            floor=tuning.floor,
         )
         return [(image, {"stop": "last noise level", "steps": method.steps}) for image in images]
     assert isinstance(method, Pgd | Admm)
+    if method.samples:
+        problem = problem.perturbed(streams, noise)
     step = method.step if isinstance(method, Pgd) else 1 / method.rho
     last = method.strength * tuning.prior * noise * step**0.5
     first = np.maximum(tuning.artefacts * peak, last)
-    schedule = Schedule(first, last, method.steps, method.warm_up_steps, method.tolerance)
-    if isinstance(method, Pgd):
-        return _described(pgd(problem, prior, schedule, engine, step=method.step))
-    return _described(
-        admm(problem, prior, schedule, engine, rho=method.rho, cg_steps=method.cg_steps)
+    schedule = Schedule(
+        first, last, method.steps, method.warm_up_steps, method.tolerance, tuning.floor
     )
+    if method.objective and prior.manifest.kind != "lpn":
+        raise ProxedgeError(
+            f"{prior.manifest.name} is a plain denoiser, which minimises nothing. Remove "
+            "`objective` from the protocol."
+        )
+    potential = prior.potential if method.objective else None
+    if isinstance(method, Pgd):
+        solution = pgd(problem, prior, schedule, engine, step=method.step, potential=potential)
+    else:
+        options = {"rho": method.rho, "cg_steps": method.cg_steps}
+        solution = admm(problem, prior, schedule, engine, potential=potential, **options)  # type: ignore[arg-type]
+    return _described(solution)
 
 
 def _described(solution: Solution) -> list[tuple[np.ndarray, dict[str, Any]]]:
-    return [
-        (
-            image,
-            {
-                "stop": "converged" if solution.converged[index] else "step limit",
-                "converged": bool(solution.converged[index]),
-                "steps": int(solution.steps[index]),
-                "residual": float(solution.residual[index]),
-            },
-        )
-        for index, image in enumerate(solution.image)
-    ]
+    described = []
+    for image, converged, residuals, objectives in zip(*vars(solution).values(), strict=True):
+        record = {
+            "stop": "converged" if converged else "step limit",
+            "converged": bool(converged),
+            "steps": len(residuals),
+            "residual": residuals[-1],
+            "residuals": [float(f"{value:.3g}") for value in residuals],
+        }
+        described.append((image, record | ({"objective": objectives} if objectives else {})))
+    return described

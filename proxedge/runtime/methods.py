@@ -1,6 +1,6 @@
 """The `[method]` table of a protocol."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -52,6 +52,8 @@ class PlugAndPlay(Learned):
     warm_up: Annotated[int, Field(ge=0)] | None = None
     """How many of the steps are warm-up: by default, three quarters."""
     tolerance: Tolerance = 1e-4
+    objective: bool = Field(False, exclude=True)
+    """Whether to record an LPN's objective. It changes no result, so it is in no fingerprint."""
 
     @property
     def warm_up_steps(self) -> int:
@@ -79,10 +81,16 @@ class Admm(PlugAndPlay):
 
 class Diffusion(Learned):
     name: Literal["diffusion"] = "diffusion"
-    sampler: Sampler = "diffpir"
+    sampler: Sampler = "edge-aware"
     samples: Samples = 24
     steps: Steps = 12
     cg_steps: CgSteps = 3
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sampler_s_defaults(cls, table: Any) -> Any:
+        own = {"edge-aware": {"cg_steps": 5}, "dps": {"steps": 100}}
+        return own.get(str(table.get("sampler", "edge-aware")), {}) | table
 
 
 Method = Direct | TotalVariation | Pgd | Admm | Diffusion

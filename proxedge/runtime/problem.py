@@ -1,12 +1,14 @@
 """The data term of a batch of slices, scaled so that its curvature is at most 1."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxedge.errors import DivergenceError
 from proxedge.runtime.arrays import Array, dot, ratio
 from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.streams import white_noise
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,19 @@ class Problem:
         target, start, noise = (x * each(factor, x) for x in (self.target, self.start, self.noise))
         return Problem(self.operator, target, start, noise, self.offset * factor**2)
 
+    def perturbed(self, streams: Sequence[np.random.Generator], level: np.ndarray) -> "Problem":
+        """The problem for data with more noise, which the image sees at this `level`."""
+        operator = self.operator
+        fitted = operator.forward(self.start)
+        noise = np.stack([white_noise(rng, fitted[0]) for rng in streams])
+        noise *= each(level * operator.norm**0.5, noise)
+        target = self.target + operator.back_project(noise) / operator.norm
+        # h is now known only up to a constant, which is kept.
+        return replace(self, target=target, start=self.start + operator.direct(noise))
+
     def value(self, x: np.ndarray) -> np.ndarray:
         """h(x) for each slice, summed in float64."""
-        terms = x.astype(float) * (self.target + descent(self.operator, self.target, x))
-        return self.offset - terms.reshape(len(x), -1).sum(1) / 2
+        return self.offset - inner(x, self.target + descent(self.operator, self.target, x)) / 2
 
 
 def each(value: float | np.ndarray, images: np.ndarray) -> np.ndarray:
@@ -53,24 +64,40 @@ def each(value: float | np.ndarray, images: np.ndarray) -> np.ndarray:
     return values.reshape(-1, *[1] * (images.ndim - 1))
 
 
+def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Each image's inner product, in float64."""
+    return (a.astype(float) * b).reshape(len(a), -1).sum(1)
+
+
 def descent(operator: Operator, target: Array, x: Array) -> Array:
     """−∇h(x) = b − Gx."""
     return target - operator.gram(x) * (1 / operator.norm)
 
 
-def conjugate_gradients(operator: Operator, shift: Array, right: Array, steps: int) -> Array:
-    """Solve (G + shift·I)x = right from 0, with a fixed number of steps for each sample."""
-    x, residual, direction = None, right, right
-    energy = dot(right, right)
+def conjugate_gradients(
+    operator: Operator, shift: Array, right: Array, steps: int, spread: Array = None
+) -> Array:
+    """Solve (G + shift/spread²)x = right from 0, with a fixed number of steps for each sample.
+
+    `spread` has a value for each pixel, and is the preconditioner too. Without it, it is 1.
+    """
+
+    def spreading(x: Array) -> Array:
+        return x if spread is None else spread * x
+
+    x = None
+    residual = direction = spreading(right)
+    energy = dot(residual, residual)
     for step in range(steps):
-        image = operator.gram(direction) * (1 / operator.norm) + shift * direction
+        curved = spreading(operator.gram(spreading(direction)))
+        image = curved * (1 / operator.norm) + shift * direction
         length = ratio(energy, dot(direction, image))
         x = length * direction if x is None else x + length * direction
         if step < steps - 1:
             residual = residual - length * image
             previous, energy = energy, dot(residual, residual)
             direction = residual + ratio(energy, previous) * direction
-    return x
+    return spreading(x)
 
 
 def refuse_divergence(size: np.ndarray, start: np.ndarray, step: int) -> None:

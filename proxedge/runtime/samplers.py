@@ -1,18 +1,20 @@
 """Diffusion posterior samplers.
 
 Each is one step from noise level `sigma` down to `next_sigma`. In the formulas D is the denoiser,
-ν the data's noise as the image sees it, h the data term, and n fresh white noise.
+ν the data's noise as the image sees it, h the data term, and `shift` is strength·ν²/σ².
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array, dot
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.arrays import Array, dot, maximum, pad, sqrt
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.prior import Denoiser
+from proxedge.runtime.prior import Prior
 from proxedge.runtime.problem import (
     Problem,
     conjugate_gradients,
@@ -21,55 +23,111 @@ from proxedge.runtime.problem import (
     refuse_divergence,
 )
 
-Sampler: TypeAlias = Literal["diffpir"]
+Sampler: TypeAlias = Literal["edge-aware", "diffpir", "dds", "dps"]
+
+_DDS_FRESH = 0.85**2
+_FLAT, _SHARP, _EDGE = 0.05, 5.0, 0.35
 
 
-def _renoised(clean: Array, kept: Array, noise: Array, next_sigma: Array, fresh: float) -> dict:
-    """The next state: a share `fresh` of its noise variance is new, and the rest is `kept`."""
-    x = clean + next_sigma * ((1 - fresh) ** 0.5 * kept + fresh**0.5 * noise)
-    return {"x": x, "size": dot(x, x)}
+@dataclass(frozen=True)
+class _Fixed:
+    """What stays the same from step to step, and so is built into a traced graph."""
+
+    operator: Operator
+    prior: Prior
+    cg_steps: int
+    floor: float | None
+
+    def fitted(self, clean: Array, target: Array, shift: Array, spread: Array = None) -> Array:
+        """argmin h(c) + shift/2·‖(c − clean)/spread‖²."""
+        right = descent(self.operator, target, clean)
+        return clean + conjugate_gradients(self.operator, shift, right, self.cg_steps, spread)
 
 
-def diffpir_step(
-    operator: Operator,
-    prior: Denoiser,
-    cg_steps: int,
-    fresh: float,
-    *,
-    x: Array,
-    target: Array,
-    noise: Array,
-    sigma: Array,
-    next_sigma: Array,
-    shift: Array,
-) -> dict[str, Array]:
-    """DiffPIR (Zhu et al., 2023): c = argmin h(c) + shift/2·‖c − D(x)‖², then a DDIM step on c.
+def _diffpir(
+    fixed: _Fixed, x: Array, target: Array, noise: Array, sigma: Array, below: Array, shift: Array
+) -> Array:
+    """DiffPIR (Zhu et al., 2023) with ζ = 1: fit D(x) to the data, and add fresh noise.
 
-    If the clean image given x were Gaussian about D(x) with variance ν²/shift, c would be its mean
-    given the data too.
+    If the clean image given x were Gaussian about D(x) with variance σ²/strength, the fit would be
+    its mean given the data too.
     """
-    clean = prior(x, sigma)
-    clean = clean + conjugate_gradients(operator, shift, descent(operator, target, clean), cg_steps)
-    return _renoised(clean, (x - clean) / sigma, noise, next_sigma, fresh)
+    return fixed.fitted(fixed.prior(x, sigma), target, shift) + below * noise
+
+
+def _edge_variance(image: Array) -> Array:
+    """How unsure a denoiser is of each pixel, in units of σ²: little where the image is flat."""
+    down, across = image[..., 1:, :] - image[..., :-1, :], image[..., 1:] - image[..., :-1]
+    down, across = down * down, across * across
+    rows = pad(down, (1, 0), (0, 0)) + pad(down, (0, 1), (0, 0))
+    edge = sqrt(rows + pad(across, (0, 0), (1, 0)) + pad(across, (0, 0), (0, 1)))
+    return _FLAT + _SHARP * edge / (edge + _EDGE)
+
+
+def _edge_aware(
+    fixed: _Fixed, x: Array, target: Array, noise: Array, sigma: Array, below: Array, shift: Array
+) -> Array:
+    """DiffPIR with a variance for each pixel, so that the data correct edges and not flat parts."""
+    clean = fixed.prior(x, sigma)
+    clean = clean if fixed.floor is None else maximum(clean, fixed.floor)
+    return fixed.fitted(clean, target, shift, sqrt(_edge_variance(clean))) + below * noise
+
+
+def _dds(
+    fixed: _Fixed, x: Array, target: Array, noise: Array, sigma: Array, below: Array, shift: Array
+) -> Array:
+    """DDS (Chung, Lee and Ye, 2024): a few CG steps from D(x), then DDIM with η = 0.85.
+
+    The noise that is kept is the denoiser's own estimate, from before the data step.
+    """
+    clean = fixed.prior(x, sigma)
+    mixed = (1 - _DDS_FRESH) ** 0.5 * (x - clean) / sigma + _DDS_FRESH**0.5 * noise
+    return fixed.fitted(clean, target, shift) + below * mixed
+
+
+def _dps(
+    fixed: _Fixed, x: Array, target: Array, noise: Array, sigma: Array, below: Array, shift: Array
+) -> Array:
+    """DPS (Chung et al., 2023): an ancestral step, with the gradient of h(D(x)) in the score.
+
+    The gradient is weighted by 1/(strength·ν² + σ²), since D(x) is itself uncertain by about σ.
+    """
+    clean = fixed.prior(x, sigma)
+    guidance = fixed.prior.pull_back(x, sigma, descent(fixed.operator, target, clean))
+    share = 1 - (below / sigma) * (below / sigma)
+    return x + share * (clean - x + guidance / (1 + shift)) + below * sqrt(share) * noise
+
+
+_STEPS = {"edge-aware": _edge_aware, "diffpir": _diffpir, "dds": _dds, "dps": _dps}
+
+
+def sampler_step(sampler: Sampler, fixed: _Fixed, **values: Array) -> dict[str, Array]:
+    x = _STEPS[sampler](fixed, **values)
+    return {"x": x, "size": dot(x, x)}
 
 
 def sample(
     problem: Problem,
-    prior: Denoiser,
+    prior: Prior,
     streams: Sequence[np.random.Generator],
     engine: Engine,
     *,
     sigmas: np.ndarray,
-    sampler: Sampler = "diffpir",
+    sampler: Sampler,
     strength: float = 1.0,
     cg_steps: int = 3,
-    fresh: float = 1.0,
+    floor: float | None = None,
 ) -> np.ndarray:
     """One draw for each entry of the batch, from its own stream, down the falling `sigmas`.
 
     The chain starts from the direct reconstruction plus noise at the first level. `strength`
     weighs the prior against the data.
     """
+    if sampler == "dps" and not prior.manifest.vjp:
+        raise ProxedgeError(
+            f"DPS needs the vector-Jacobian product, which {prior.manifest.name} lacks. Export it "
+            "with --vjp, or choose another sampler."
+        )
     start = problem.start
 
     def draw() -> np.ndarray:
@@ -79,16 +137,16 @@ def sample(
         sigma, below = sigmas[index], sigmas[index + 1] if index + 1 < len(sigmas) else 0
         return {
             "sigma": each(sigma, start),
-            "next_sigma": each(below, start),
+            "below": each(below, start),
             "shift": each(strength * (problem.noise / sigma) ** 2, start),
         }
 
     noise = draw()
     state = {"x": start + np.float32(sigmas[0]) * noise, "target": problem.target, "noise": noise}
-    fixed = (problem.operator, prior, cg_steps, fresh)
-    loop = engine.loop(diffpir_step, *fixed, **state, **levels(0))
+    fixed = _Fixed(problem.operator, prior, cg_steps, floor)
+    loop = engine.loop(sampler_step, sampler, fixed, **state, **levels(0))
     natural_size = dot(state["x"], state["x"]) + start[0].size
     for index in range(len(sigmas)):
-        loop.advance(noise=draw(), **levels(index))
+        loop.advance(noise=draw() if index + 1 < len(sigmas) else noise, **levels(index))
         refuse_divergence(loop["size"], natural_size, index)
     return loop["x"]

@@ -1,8 +1,9 @@
 """Plug-and-play solvers: proximal gradient descent and ADMM.
 
-Both start with a warm-up, in which the prior's strength falls to its final value, and end with
-plain steps at fixed settings. The convergence theorem (Fang, Buchanan and Sulam, 2024) holds from
-any starting point, so it speaks of those plain steps whatever came before them.
+Both start with a warm-up, in which the prior's strength falls to its final value and values are
+held above a floor, and end with plain steps at fixed settings. The convergence theorem (Fang,
+Buchanan and Sulam, 2024) holds from any starting point, so it speaks of those plain steps whatever
+came before them.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array, dot
+from proxedge.runtime.arrays import Array, dot, maximum
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.loops import Loop
 from proxedge.runtime.operators.base import Operator
@@ -20,14 +21,20 @@ from proxedge.runtime.problem import (
     conjugate_gradients,
     descent,
     each,
+    inner,
     refuse_divergence,
 )
+from proxedge.runtime.regulariser import regulariser
 
-Observer = Callable[[int, Loop], None]
-"""Called after each step with its index and its results."""
+Potential = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""`(images, sigma) → Ψ` for each image, where the prior is ∇Ψ."""
+
+Objective = Callable[[Loop, dict[str, np.ndarray]], np.ndarray]
+"""Each image's objective, from a step's results and its inputs."""
 
 _MOMENTUM = 0.7
 _FIRST_RHO = 0.1
+_NO_FLOOR = -1e30
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,11 @@ class Solution:
     """Each array has one entry for each image of the batch."""
 
     image: np.ndarray
-    steps: np.ndarray
-    residual: np.ndarray
-    """‖x − x_before‖ / ‖x‖ at the last step."""
     converged: np.ndarray
+    residuals: list[list[float]]
+    """‖x − x_before‖ / ‖x‖ at each step."""
+    objectives: list[list[float]]
+    """The objective at each step, if it was asked for."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +58,17 @@ class Schedule:
     steps: int
     warm_up: int
     tolerance: float = 0.0
+    floor: float | None = None
 
     def progress(self, step: int) -> float:
         return 1.0 if step >= self.warm_up else step / self.warm_up
 
     def sigma(self, step: int) -> float | np.ndarray:
         return self.last * (self.first / self.last) ** (1 - self.progress(step))
+
+    def inputs(self, step: int, like: np.ndarray) -> dict[str, np.ndarray]:
+        floor = _NO_FLOOR if self.floor is None or step >= self.warm_up else self.floor
+        return {"sigma": each(self.sigma(step), like), "floor": each(floor, like)}
 
 
 def iterate(
@@ -64,20 +77,23 @@ def iterate(
     problem: Problem,
     warm_up: int,
     tolerance: float,
-    observe: Observer | None = None,
+    objective: Objective | None = None,
 ) -> Solution:
     """Step until every image has converged. Each is kept as it was when it first did."""
     image, count = np.empty_like(problem.start), len(problem.start)
-    steps, residual, done = np.zeros(count, int), np.zeros(count), np.zeros(count, bool)
+    done = np.zeros(count, bool)
+    solution = Solution(image, done, [[] for _ in done], [[] for _ in done])
     natural_size = dot(problem.start, problem.start) + problem.start[0].size
     for step, values in enumerate(inputs):
         loop.advance(**values)
         size = loop["size"]
         refuse_divergence(size, natural_size, step)
-        if observe:
-            observe(step, loop)
         change = np.sqrt(loop["change"] / np.maximum(size, 1e-30)).ravel()
-        steps[~done], residual[~done] = step + 1, change[~done]
+        value = objective(loop, values) if objective else None
+        for index in np.flatnonzero(~done):
+            solution.residuals[index].append(float(change[index]))
+            if value is not None:
+                solution.objectives[index].append(float(value[index]))
         arrived = ~done & (change < tolerance) & (step >= warm_up)
         if arrived.any():
             image[arrived] = loop["x"][arrived]
@@ -85,7 +101,7 @@ def iterate(
         if done.all():
             break
     image[~done] = loop["x"][~done]
-    return Solution(image, steps, residual, done)
+    return solution
 
 
 def moved(new: Array, x: Array) -> dict[str, Array]:
@@ -103,9 +119,10 @@ def pgd_step(
     before: Array,
     target: Array,
     sigma: Array,
+    floor: Array,
     momentum: Array,
 ) -> dict[str, Array]:
-    ahead = x + momentum * (x - before)
+    ahead = maximum(x + momentum * (x - before), floor)
     argument = ahead + step * descent(operator, target, ahead)
     return moved(prior(argument, sigma), x) | {"before": x, "argument": argument}
 
@@ -117,23 +134,29 @@ def pgd(
     engine: Engine,
     *,
     step: float,
-    observe: Observer | None = None,
+    potential: Potential | None = None,
 ) -> Solution:
     """x ← f(x − step·∇h(x)), with momentum during the warm-up only.
 
     For f = prox_R and step < 1, the plain steps never raise h + R/step, and converge to one of
-    its stationary points.
+    its stationary points. Given the prior's `potential`, that objective is recorded.
     """
     start = problem.start
 
     def inputs(index: int) -> dict[str, np.ndarray]:
         momentum = _MOMENTUM if index < schedule.warm_up else 0
-        return {"sigma": each(schedule.sigma(index), start), "momentum": each(momentum, start)}
+        return schedule.inputs(index, start) | {"momentum": each(momentum, start)}
+
+    def objective(loop: Loop, now: dict[str, np.ndarray]) -> np.ndarray:
+        assert potential is not None
+        x, u = loop["x"], loop["argument"]
+        return problem.value(x) + regulariser(x, u, potential(u, now["sigma"])) / step
 
     state = {"x": start, "before": start, "target": problem.target}
     loop = engine.loop(pgd_step, problem.operator, prior, step, **state, **inputs(0))
     steps = map(inputs, range(schedule.steps))
-    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, observe)
+    recorded = objective if potential else None
+    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, recorded)
 
 
 def admm_step(
@@ -146,12 +169,14 @@ def admm_step(
     dual: Array,
     target: Array,
     sigma: Array,
+    floor: Array,
     rho: Array,
 ) -> dict[str, Array]:
     """`x` is the prior's variable, `fit` the data's, and `dual` is not scaled by rho."""
-    right = descent(operator, target, fit) + rho * (x - fit) - dual
+    held = maximum(x, floor)
+    right = descent(operator, target, fit) + rho * (held - fit) - dual
     fit = fit + conjugate_gradients(operator, rho, right, cg_steps)
-    dual = dual + rho * (fit - x)
+    dual = dual + rho * (fit - held)
     argument = fit + dual / rho
     return moved(prior(argument, sigma), x) | {"fit": fit, "dual": dual, "argument": argument}
 
@@ -164,21 +189,30 @@ def admm(
     *,
     rho: float,
     cg_steps: int,
-    observe: Observer | None = None,
+    potential: Potential | None = None,
 ) -> Solution:
     """v ← argmin h(v) + ρ/2‖v − x + u‖²;  u ← u + v − x;  x ← f(v + u).
 
     For f = prox_R and ρ > 1, the plain steps never raise the augmented Lagrangian of h + ρR, and
     converge to one of its stationary points. The first step is solved by warm-started conjugate
     gradients, and is well conditioned there. During the warm-up ρ rises from a tenth of its value.
+    Given the prior's `potential`, the augmented Lagrangian is recorded.
     """
     start = problem.start
 
     def inputs(index: int) -> dict[str, np.ndarray]:
         now = rho * _FIRST_RHO ** (1 - schedule.progress(index) ** 3)
-        return {"sigma": each(schedule.sigma(index), start), "rho": each(now, start)}
+        return schedule.inputs(index, start) | {"rho": each(now, start)}
+
+    def lagrangian(loop: Loop, now: dict[str, np.ndarray]) -> np.ndarray:
+        assert potential is not None
+        x, fit, u = loop["x"], loop["fit"], loop["argument"]
+        penalty = inner(fit - x, loop["dual"] + now["rho"] / 2 * (fit - x))
+        prior_term = now["rho"].ravel() * regulariser(x, u, potential(u, now["sigma"]))
+        return problem.value(fit) + prior_term + penalty
 
     state = {"x": start, "fit": start, "dual": np.zeros_like(start), "target": problem.target}
     loop = engine.loop(admm_step, problem.operator, prior, cg_steps, **state, **inputs(0))
     steps = map(inputs, range(schedule.steps))
-    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, observe)
+    recorded = lagrangian if potential else None
+    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, recorded)

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from proxedge.errors import DivergenceError
 from proxedge.runtime.primitives import Diagonal
 from proxedge.runtime.prior import Prior
-from proxedge.runtime.problem import Problem, conjugate_gradients, each
+from proxedge.runtime.problem import Problem, conjugate_gradients, descent, each
 from proxedge.runtime.solvers import Schedule, admm, pgd, pgd_step
 from proxedge.runtime.tv import tv
 from proxedge.runtime.units import HU
@@ -42,21 +42,21 @@ def test_a_quadratic_prior_gives_the_closed_form(solver, options, weight):
     expected = np.linalg.solve(system, problem.target.reshape(2, -1).T).T
     np.testing.assert_allclose(solution.image.reshape(2, -1), expected, atol=1e-4)
     assert solution.converged.all()
-    assert (solution.steps < 200).all()
+    assert max(map(len, solution.residuals)) < 200
 
 
 def test_the_step_limit_is_not_called_convergence():
     solution = pgd(ct_problem(), shrink, Schedule(1, 1, 3, 0, 1e-6), HOST, step=0.8)
     assert not solution.converged.any()
-    assert solution.steps.tolist() == [3, 3]
-    assert (solution.residual > 1e-3).all()
+    assert np.shape(solution.residuals) == (2, 3)
+    assert np.min(solution.residuals) > 1e-3
 
 
 def test_the_traced_pgd_step_matches_numpy(lpn):
     problem = ct_problem(side=30)
     x = problem.start
     values = {"x": x, "before": 0.9 * x, "target": problem.target}
-    values |= {"sigma": each([0.02, 0.05], x), "momentum": each(0.5, x)}
+    values |= {"sigma": each([0.02, 0.05], x), "momentum": each(0.5, x), "floor": each(0, x)}
     loops = [
         engine.loop(pgd_step, problem.operator, Prior(lpn, (30, 30), engine), 0.9, **values)
         for engine in (HOST, TRACED)
@@ -106,3 +106,42 @@ def test_tv_reaches_the_minimum_that_a_general_solver_finds():
     ours = tv(problem, 0.01, HOST, floor=0, steps=100, tolerance=0).image
     assert ours.min() >= 0
     assert objective(ours.ravel().astype(float)) <= best.fun + 1e-4
+
+
+@pytest.mark.parametrize(
+    ("solver", "options"), [(pgd, {"step": 0.97}), (admm, {"rho": 1.03, "cg_steps": 6})]
+)
+def test_under_the_theorem_the_objective_never_rises_and_a_fixed_point_is_reached(
+    lpn, solver, options
+):
+    problem, prior = ct_problem(), Prior(lpn, (16, 16), HOST)
+    schedule = Schedule(0.05, 0.05, 3000, 0, 1e-6)
+    solution = solver(problem, prior, schedule, HOST, potential=prior.potential, **options)
+    assert solution.converged.all()
+    for objective in solution.objectives:
+        assert objective[0] - objective[-1] > 0.01
+        assert np.diff(objective[1:]).max() < 1e-5  # float32 rounding of ψ
+    x, step = solution.image, options.get("step") or 1 / options["rho"]
+    again = prior(x + step * descent(problem.operator, problem.target, x), each(0.05, x))
+    np.testing.assert_allclose(again, x, atol=1e-4)
+
+
+def test_a_step_past_the_theorem_s_limit_does_raise_the_objective(lpn):
+    problem, prior = ct_problem(), Prior(lpn, (16, 16), HOST)
+    schedule = Schedule(0.05, 0.05, 4, 0)
+    solution = pgd(problem, prior, schedule, HOST, step=6, potential=prior.potential)
+    assert np.diff(solution.objectives).max() > 0.01
+
+
+def test_the_floor_holds_only_during_the_warm_up():
+    schedule, like = Schedule(1, 1, 5, 3, floor=0.0), np.zeros((1, 2, 2))
+    held = [schedule.inputs(step, like)["floor"].item() == 0 for step in range(5)]
+    assert held == [True, True, True, False, False]
+
+
+def test_perturbed_data_have_noise_of_the_stated_level():
+    problem = ct_problem(count=1).take(np.zeros(200, int))
+    streams = [np.random.default_rng(seed) for seed in range(200)]
+    added = problem.perturbed(streams, problem.noise).target - problem.target
+    data = 0.05 * streams[0].standard_normal((200, *problem.operator.data_shape), np.float32)
+    assert added.std() == pytest.approx(Problem.of(problem.operator, data, 0).target.std(), 0.03)

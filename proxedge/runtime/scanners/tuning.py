@@ -18,9 +18,12 @@ class Tuning:
     first_sigma: float = 0.15
     """A sampler's first noise level, on the working scale."""
     last_sigma: float = 0.005
+    steps: int | None = None
+    """How many steps PGD and ADMM take, if not their own default."""
+    tv_steps: int | None = None
     floor: float | None = None
-    """The least value that TV allows, on the working scale."""
+    """The least value that TV, a warm-up or a sampler allows, on the working scale."""
 
 
 # Scanners store air as low as −1024 HU, which is −0.012.
-CT = Tuning(prior=0.75, tv=0.22, mismatch=0.006, artefacts=0.06, floor=-0.012)
+CT = Tuning(prior=0.62, tv=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012)

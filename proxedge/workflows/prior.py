@@ -1,0 +1,89 @@
+"""`proxedge prior`: what an LPN's regulariser makes of images."""
+
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.images import Images, read_images
+from proxedge.files.models import model_path, read_model
+from proxedge.files.npz import as_slices
+from proxedge.runtime.engine import choose_engine
+from proxedge.runtime.manifest import Manifest
+from proxedge.runtime.prior import Prior
+from proxedge.runtime.regulariser import evaluate
+from proxedge.runtime.units import Scale, scale_of
+from proxedge.workflows.batch import for_each_file
+from proxedge.workflows.paths import PathLike, Paths, input_files
+from proxedge.workflows.progress import progress
+
+
+def _scale(images: Images, manifest: Manifest) -> Scale:
+    if (images.units == "HU") != (manifest.units == "HU"):
+        raise ProxedgeError(
+            f"{manifest.name} is a prior of images in '{manifest.units}', and these are in "
+            f"'{images.units}'. Use a model that was trained on such images."
+        )
+    if manifest.units == "image":
+        low, high = manifest.value_range
+        return Scale(low, high - low)
+    return scale_of(np.asarray(images.values), manifest.units)
+
+
+def prior(
+    images: Paths | np.ndarray,
+    *,
+    model: PathLike,
+    tolerance: float = 1e-4,
+    steps: int = 500,
+    device: str = "auto",
+) -> list[dict[str, Any]]:
+    """R(x) for each slice of image files, or of an array in the model's units. Lower is likelier.
+
+    The network is inverted with at most `steps` calls. An entry has the `value`, the inversion's
+    `residual` and `calls`, and whether it `converged` to `tolerance`. If not, `value` is too low.
+    """
+    if not (0 < tolerance < 1 and steps > 0):
+        raise ProxedgeError("Give a tolerance between 0 and 1, and a positive number of steps.")
+    loaded, engine = read_model(model_path(str(model))), choose_engine(device)
+    manifest = loaded.manifest
+    if manifest.kind != "lpn":
+        raise ProxedgeError(
+            f"{manifest.name} is a model of kind {manifest.kind}, which has no regulariser. Name "
+            "an LPN, such as ct-lpn."
+        )
+
+    def evaluated(source: Images, **origin: str) -> list[dict[str, Any]]:
+        scale, denoiser = _scale(source, manifest), Prior(loaded, source.values.shape[1:], engine)
+        denoiser.network.check_probe()
+        slices = progress(
+            map(scale.to_working, source.values), "Inverting", "slices", len(source.values)
+        )
+        found = [evaluate(denoiser, image, tolerance, steps) for image in slices]
+        return [origin | {"slice": index} | asdict(one) for index, one in enumerate(found)]
+
+    if isinstance(images, np.ndarray):
+        values = as_slices(images, "image", Path("the array"), rank=2 + (manifest.channels == 3))
+        entries = evaluated(Images(values, manifest.units, ""))
+    else:
+        files = for_each_file(
+            input_files(images), lambda path: evaluated(read_images(path), file=str(path))
+        )
+        entries = [entry for file in files for entry in file]
+    if short := sum(not entry["converged"] for entry in entries):
+        warnings.warn(
+            f"{short} of {len(entries)} inversions did not converge, so their values are too low. "
+            "Raise --steps.",
+            stacklevel=2,
+        )
+    return entries
+
+
+def describe_prior(entries: list[dict[str, Any]]) -> str:
+    lines = [f"{'R(x)':>12}  {'Residual':>8}  Converged  Slice  File"]
+    row = "{value:12.5g}  {residual:8.1e}  {done:9}  {slice:5}  {file}"
+    lines += [row.format(**e, done="yes" if e["converged"] else "no") for e in entries]
+    return "\n".join(lines)

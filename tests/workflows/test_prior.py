@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import proxedge
+from proxedge.runtime.regulariser import invert, regulariser
+from tests.toys import phantoms
+
+
+def test_a_known_regulariser_is_recovered():
+    """u ↦ u/(1 + w) is the prox of ½Σw·x², with curvatures that span three decades."""
+    weights = np.geomspace(0.1, 1000, 64, dtype=np.float32).reshape(1, 8, 8)
+    x = np.random.default_rng(0).standard_normal(weights.shape, np.float32)
+    u, residual, _ = invert(lambda u: u / (1 + weights), x, 1e-5, 1000)
+    assert residual <= 1e-5
+    value = regulariser(x, u, np.sum(u.astype(float) ** 2 / (1 + weights)) / 2)
+    assert value == pytest.approx(np.sum(weights * x**2) / 2, rel=1e-5)
+
+
+def test_noise_raises_the_bundled_regulariser(tmp_path):
+    noise = np.random.default_rng(0).standard_normal((30, 30))
+    images = phantoms(1, 30) + np.array([0, 20, 40, 80])[:, None, None] * noise
+    np.savez(tmp_path / "noisy.npz", hu=images)
+    entries = proxedge.prior(tmp_path / "noisy.npz", model="ct-lpn")
+    assert all(entry["converged"] for entry in entries)
+    values = [entry["value"] for entry in entries]
+    assert (np.diff(values) > 0).all()
+    assert proxedge.prior(images[1], model="ct-lpn")[0]["value"] == pytest.approx(values[1])
+
+
+def test_an_unfinished_inversion_is_reported_and_too_low():
+    image = phantoms(1, 32)
+    with pytest.warns(UserWarning, match="did not converge"):
+        (early,) = proxedge.prior(image, model="ct-lpn", steps=1)
+    assert not early["converged"]
+    assert early["value"] < proxedge.prior(image, model="ct-lpn")[0]["value"]
+
+
+def test_what_has_no_regulariser_is_refused(tmp_path):
+    with pytest.raises(proxedge.ProxedgeError, match="no regulariser"):
+        proxedge.prior(phantoms(1), model="ct-diffusion")
+    np.savez(tmp_path / "mr.npz", magnitude=np.ones((16, 16)))
+    with pytest.raises(proxedge.ProxedgeError, match="'HU', and these are in 'magnitude'"):
+        proxedge.prior(tmp_path / "mr.npz", model="ct-lpn")
