@@ -20,6 +20,10 @@ CT_CREDIT = (
     f"NSCLC Radiogenomics (Bakr et al. 2017), {_STS}. Also OpenKBP (Babier et al. 2021), "
     "TotalSegmentator (Wasserthal et al. 2023) and a head scan by Aliza Medical Imaging."
 )
+MR_CREDIT = (
+    f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
+    "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
+)
 
 
 def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
@@ -32,6 +36,11 @@ def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
         left_out = subjects("training", "openkbp")[15:]
         training = [path for path in training if path not in left_out]
         return ["lpn", "--sigma", "0.02"], training, development, CT_CREDIT
+    if name == "mr-lpn":
+        training, development = (
+            subjects(role, folder="mr_slices") for role in ("training", "development")
+        )
+        return ["lpn", "--sigma", "0.04"], training, development, MR_CREDIT
     raise SystemExit(f"There is no recipe for {name}.")
 
 

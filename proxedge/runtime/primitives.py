@@ -8,6 +8,7 @@ taken in the real inner product Re⟨x, y⟩, which lets a real image have compl
 from __future__ import annotations
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -33,16 +34,14 @@ class Parts(NamedTuple):
     def map(self, function: Callable[[Tensor], Tensor]) -> Parts:
         return Parts(function(self.real), None if self.imag is None else function(self.imag))
 
-    def times(self, constant: np.ndarray, product: Callable[[Tensor, np.ndarray], Tensor]) -> Parts:
-        """The complex product with a constant, from a real bilinear `product`."""
-        if not np.iscomplexobj(constant):
-            return self.map(lambda part: product(part, constant))
-        real, imag = product(self.real, constant.real), product(self.real, constant.imag)
+    def times(self, factor: Array, product: Callable[[Tensor, Array], Tensor]) -> Parts:
+        """The complex product with a constant or other `Parts`, from a real bilinear `product`."""
+        if not isinstance(factor, Parts) and not np.iscomplexobj(factor):
+            return self.map(lambda part: product(part, factor))
+        real, imag = product(self.real, factor.real), product(self.real, factor.imag)
         if self.imag is None:
             return Parts(real, imag)
-        return Parts(
-            real - product(self.imag, constant.imag), imag + product(self.imag, constant.real)
-        )
+        return Parts(real - product(self.imag, factor.imag), imag + product(self.imag, factor.real))
 
 
 class Linear(ABC):
@@ -104,7 +103,34 @@ class Diagonal(Linear):
         return x * self.weights
 
     def record(self, x: Parts) -> Parts:
-        return x.times(self.weights, lambda part, weights: part * weights)
+        return x.times(self.weights, operator.mul)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Linear):
+    """Copies of an image, each times its own complex weights `[..., copies, rows, columns]`.
+
+    The adjoint is a weighted sum. In a traced step the weights may be the graph's own inputs.
+    """
+
+    weights: np.ndarray | Parts
+    transposed: bool = False
+
+    @cached_property
+    def adjoint(self) -> Linear:
+        weights: Array = self.weights
+        traced = isinstance(weights, Parts)
+        conjugate = Parts(weights.real, -weights.imag) if traced else weights.conj()
+        return Spread(conjugate, not self.transposed)
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return (x * self.weights).sum(-3) if self.transposed else x[..., None, :, :] * self.weights
+
+    def record(self, x: Parts) -> Parts:
+        if self.transposed:
+            return x.times(self.weights, operator.mul).map(lambda part: part.sum(-3))
+        x = x.map(lambda part: part.reshape(*part.shape[:-2], 1, *part.shape[-2:]))
+        return x.times(self.weights, operator.mul)
 
 
 class RealPart(Linear):
@@ -119,6 +145,32 @@ class RealPart(Linear):
 
     def record(self, x: Parts) -> Parts:
         return Parts(x.real)
+
+
+@dataclass(frozen=True, eq=False)
+class Complex(Linear):
+    """A complex image from its two parts, `[..., 2, rows, columns]`."""
+
+    transposed: bool = False
+
+    @cached_property
+    def adjoint(self) -> Linear:
+        return Complex(not self.transposed)
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        if self.transposed:
+            return np.stack([x.real, x.imag], -3)
+        return x[..., 0, :, :] + 1j * x[..., 1, :, :]
+
+    def record(self, x: Parts) -> Parts:
+        *lead, rows, columns = x.real.shape
+        if self.transposed:
+            parts = [x.real, 0 * x.real if x.imag is None else x.imag]
+            return Parts(
+                concatenate([p.reshape(*lead, 1, rows, columns) for p in parts], len(lead))
+            )
+        real, imag = x.real[..., :1, :, :], x.real[..., 1:, :, :]
+        return Parts(real, imag).map(lambda part: part.reshape(*lead[:-1], rows, columns))
 
 
 @dataclass(frozen=True, eq=False)

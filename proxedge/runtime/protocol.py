@@ -9,18 +9,17 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.methods import Learned, Method, PlugAndPlay
+from proxedge.runtime.methods import Learned, Method, PlugAndPlay, TotalVariation
 from proxedge.runtime.model import Model
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners import ct
+from proxedge.runtime.scanners import ct, imaging, mri
 from proxedge.runtime.scanners.base import Scanner
-from proxedge.runtime.scanners.imaging import Identity
 from proxedge.runtime.settings import Grid, Settings, nearest
 
 REVISION = 1
 """Raised whenever a change to the algorithms alters the distribution of results."""
 
-_SCANNERS = (*ct.SCANNERS, Identity)
+_SCANNERS = (*ct.SCANNERS, mri.Mri, *imaging.SCANNERS)
 _TABLES = ["scanner", "image", "method"]
 
 S = TypeVar("S", bound=Settings)
@@ -90,6 +89,11 @@ class Protocol:
         given = self.image.model_dump(exclude_none=True)
         try:
             grid = Grid.model_validate({**(scan.image if scan else {}), **given})
+            if grid.channels == 3 and not self.scanner.colour:
+                raise ProxedgeError(
+                    f"A {self.scanner.kind} scanner takes grey images, and these are in colour. "
+                    "Convert them, and leave channels out of the protocol."
+                )
             scanner, grid = self.scanner.resolved(grid, scan)
         except ValidationError as error:
             first = error.errors()[0]
@@ -98,10 +102,19 @@ class Protocol:
                 f"The scan cannot be used with this protocol ({key}: {first['msg']}). Correct the "
                 "scan, or bin or crop it."
             ) from None
-        method = self.method
+        if grid.channels == 1:
+            grid = grid.replace(channels=None)
+        return replace(self, scanner=scanner, image=grid, method=self._resolved_method(scanner))
+
+    def _resolved_method(self, scanner: Scanner) -> Method:
+        method, tuning = self.method, scanner.tuning
+        steps = tuning.tv_steps if isinstance(method, TotalVariation) else tuning.steps
+        iterates = isinstance(method, PlugAndPlay | TotalVariation)
+        if iterates and steps and "steps" not in method.model_fields_set:
+            method = method.replace(steps=steps)
         if isinstance(method, PlugAndPlay):
             method = method.replace(warm_up=method.warm_up_steps)
-        return replace(self, scanner=scanner, image=grid, method=method)
+        return method
 
     def described(self, model: Model | None) -> dict[str, Any]:
         """A resolved protocol as JSON values, with the model named by its weights."""

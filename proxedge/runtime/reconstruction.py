@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -24,9 +25,11 @@ from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.streams import stream
 from proxedge.runtime.theorem import coverage
 from proxedge.runtime.units import HU, Scale, scale_of
+from proxedge.runtime.varying import feeding, joined
 from proxedge.version import __version__
 
 _STATE_BYTES_PER_PIXEL = 256  # a solver's vectors, and the operator's padded spectra
+_STATE_BYTES_PER_INPUT = 32  # each coil's map, image and spectrum
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class SliceResult:
     lower: np.ndarray | None
     upper: np.ndarray | None
     record: dict[str, Any]
+    solution: np.ndarray
+    """The operator's unknowns, which hold more than the image: MRI's phase, or a blur's margin."""
 
 
 def _check_model(method: Learned, model: Model | None) -> Model:
@@ -75,6 +80,7 @@ class Reconstructor:
         self._priors: dict[Engine, Prior] = {}
         self._lock = threading.Lock()
         bytes_each = _STATE_BYTES_PER_PIXEL * math.prod(self.operator.image_shape)
+        bytes_each += _STATE_BYTES_PER_INPUT * sum(x.size for x in self.operator.inputs.values())
         if prior := self._prior(self._engine):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
@@ -111,25 +117,31 @@ class Reconstructor:
         while group := list(islice(remaining, -(-self._batches.capacity // (self._samples or 1)))):
             stack = np.stack(group)
             stack = stack.astype(np.complex64 if np.iscomplexobj(stack) else np.float32)
-            if stack.shape[1:] != self.operator.data_shape or not np.isfinite(stack).all():
+            if stack.shape[1:] != self.operator.entry_shape or not np.isfinite(stack).all():
                 raise ProxedgeError(
-                    f"A slice's data must be finite and of shape {self.operator.data_shape}, and "
+                    f"A slice's data must be finite and of shape {self.operator.entry_shape}, and "
                     f"these have shape {stack.shape[1:]}. Use the protocol that matches the scan."
                 )
+            with ThreadPoolExecutor(self._engine.threads) as pool:
+                operators, measured = zip(*pool.map(self.operator.for_slice, stack), strict=True)
             with scipy.fft.set_workers(self._engine.threads):
                 if isinstance(self.protocol.method, Direct):
-                    results = self._direct(stack)
+                    results = self._direct(operators, np.stack(measured))
                 else:
-                    results = self._iterative(stack, seed)
+                    results = self._iterative(operators, np.stack(measured), seed)
             yield from results
 
-    def _direct(self, data: np.ndarray) -> list[SliceResult]:
-        images = self.protocol.scanner.scale(self.protocol.image).to_physical(
-            self.operator.direct(data)
-        )
-        return [SliceResult(image, None, None, {"stop": "direct"}) for image in images]
+    def _direct(self, operators: Sequence[Operator], data: np.ndarray) -> list[SliceResult]:
+        native = self.protocol.scanner.scale(self.protocol.image)
+        solutions = native.to_physical(self.operator.direct(data))
+        return [
+            SliceResult(operator.shown(solution), None, None, {"stop": "direct"}, solution)
+            for operator, solution in zip(operators, solutions, strict=True)
+        ]
 
-    def _working_problem(self, data: np.ndarray, noise: np.ndarray) -> tuple[Problem, list[Scale]]:
+    def _working_problem(
+        self, operator: Operator, data: np.ndarray, noise: np.ndarray
+    ) -> tuple[Problem, list[Scale]]:
         """The problem on the working scale, and each slice's way back to physical units."""
         units, native = self.protocol.image.units, self.protocol.scanner.scale(self.protocol.image)
         absolute = HU if units == "HU" else None
@@ -137,42 +149,46 @@ class Reconstructor:
             low, high = self._model.manifest.value_range
             absolute = Scale(low, high - low)
         if absolute and absolute.zero != native.zero:
-            background = np.full(self.operator.image_shape, absolute.zero, np.float32)
-            data = data - self.operator.forward(native.to_working(background))
-        problem = Problem.of(self.operator, data, noise)
+            background = np.full(operator.image_shape, absolute.zero, np.float32)
+            data = data - operator.forward(native.to_working(background))
+        problem = Problem.of(operator, data, noise)
         scales = [absolute or scale_of(image, "magnitude") for image in problem.start]
         return problem.scaled(np.array([native.span / scale.span for scale in scales])), scales
 
-    def _iterative(self, data: np.ndarray, seed: int) -> list[SliceResult]:
+    def _iterative(
+        self, operators: Sequence[Operator], data: np.ndarray, seed: int
+    ) -> list[SliceResult]:
         scanner, method, each = self.protocol.scanner, self.protocol.method, self._samples or 1
         noise = np.array([scanner.noise_level(one) for one in data])
-        problem, scales = self._working_problem(data, noise)
+        problem, scales = self._working_problem(joined(self.operator, operators), data, noise)
         self.operator.gram  # noqa: B018 - built here, before threads would each build it
 
         def work(engine: Engine, indices: np.ndarray) -> list[tuple[np.ndarray, dict[str, Any]]]:
             streams = [stream(seed, data[i // each], i % each, "sample") for i in indices]
-            part = problem.take(indices // each)
-            return solve(part, scanner, method, self._prior(engine), streams, engine)
+            operator = joined(self.operator, [operators[i // each] for i in indices])
+            part = replace(problem.take(indices // each), operator=operator)
+            prior = self._prior(engine)
+            return solve(part, scanner, method, prior, streams, feeding(engine, self.operator))
 
         solved = self._batches.map(work, len(data) * each)
         results = []
-        for index, scale in enumerate(scales):
+        for index, (operator, scale) in enumerate(zip(operators, scales, strict=True)):
             images, records = zip(*solved[index * each : (index + 1) * each], strict=True)
-            samples = scale.to_physical(np.stack(images))
-            # Of several runs, the record describes the one that is furthest from converging.
-            record = max(records, key=lambda record: record.get("residual", 0))
-            result = SliceResult(samples.mean(0), None, None, record)
+            solutions = scale.to_physical(np.stack(images))
+            samples, solution = operator.shown(solutions), solutions.mean(0)
+            lower = upper = None
             if isinstance(method, Learned) and method.samples:
                 lower, upper = calibrated_quantiles(samples, method.alpha)
-                result = replace(result, lower=lower, upper=upper)
+            # Of several runs, the record describes the one that is furthest from converging.
+            record = max(records, key=lambda record: record.get("residual", 0))
             record["noise_std"] = float(noise[index])
-            record["data_residual"] = self._data_residual(result.image, data[index])
-            results.append(result)
+            record["data_residual"] = self._data_residual(operator, solution, data[index])
+            results.append(SliceResult(samples.mean(0), lower, upper, record, solution))
         return results
 
-    def _data_residual(self, image: np.ndarray, data: np.ndarray) -> float:
+    def _data_residual(self, operator: Operator, solution: np.ndarray, data: np.ndarray) -> float:
         """The root mean square of Ax − y over what was measured, to set beside the noise."""
         native = self.protocol.scanner.scale(self.protocol.image)
-        residual = self.operator.forward(native.to_working(image)) - data
-        parts = residual.view(np.float32) if np.iscomplexobj(residual) else residual
+        residual = operator.forward(native.to_working(solution)) - data
+        parts = np.stack([residual.real, residual.imag]) if np.iscomplexobj(residual) else residual
         return float(np.sqrt(np.square(parts, dtype=float).sum() / max(1, np.count_nonzero(parts))))

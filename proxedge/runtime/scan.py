@@ -33,5 +33,8 @@ class Scan:
     """Which entries were measured, `[rows, columns]`, if the file says. The others are 0."""
     maps: Stack | None = None
     """Coil sensitivities, shaped like the k-space."""
+    source: Mapping[str, Any] | None = None
+    """Whose images these are and where they lie, as JSON values for the writers. It can identify a
+    patient, so it is never printed."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What was found or mended in the data, as JSON values for the result's record."""

@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.units import Units
 
 MAX_SIDE = 2048
 
 Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
+Seed = Annotated[int, Field(ge=0)]
 Length = Annotated[float, Field(ge=1e-7, le=1e7)]
 
 
@@ -49,7 +51,8 @@ class Grid(Settings):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one slice: (rows, columns), or (3, rows, columns)."""
-        assert self.size is not None
+        if self.size is None:
+            raise ProxedgeError("The protocol gives no size. Add `size` under [image].")
         return (3, *self.size) if self.channels == 3 else self.size
 
     @field_validator("size", mode="before")

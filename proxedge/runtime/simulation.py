@@ -20,7 +20,7 @@ def simulate_scan(
     subject: str | None = None,
     seed: int = 0,
 ) -> Scan:
-    """Measure `images[slices, rows, columns]`, scaled to fill the protocol's grid, and add noise.
+    """Measure grey or colour images, scaled to fill the protocol's grid, and add noise.
 
     An image of another aspect ratio is padded with air, never stretched.
     """
@@ -29,11 +29,16 @@ def simulate_scan(
             f"The protocol has units = '{protocol.image.units}', and the images are in '{units}'. "
             "Leave units out of the protocol."
         )
-    grid = protocol.image.replace(size=protocol.image.size or images.shape[-2:], units=units)
+    channels = 3 if len(images.shape) == 4 else 1
+    if protocol.image.channels not in (None, channels):
+        raise ProxedgeError(
+            f"The protocol has channels = {protocol.image.channels}, and the images have "
+            f"{channels}. Leave channels out of the protocol."
+        )
+    size = protocol.image.size or images.shape[-2:]
+    grid = protocol.image.replace(size=size, units=units, channels=channels)
     protocol = Protocol(protocol.scanner, grid, protocol.method).resolved()
     scanner, grid = protocol.scanner, protocol.image
-    size = grid.size
-    assert size is not None
     background = HU.zero if units == "HU" else 0
     padded = Stack.of(images).map(lambda one: pad_to_aspect(one.astype("f4"), size, background))
 
@@ -44,7 +49,7 @@ def simulate_scan(
     def fitted(label: np.ndarray) -> np.ndarray:
         return nearest_pixels(pad_to_aspect(label, size, 0), size)
 
-    return Scan(
+    scan = Scan(
         padded.map(measured),
         scanner.data_key,
         scanner.stated(),
@@ -54,3 +59,4 @@ def simulate_scan(
         subject=subject,
         origin="simulated",
     )
+    return scanner.simulated(scan, grid)

@@ -2,10 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
+from proxedge.runtime.arrays import Array
 from proxedge.runtime.primitives import Chain, Linear
 from proxedge.runtime.tracing import Shape
 
@@ -25,6 +27,28 @@ class Operator(ABC):
     @abstractmethod
     def direct(self, data: np.ndarray) -> np.ndarray:
         """The classical reconstruction. It never stands in for the adjoint."""
+
+    @property
+    def entry_shape(self) -> Shape:
+        """The shape of one slice's entry in a prepared scan."""
+        return self.data_shape
+
+    def for_slice(self, entry: np.ndarray) -> tuple["Operator", np.ndarray]:
+        """One slice's own operator and measurements."""
+        return self, entry
+
+    @property
+    def inputs(self) -> Mapping[str, np.ndarray]:
+        """The float32 arrays in which the operators of slices differ. No graph holds them."""
+        return {}
+
+    def fed(self, **inputs: Array) -> "Operator":
+        """This operator with other `inputs`, which may be traced, and stacked for a batch."""
+        return self
+
+    def shown(self, images: np.ndarray) -> np.ndarray:
+        """The images on the protocol's grid, from the unknowns that were solved for."""
+        return images
 
     @cached_property
     def gram(self) -> Linear:

@@ -1,9 +1,24 @@
-"""Operators that degrade an image in place."""
+"""Operators that degrade an image. Each treats the channels of a colour image alike."""
+
+import math
+from functools import cached_property
 
 import numpy as np
+import scipy.fft
 
+from proxedge.runtime.masks import fixed_uniform, lowest
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.primitives import Chain
+from proxedge.runtime.operators.smooth import filled_in, smoothest_fit
+from proxedge.runtime.primitives import (
+    Chain,
+    Diagonal,
+    Fourier,
+    Linear,
+    Sparse,
+    convolution,
+    half_spectrum_weights,
+)
+from proxedge.runtime.resample import resample
 from proxedge.runtime.tracing import Shape
 
 
@@ -18,3 +33,103 @@ class Unchanged(Operator):
 
     def direct(self, data: np.ndarray) -> np.ndarray:
         return data
+
+
+class Blurred(Operator):
+    """Convolution with a kernel of odd sides.
+
+    A blurred picture holds light from beyond its frame. So the unknowns include that margin, and
+    nothing is assumed to wrap round or to be mirrored.
+    """
+
+    def __init__(self, shape: Shape, kernel: np.ndarray) -> None:
+        self._margins = [side // 2 for side in kernel.shape]
+        wide = [n + 2 * margin for n, margin in zip(shape[-2:], self._margins, strict=True)]
+        self.data_shape, self.image_shape = shape, (*shape[:-2], *wide)
+        rows, columns = period = [scipy.fft.next_fast_len(n, real=True) for n in wide]
+        whole = Fourier(-2, wide[0], rows) @ Fourier(-1, wide[1], columns, half=True)
+        frame = Fourier(-2, shape[-2], rows, len(kernel) - 1) @ Fourier(
+            -1, shape[-1], columns, kernel.shape[1] - 1, half=True
+        )
+        spectrum = scipy.fft.rfft2(kernel, period) * half_spectrum_weights(columns) / rows
+        self.forward = frame.adjoint @ Diagonal(spectrum) @ whole
+
+    def extended(self, images: np.ndarray) -> np.ndarray:
+        """Images with a mirrored margin."""
+        widths = [(0, 0)] * (images.ndim - 2) + [(n, n) for n in self._margins]
+        return np.pad(images, widths, "symmetric")
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return smoothest_fit(self, data, self.extended(data), smoothing=0.05, steps=8)
+
+    def shown(self, images: np.ndarray) -> np.ndarray:
+        (top, left), (rows, columns) = self._margins, self.data_shape[-2:]
+        return images[..., top : top + rows, left : left + columns]
+
+
+class Masked(Operator):
+    """Inpainting. The data have the image's shape, and are 0 where it was not seen."""
+
+    norm = 1.0
+
+    def __init__(self, shape: Shape, mask: np.ndarray) -> None:
+        self.image_shape = self.data_shape = shape
+        self.mask, self.forward = mask, Diagonal(mask)
+
+    @cached_property
+    def gram(self) -> Linear:
+        return self.forward
+
+    def for_slice(self, entry: np.ndarray) -> tuple[Operator, np.ndarray]:
+        return self, self.forward(entry)
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return filled_in(self.forward(data), self.mask.astype(np.float32))
+
+
+class Binned(Operator):
+    """Downsampling: the mean of each block of `factor` × `factor` pixels."""
+
+    def __init__(self, shape: Shape, factor: int) -> None:
+        from scipy.sparse import csr_array
+
+        rows, columns = (n // factor for n in shape[-2:])
+        self.image_shape, self.data_shape = shape, (*shape[:-2], rows, columns)
+        down, across = np.indices(shape[-2:]).reshape(2, -1) // factor
+        weights = np.full(len(down), factor**-2, np.float32)
+        matrix = csr_array((weights, (down * columns + across, np.arange(len(down)))))
+        self.forward, self.norm = Sparse(matrix, shape[-2:], (rows, columns)), factor**-2
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return resample(data, self.image_shape[-2:])
+
+
+class RandomProjections(Operator):
+    """Compressed sensing: random signs, a random circular convolution, then `count` entries.
+
+    The convolution's spectrum has modulus 1, so the rows are orthonormal. The data are
+    `[channels, count]`.
+    """
+
+    norm = 1.0
+
+    def __init__(self, shape: Shape, count: int, seed: int) -> None:
+        from scipy.sparse import eye_array
+
+        size, colour = shape[-2:], len(shape) == 3
+        self.image_shape, self.data_shape = shape, (3 if colour else 1, count)
+        signs = np.sign(fixed_uniform(size, "signs", seed) - 0.5)
+        spectrum = scipy.fft.rfft2(fixed_uniform(size, "filter", seed) - 0.5)
+        self._mixing = convolution(size, size, spectrum / np.abs(spectrum)) @ Diagonal(signs)
+        self._kept = lowest(fixed_uniform(size, "entries", seed), count)
+        rows = eye_array(math.prod(size), dtype=np.float32, format="csr")[self._kept.ravel()]
+        self.forward = Sparse(rows, size, (count,) if colour else (1, count)) @ self._mixing
+
+    @cached_property
+    def gram(self) -> Linear:
+        return self._mixing.adjoint @ Diagonal(self._kept) @ self._mixing
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        start = np.zeros((*data.shape[:-2], *self.image_shape), np.float32)
+        rate = float(self._kept.mean())
+        return smoothest_fit(self, data, start, smoothing=0.3 * rate, steps=20, mean_gain=rate)

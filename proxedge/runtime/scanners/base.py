@@ -24,6 +24,7 @@ class Scanner(Settings):
     """Without it, `simulate` adds no noise and `reconstruct` estimates it for each slice."""
 
     data_key: ClassVar[str] = "measurements"
+    colour: ClassVar[bool] = False
     tuning: ClassVar[Tuning] = Tuning()
 
     @abstractmethod
@@ -66,6 +67,10 @@ class Scanner(Settings):
     def stated(self) -> dict[str, Any]:
         """What a simulated scan's file states about its geometry."""
         return {}
+
+    def simulated(self, scan: Scan, grid: Grid) -> Scan:
+        """A simulated scan with the other arrays that its file holds, such as a mask."""
+        return scan
 
     def filled_from(self, stated: dict[str, Any]) -> Self:
         """This table with what a scan states. Where both give a value, they must agree."""

@@ -1,0 +1,137 @@
+"""Cartesian MRI: y = M F S x, for a mask M, the centred unitary DFT F and coil maps S.
+
+The prior knows only real images. So the image's smooth phase, as the centre of k-space shows it,
+is moved into S. What is left of x is nearly real, and the unknowns are its real and imaginary
+parts, as two images. Without `free_phase`, the imaginary part is taken to be 0.
+"""
+
+import copy
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from proxedge.runtime.arrays import Array
+from proxedge.runtime.masks import middle
+from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.operators.coils import centre_of, coarse_images, espirit, normalised
+from proxedge.runtime.primitives import (
+    Chain,
+    Complex,
+    Diagonal,
+    Fourier,
+    Linear,
+    Parts,
+    RealPart,
+    Spread,
+)
+from proxedge.runtime.tracing import Shape, Tensor
+
+
+def centred_fourier(mask: np.ndarray) -> Linear:
+    """M F. Phase ramps put the origins of the image and of k-space at index n // 2."""
+    before = [np.exp(2j * np.pi * (n // 2) * np.arange(n) / n) for n in mask.shape]
+    after = np.outer(*(ramp / ramp[len(ramp) // 2] for ramp in before)) / math.sqrt(mask.size)
+    down, across = (Fourier(axis, mask.shape[axis], mask.shape[axis]) for axis in (-2, -1))
+    return Diagonal(after * mask) @ down @ across @ Diagonal(np.outer(*before))
+
+
+def _aliasing(mask: np.ndarray) -> Linear:
+    """Fᴴ M F. It needs no ramps, and no transform along an axis on which the mask is constant."""
+    weights, transform = np.fft.ifftshift(mask).astype(np.float32), Chain()
+    for axis in (-1, -2):
+        length, line = mask.shape[axis], weights.take([0], axis)
+        if (weights == line).all():
+            weights = line
+        else:
+            weights = weights / length
+            transform = Chain((transform, Fourier(axis, length, length)))
+    return transform.adjoint @ Diagonal(weights) @ transform
+
+
+class CartesianMri(Operator):
+    """`maps[coils, rows, columns]` are normalised, and stand in until a slice has its own.
+
+    With `maps_given`, a slice's entry in a scan is its k-space stacked on its maps. The image
+    that is shown is the magnitude, cropped to `size`.
+    """
+
+    norm = 1.0
+    """A bound for any maps, which is met when the centre of k-space is sampled."""
+
+    def __init__(
+        self,
+        mask: np.ndarray,
+        maps: np.ndarray,
+        size: Shape,
+        *,
+        free_phase: bool = True,
+        maps_given: bool = False,
+    ) -> None:
+        self.mask, self.free_phase, self.maps_given = mask, free_phase, maps_given
+        self.image_shape = (2, *mask.shape) if free_phase else mask.shape
+        self.data_shape = maps.shape
+        self._centre = (..., *centre_of(mask))
+        self._crop = (..., *map(middle, mask.shape, size))
+        self._fourier, self._aliasing = centred_fourier(mask), _aliasing(mask)
+        self._set(maps)
+
+    def _set(self, maps: np.ndarray | Parts, gain: np.ndarray | float = 1.0) -> None:
+        self.maps, self._gain = maps, gain
+        self._coils = Spread(maps) @ (Complex() if self.free_phase else RealPart())
+        self.forward = self._fourier @ self._coils
+        vars(self).pop("gram", None)
+
+    def with_maps(self, maps: np.ndarray | Parts, gain: np.ndarray | float = 1.0) -> Self:
+        """This geometry with other normalised maps. `gain` multiplies the image that is shown."""
+        other = copy.copy(self)
+        other._set(maps, gain)
+        return other
+
+    @cached_property
+    def gram(self) -> Linear:
+        return self._coils.adjoint @ self._aliasing @ self._coils
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return self.forward.adjoint(data)
+
+    @property
+    def entry_shape(self) -> Shape:
+        return (2, *self.data_shape) if self.maps_given else self.data_shape
+
+    def for_slice(self, entry: np.ndarray) -> tuple[Self, np.ndarray]:
+        data = ((entry[0] if self.maps_given else entry) * self.mask).astype(np.complex64)
+        centre, shape = data[self._centre], self.mask.shape
+        if self.maps_given:
+            maps, gain = normalised(entry[1])
+        else:
+            maps, gain = espirit(centre, shape) if len(data) > 1 else np.ones_like(data), 1.0
+        phase = np.angle((maps.conj() * coarse_images(centre, shape)).sum(0))
+        return self.with_maps(maps * np.exp(1j * phase), gain), data
+
+    @property
+    def inputs(self) -> Mapping[str, np.ndarray]:
+        assert isinstance(self.maps, np.ndarray)
+        return {"maps_real": self.maps.real, "maps_imag": self.maps.imag}
+
+    def fed(self, **inputs: Array) -> Self:
+        real, imag = inputs["maps_real"], inputs["maps_imag"]
+        return self.with_maps(Parts(real, imag) if isinstance(real, Tensor) else real + 1j * imag)
+
+    def shown(self, images: np.ndarray) -> np.ndarray:
+        magnitude = np.abs(Complex()(images) if self.free_phase else images)
+        return (magnitude * self._gain)[self._crop]
+
+
+class ZeroFilled(CartesianMri):
+    """The classical image: the root sum of squares of each coil's inverse DFT. It needs no maps."""
+
+    def for_slice(self, entry: np.ndarray) -> tuple[Self, np.ndarray]:
+        if self.maps_given:
+            return self.with_maps(*normalised(entry[1])), entry[0]
+        return self, entry
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3)
