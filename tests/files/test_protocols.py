@@ -1,0 +1,27 @@
+import pytest
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.protocols import read_protocol
+
+TEXT = '[scanner]\nkind = "ct-parallel"\nviews = 60\n'
+
+
+def test_a_protocol_saved_by_notepad_reads_the_same(tmp_path):
+    (tmp_path / "a.toml").write_text(TEXT, "utf-8-sig", newline="\r\n")
+    assert read_protocol(tmp_path / "a.toml").scanner.views == 60
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed", "message"),
+    [
+        ("= 60", "=\N{NO-BREAK SPACE}60", "line 3.*no-break space"),
+        ('"ct-parallel"', "“ct-parallel”", "line 2.*left double quotation mark"),
+        ("60", "60,5", "in 'views = 60,5'.*a point in numbers"),
+        ("[scanner]", "```toml\n[scanner]", "in '```toml'"),
+        ("60\n", "[60", "end of document"),
+    ],
+)
+def test_what_is_not_toml_is_shown(tmp_path, clean, typed, message):
+    (tmp_path / "a.toml").write_text(TEXT.replace(clean, typed), "utf-8")
+    with pytest.raises(ProxedgeError, match=message):
+        read_protocol(tmp_path / "a.toml")
