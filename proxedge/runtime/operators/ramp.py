@@ -9,18 +9,54 @@ from proxedge.runtime.primitives import Diagonal, Fourier, Linear, half_spectrum
 
 Filter: TypeAlias = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 
+_FADE = np.radians(30)
+
+
+def _gaps(angles: np.ndarray, turn: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The distinct angles, which of them each view is, the gap after each, and the usual gap."""
+    folded = np.round(angles % turn / turn, 6) % 1 * turn
+    distinct, which = np.unique(folded, return_inverse=True)
+    gaps = np.diff(distinct, append=distinct[0] + turn)
+    return distinct, which, gaps, float(np.quantile(gaps, 0.75, method="lower"))
+
 
 def view_shares(angles: np.ndarray, turn: float = np.pi) -> np.ndarray:
     """The angle, in radians, that each view stands for. Views a `turn` apart are the same view.
 
     A gap of more than four usual steps is a missing wedge, and counts as one step.
     """
-    folded = np.round(angles % turn / turn, 6) % 1 * turn
-    distinct, which, repeats = np.unique(folded, return_inverse=True, return_counts=True)
-    gaps = np.diff(distinct, append=distinct[0] + turn)
-    usual = np.quantile(gaps, 0.75, method="lower")
+    _, which, gaps, usual = _gaps(angles, turn)
     gaps[gaps > 4 * usual] = usual
-    return ((gaps + np.roll(gaps, 1)) / 2 / repeats)[which]
+    return ((gaps + np.roll(gaps, 1)) / 2 / np.bincount(which))[which]
+
+
+def ray_shares(angles: np.ndarray, fan_angles: np.ndarray, axis: float) -> np.ndarray:
+    """The angle that each ray stands for, `[views, detectors]`, so that every line counts once.
+
+    The line of ray (t, γ) is also that of (t + π − 2γ, −γ). Where both were measured they share it
+    in proportion to a trust that fades to 0 at the ends of an arc and of the detector (Noo et al.,
+    2002). That gives ½ on a full turn, weights like Parker's on a short scan, and a smooth seam
+    for a detector that is set off to one side.
+    """
+    distinct, _, gaps, usual = _gaps(angles, 2 * np.pi)
+    missing = gaps > 4 * usual
+    columns = np.arange(len(fan_angles))
+
+    def fade(inside: np.ndarray) -> np.ndarray:
+        return np.sin(np.pi / 2 * np.clip(inside, 0, 1)) ** 2
+
+    def trust(angle: np.ndarray, column: np.ndarray) -> np.ndarray:
+        near = min(axis + 0.5, len(columns) - 0.5 - axis)
+        from_end = np.minimum(column + 0.5, len(columns) - 0.5 - column)
+        trusted = fade(from_end / min(2 * near, len(columns) / 4)) * np.ones_like(angle)
+        for last, gap in zip(distinct[missing], gaps[missing], strict=True):
+            from_middle = abs((angle - last - gap / 2 + np.pi) % (2 * np.pi) - np.pi)
+            trusted = trusted * fade((from_middle - (gap - usual) / 2) / _FADE)
+        return trusted
+
+    own = trust(angles[:, None], columns)
+    opposite = trust(angles[:, None] + np.pi - 2 * fan_angles, 2 * axis - columns)
+    return view_shares(angles, 2 * np.pi)[:, None] * own / (own + opposite)
 
 
 def window(name: Filter, frequency: np.ndarray) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""CT of a sample that is known to be a disc, as cores, pellets and phantoms are."""
+
+from functools import cached_property
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.primitives import Linear
+
+_SHADOW = 0.04  # the share of the largest line integral at which the shadow begins
+_ROUND = 0.02  # how far its edges may stray from a circle's, as a share of the radius
+
+
+def fit_circle(sinogram: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """(x, y, radius) of the circle that touches the outermost rays of each view's shadow.
+
+    A ray is the line x cos θ + y sin θ = s, for θ = `normals[views, detectors]` and s = `offsets`.
+    """
+    level = _SHADOW * sinogram.max()
+    # Three in a row, so that noise in the air is not taken for the edge.
+    dark = sinogram > level
+    dark = dark[:, :-2] & dark[:, 1:-1] & dark[:, 2:]
+    if not dark.any(1).all() or dark[:, [0, -1]].any():
+        raise ProxedgeError(
+            "disc_mu needs the sample's whole shadow in every view, with air on both sides. Remove "
+            "disc_mu, or set air_columns if air does not read as 0."
+        )
+    views = np.tile(np.arange(len(dark)), 2)
+    side = np.repeat([-1, 1], len(dark))
+    inner = np.concatenate([dark.argmax(1), len(offsets) - 1 - dark[:, ::-1].argmax(1)])
+    edges, angles = (offsets[inner] + offsets[inner + side]) / 2, normals[views, inner]
+    terms = np.stack([np.cos(angles), np.sin(angles), side], 1)
+    circle = np.linalg.lstsq(terms, edges, rcond=None)[0]
+    if np.std(terms @ circle - edges) > _ROUND * circle[2] + np.diff(offsets).max() / 2:
+        raise ProxedgeError("The sample's shadow is not that of a disc. Remove disc_mu.")
+    return circle
+
+
+class InDisc(Operator):
+    """A CT operator whose images are at most `value` in a disc, and at most 0 outside it.
+
+    Each slice's disc is found from its sinogram. It supplies the edges that a limited arc never
+    sees. `offsets` are in pixels.
+    """
+
+    def __init__(
+        self, scanner: Operator, normals: np.ndarray, offsets: np.ndarray, value: float
+    ) -> None:
+        self.scanner, self.normals, self.offsets, self.value = scanner, normals, offsets, value
+        self.image_shape, self.data_shape = scanner.image_shape, scanner.data_shape
+        self.forward, self.weight = scanner.forward, scanner.weight
+
+    @cached_property
+    def gram(self) -> Linear:
+        return self.scanner.gram
+
+    def direct(self, data: np.ndarray) -> np.ndarray:
+        return self.scanner.direct(data)
+
+    def ceiling(self, data: np.ndarray) -> np.ndarray:
+        down, across = (np.arange(n) - (n - 1) / 2 for n in self.image_shape)
+        circles = (fit_circle(one, self.normals, self.offsets) for one in data)
+        depth = [radius - np.hypot(across - x, down[:, None] + y) for x, y, radius in circles]
+        return (self.value * np.clip(np.stack(depth) + 0.5, 0, 1)).astype(np.float32)
