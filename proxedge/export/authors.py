@@ -61,16 +61,30 @@ class InputConvex(nn.Module):
             parameter *= self.beta
         self.lin[-1].weight /= self.beta
 
+    def _first_two(self, x: Tensor) -> Tensor:
+        """lin.1(act(lin.0(x))), with the four pixels of each 2×2 block kept apart.
+
+        lin.1 has stride 2, so it meets even rows with its middle tap and odd rows with the others.
+        The largest activation is then never assembled, forwards or backwards.
+        """
+        first, second = self.lin[:2]
+        padded, taps = functional.pad(x, (1, 1, 1, 1)), (slice(1, 2), slice(0, 3, 2))
+        parts = []
+        for row, column in ((0, 0), (0, 1), (1, 0), (1, 1)):
+            z = functional.conv2d(padded[:, :, row:, column:], first.weight, first.bias, stride=2)
+            h = functional.pad(functional.softplus(z), (column, 0, row, 0))
+            parts.append(functional.conv2d(h, second.weight[:, :, taps[row], taps[column]]))
+        return sum(parts[1:], parts[0])
+
     def forward(self, x: Tensor) -> Tensor:
         def resized(h: Tensor) -> Tensor:
-            size = h.shape[2:]
-            return x if size == x.shape[2:] else functional.interpolate(x, size, mode="bilinear")
+            return functional.interpolate(x, h.shape[2:], mode="bilinear")
 
         def dense(layer: Any, image: Tensor) -> Tensor:
             return functional.linear(image.flatten(1), layer.weight.flatten(1), layer.bias)
 
-        h = functional.softplus(self.lin[0](x))
-        for lin, res in zip(self.lin[1:-2], self.res[:-1], strict=True):
+        h = functional.softplus(self._first_two(x) + self.res[0](x))
+        for lin, res in zip(self.lin[2:-2], self.res[1:-1], strict=True):
             h = functional.softplus(lin(h) + res(resized(h)))
         h = functional.softplus(dense(self.lin[-2], h) + dense(self.res[-1], resized(h)))
         return self.lin[-1](h)[:, 0] + self.alpha * x.square().sum(3).sum((1, 2))

@@ -1,105 +1,85 @@
-"""From a PyTorch module to an ONNX graph that is known to compute the same."""
+"""From a PyTorch module to an ONNX model that is known to compute the same."""
 
-import logging
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from proxedge.errors import ProxedgeError
-from proxedge.runtime.engine import TOLERANCE, Engine, relative_error
-from proxedge.runtime.manifest import Check, Manifest, Probe, probe_values
+from proxedge.errors import DeviceError, ProxedgeError
+from proxedge.export.convexity import probe_prox, refuse_unless_prox
+from proxedge.export.gradients import add_pull_back
+from proxedge.export.graphs import cheapen_softplus, traced
+from proxedge.export.parity import check_parity, input_shape, random_inputs, reference
+from proxedge.runtime.manifest import Manifest, Probe, probe_values
 from proxedge.runtime.model import Model
-from proxedge.runtime.network import Network
-from proxedge.runtime.tracing import IR_VERSION, OPSET
-
-_PORTS = {
-    "lpn": (["image"], ["prox", "potential"]),
-    "denoiser": (["image"], ["clean"]),
-    "diffusion": (["noisy", "sigma"], ["clean"]),
-}
 
 
-def _shape(manifest: Manifest, batch: int, rows: int, columns: int) -> tuple[int, int, int, int]:
-    """The nearest input shape that the network takes."""
-    step = manifest.multiple
-    rows, columns = manifest.tile or (-(-rows // step) * step, -(-columns // step) * step)
-    return batch, manifest.channels, rows, columns
+class _FlatPotential(nn.Module):
+    """A module whose last output is ψ, with ψ made a vector."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        answer = self.network(x)
+        if isinstance(answer, tuple):
+            return answer[0], answer[1].reshape(-1)
+        return answer.reshape(-1)
 
 
-def _random_inputs(manifest: Manifest, shape: tuple[int, ...], seed: int) -> list[np.ndarray]:
-    """Blocks of random brightness under the noise that the model is made for."""
-    rng = np.random.default_rng(seed)
-    blocks = rng.uniform(
-        *manifest.network_range, (*shape[:2], shape[2] // 11 + 1, shape[3] // 11 + 1)
-    )
-    clean = blocks.repeat(11, 2).repeat(11, 3)[..., : shape[2], : shape[3]]
-    low, high = np.log(manifest.sigma_range or [manifest.sigma or 0] * 2)
-    sigma = np.exp(rng.uniform(low, high, shape[0]))
-    noisy = clean + sigma[:, None, None, None] * rng.standard_normal(shape)
-    return [x.astype(np.float32) for x in (noisy, sigma)[: len(_PORTS[manifest.kind][0])]]
+def _set_ports(graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Every port has the shape of the image, but for the two that hold one number for each."""
+    image = onnx.TypeProto()
+    image.CopyFrom(graph.input[0].type)
+    vector = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["batch"])
+    for ports, names in ((graph.input, inputs), (graph.output, outputs)):
+        del ports[:]
+        for name in names:
+            ports.add(name=name, type=vector if name in ("sigma", "potential") else image)
 
 
-def _reference(module: nn.Module, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    with torch.no_grad():
-        outputs = module(*map(torch.from_numpy, inputs))
-    return [x.numpy() for x in (outputs if isinstance(outputs, tuple) else (outputs,))]
-
-
-def _traced(module: nn.Module, manifest: Manifest) -> onnx.ModelProto:
-    inputs = _random_inputs(manifest, _shape(manifest, 2, 64, 80), seed=0)
-    free = torch.export.Dim.DYNAMIC
-    image_axes = {0: free} if manifest.tile else {0: free, 2: free, 3: free}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            module,
-            tuple(map(torch.from_numpy, inputs)),
-            input_names=_PORTS[manifest.kind][0],
-            output_names=_PORTS[manifest.kind][1],
-            dynamic_shapes=(image_axes, {0: free})[: len(inputs)],
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    proto = program.model_proto
-    proto.ir_version = IR_VERSION
-    graph = proto.graph
-    del graph.value_info[:]
-    # The exporter notes stack traces, with the paths of this machine.
-    parts: list[Any] = [proto, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
-    for part in parts:
-        del part.metadata_props[:]
+def _graph(module: nn.Module, manifest: Manifest, returns: str) -> onnx.ModelProto:
+    least = max(48, 2 * manifest.multiple)  # so that no free axis has length 1 anywhere
+    example = random_inputs(manifest, input_shape(manifest, 2, least, least + 16), seed=0)
+    tiled, result = manifest.tile is not None, "prox" if manifest.kind == "lpn" else "clean"
+    inputs = ["noisy", "sigma"] if manifest.kind == "diffusion" else ["image"]
+    ports = inputs, returns.replace("image", result).split("+")
+    proto = traced(module, example, ports, tiled)
+    outputs = [result, "potential"] if manifest.kind == "lpn" else [result]
+    if returns == "potential":
+        add_pull_back(proto, example, result, tiled=tiled)
+    if manifest.vjp:
+        add_pull_back(proto, example, "pulled_back", cotangent="cotangent", tiled=tiled)
+        inputs, outputs = [*inputs, "cotangent"], [*outputs, "pulled_back"]
+    cheapen_softplus(proto.graph)
+    _set_ports(proto.graph, inputs, outputs)
     return proto
 
 
-def check_parity(module: nn.Module, model: Model) -> Check:
-    """Compare every output with PyTorch's, on values and shapes that tracing never saw."""
-    network, worst = Network(model, Engine()), 0.0
-    for seed, sizes in enumerate([(1, 96, 56), (3, 40, 72)], start=1):
-        inputs = _random_inputs(model.manifest, _shape(model.manifest, *sizes), seed)
-        for index, expected in enumerate(_reference(module, inputs)):
-            worst = max(worst, relative_error(network(*inputs, output=index), expected))
-    if worst > TOLERANCE["float32"]:
+def convert(module: nn.Module, manifest: Manifest, returns: str = "image") -> Model:
+    """The model, with its checks and its known answer added to the manifest.
+
+    The module `returns` an "image", a "potential" whose gradient is then derived, or both, as
+    "image+potential". The manifest's checks are the proofs that its architecture allows.
+    """
+    module = (_FlatPotential(module) if "potential" in returns else module).eval()
+    derived = 0 if returns == "potential" else 1 if manifest.vjp else None
+    try:
+        model = Model(_graph(module, manifest, returns), manifest)
+        parity = check_parity(module, model, derived)
+        with torch.random.fork_rng(devices=[]):
+            probes = probe_prox(module, model) if manifest.kind == "lpn" else {}
+    except DeviceError as error:
         raise ProxedgeError(
-            f"The ONNX graph differs from PyTorch by {worst:.1e} relative, and the limit is "
-            f"{TOLERANCE['float32']:.0e}. Make the forward pass deterministic and finite, with no "
-            "branch on the input's values."
-        )
-    return Check(holds=True, by="probe", detail=f"within {worst:.1e} of PyTorch")
-
-
-def convert(module: nn.Module, manifest: Manifest) -> Model:
-    """The model, with its parity check and its known answer added to the manifest."""
-    module = module.eval()
-    proto = _traced(module, manifest)
-    checks = manifest.checks | {"parity": check_parity(module, Model(proto, manifest))}
-    shape = _shape(manifest, 1, 32, 40)
-    answer = _reference(module, manifest.probe_inputs(shape))[0]
+            f"ONNX Runtime cannot run this network's graph ({error.__cause__}). Rewrite that part "
+            "of it or, if it takes one size only, give --tile."
+        ) from error
+    refuse_unless_prox(probes)
+    shape = input_shape(manifest, 1, 32, 40)
+    answer: np.ndarray = reference(module, manifest, manifest.probe_inputs(shape))[0]
     probe = Probe(shape=shape, values=[float(str(value)) for value in probe_values(answer)])
-    return Model(proto, manifest.model_copy(update={"checks": checks, "probe": probe}))
+    checks = probes | manifest.checks | {"parity": parity}
+    return Model(model.proto, manifest.model_copy(update={"checks": checks, "probe": probe}))

@@ -92,7 +92,8 @@ class Normalised(nn.Module):
         if self.prediction == "edm":
             time = sigma.log() / 4
         elif self.log_sigmas is not None:
-            passed = (sigma.log()[:, None] - self.log_sigmas[:-1]) / self.log_sigmas.diff()
+            below, above = self.log_sigmas[:-1], self.log_sigmas[1:]
+            passed = (sigma.log()[:, None] - below) / (above - below)
             time = passed.clamp(0, 1).sum(1)
         else:
             shrink, time = 1.0, sigma

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
 from proxedge.export.conversion import convert
+from proxedge.export.convexity import refuse_unless_prox
 from proxedge.export.diffusion import Normalised
 from proxedge.export.factories import summary
 from proxedge.export.options import CONVENTION, RANGES, Options
@@ -86,6 +87,8 @@ def export_module(
             "Give --sigma: the noise that the network was trained to remove, as a standard "
             "deviation in its own range, such as 0.098 for 25/255."
         )
+    proofs = proofs if proofs and kind == "lpn" else {}
+    refuse_unless_prox(proofs)
     manifest = Manifest.model_validate(
         {
             "name": name,
@@ -99,8 +102,8 @@ def export_module(
             "tile": options.tile,
             "multiple": multiple,
             "vjp": options.vjp,
-            "checks": proofs if proofs and kind == "lpn" else {},
+            "checks": proofs,
             "provenance": provenance,
         }
     )
-    return convert(module, manifest)
+    return convert(module, manifest, returns)

@@ -43,7 +43,8 @@ def export_trained(checkpoint: dict[str, Any], options: Options, name: str) -> M
         sigma=recipe["sigma"] if is_lpn else None,
         sigma_range=checkpoint.get("sigma_range"),
         multiple=network.multiple,
+        vjp=not is_lpn,  # it shares the weights, so it costs almost nothing
         checks=network.proofs() if isinstance(network, FrozenLPN) else {},
         provenance={key: checkpoint[key] for key in kept},
     )
-    return convert(network, manifest)
+    return convert(network, manifest, "image+potential" if is_lpn else "image")

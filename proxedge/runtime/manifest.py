@@ -23,6 +23,14 @@ class Check(_Frozen):
     detail: str = ""
 
 
+PROX_NEEDS = {
+    "gradient": "f is the gradient of ψ",
+    "symmetric": "the Jacobian J of f is symmetric",
+    "semidefinite": "the Jacobian of f is positive semi-definite",
+    "convex": "ψ is convex",
+}
+"""A model that fails one of these checks is no proximal operator, so its kind cannot be `lpn`."""
+
 THEOREM_NEEDS = {
     "gradient": "f is the gradient of ψ",
     "convex": "ψ is convex",
@@ -69,6 +77,11 @@ class Manifest(_Frozen):
         for low, high in (self.value_range, self.network_range, self.sigma_range or (0, 1)):
             if low >= high:
                 raise ValueError(f"the range {low} to {high} does not rise")
+        for name, check in self.checks.items():
+            if self.kind == "lpn" and name in PROX_NEEDS and not check.holds:
+                raise ValueError(f"it is called an LPN, though it is false that {PROX_NEEDS[name]}")
+        if self.vjp and self.kind != "diffusion":
+            raise ValueError("only a diffusion model has a vector-Jacobian product")
         return self
 
     @property

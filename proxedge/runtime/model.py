@@ -17,7 +17,8 @@ from proxedge.runtime.manifest import FORMAT, METADATA_KEY, Manifest
 class Model:
     """The graph takes `[batch, channels, rows, columns]`, and for diffusion `sigma[batch]` too.
 
-    Its first output is the clean image. An LPN's second output is ψ`[batch]`.
+    Its first output is the clean image. An LPN's second output is ψ`[batch]`. With `vjp`, a
+    diffusion model has a third input, the cotangent, which only its second output needs.
     """
 
     proto: onnx.ModelProto

@@ -46,9 +46,8 @@ def shifted_grids(shape: Shape, tile: Shape) -> Tiling:
         )
     ]
     cut = _cutter(shape, tile, corners)
-    return Tiling(
-        cut, Sparse(cut.matrix.T / np.float32(len(shifts)), cut.target, shape), len(shifts)
-    )
+    join = (cut.matrix.T / len(shifts)).astype(np.float32)
+    return Tiling(cut, Sparse(join, cut.target, shape), len(shifts))
 
 
 def blended(shape: Shape, tile: Shape) -> Tiling:

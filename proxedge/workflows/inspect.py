@@ -18,6 +18,8 @@ from proxedge.workflows.recipes import load_protocol
 def _model(path: Path) -> dict[str, Any]:
     model = read_model(path)
     manifest = model.manifest.model_dump(mode="json", exclude={"probe"}, exclude_none=True)
+    if model.manifest.kind == "lpn":
+        manifest["unproven"] = model.manifest.unproven()
     return {"file": "model", **manifest, "digest": model.digest(), "bytes": path.stat().st_size}
 
 
@@ -85,8 +87,6 @@ def _lines(value: Any, indent: str) -> list[str]:
     for key, item in value.items():
         if isinstance(item, list) and item and isinstance(item[0], dict):
             item = item[0] if len(item) == 1 else {"count": len(item), "first": item[0]}
-        if isinstance(item, dict) and {"holds", "by"} <= item.keys():
-            item = f"{'holds' if item['holds'] else 'FAILS'}, by {item['by']}: {item['detail']}"
         if isinstance(item, dict):
             lines += [f"{indent}{key}:", *_lines(item, indent + "  ")] if item else []
         elif isinstance(item, list) and (key.endswith("subjects") or len(item) > 6):
@@ -99,7 +99,32 @@ def _lines(value: Any, indent: str) -> list[str]:
     return lines
 
 
+def _describe_model(report: dict[str, Any]) -> str:
+    """Its facts, then its checks with the proofs apart from the probes, then what they allow."""
+    facts = {key: item for key, item in report.items() if key not in ("checks", "unproven")}
+    for by, heading in (
+        ("proof", "proofs (for all inputs)"),
+        ("probe", "probes (on random inputs)"),
+    ):
+        facts[heading] = {
+            name: f"{'holds' if check['holds'] else 'FAILS'}: {check['detail']}"
+            for name, check in report["checks"].items()
+            if check["by"] == by
+        }
+    if report["kind"] != "lpn":
+        verdict = "No run is covered: this is not a proximal operator."
+    elif report["unproven"]:
+        verdict = (
+            f"No run is covered: it is not proved that {', nor that '.join(report['unproven'])}."
+        )
+    else:
+        verdict = "Every condition is proved. PGD and ADMM are covered at their default steps."
+    return "\n".join(_lines(facts | {"convergence theorem": verdict}, ""))
+
+
 def describe_file(report: dict[str, Any]) -> str:
     if report["file"] == "calibration":
         return describe_certificate(report)
+    if report["file"] == "model":
+        return _describe_model(report)
     return "\n".join(_lines(report, ""))
