@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or absent."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,24 @@ from proxedge.errors import WriteError
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write into one message."""
+    try:
+        yield
+    except OSError as error:
+        cause: BaseException = error
+        while isinstance(cause.__cause__, OSError):  # pydicom wraps it, and adds a traceback
+            cause = cause.__cause__
+        number = getattr(cause, "errno", None)
+        if number in (errno.ENOSPC, errno.EDQUOT):
+            remedy = "The disk is full: free some space, and run the same command again."
+        else:
+            remedy = "Choose a place that is writable and has free space."
+        reason = os.strerror(number) if number else cause
+        raise WriteError(f"Cannot write {path}: {reason}. {remedy}") from error
+
+
+@contextmanager
 def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """Yield a stream whose bytes replace `path` only if the block finishes.
 
@@ -18,17 +37,13 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """
     partial = (scratch or path.parent) / f".{uuid.uuid4().hex}.part"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w+b") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise WriteError(
-            f"Cannot write {path}: {error.strerror or error}. Choose a place that is writable "
-            "and has free space."
-        ) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("w+b") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -61,25 +61,6 @@ def _declared_bytes(archive: np.lib.npyio.NpzFile, name: str) -> int:
     return math.prod(shape) * dtype.itemsize
 
 
-def open_stack(path: Path, name: str, *, rank: int = 2) -> Stack:
-    """An array whose slices, of `rank` axes each, are read and checked as they are needed."""
-    with _opened(path) as archive, _member(archive, name) as member:
-        shape, fortran, dtype = _header(member)
-    if fortran or len(shape) != rank + 1 or dtype.kind not in "biufc" or 0 in shape:
-        return Stack.of(as_slices(read_npz(path, [name])[name], name, path, rank=rank, real=False))
-    size = math.prod(shape[1:]) * dtype.itemsize
-    _refuse_oversize(size, path)
-
-    def slices() -> Iterator[np.ndarray]:
-        with _opened(path) as archive, _member(archive, name) as member:
-            _header(member)
-            for _ in range(shape[0]):
-                one = np.frombuffer(member.read(size), dtype).reshape(shape[1:])
-                yield as_slices(one, name, path, rank=rank, real=False)[0]
-
-    return Stack(shape, slices)
-
-
 def _refuse_oversize(size: int, path: Path) -> None:
     if size > MAX_BYTES:
         raise ProxedgeError(

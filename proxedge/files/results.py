@@ -1,6 +1,7 @@
 """Result files: proxedge's own, or another program's intervals or samples."""
 
-from dataclasses import dataclass, fields
+import json
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,16 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
 
 RECORD_FORMAT = 1
-_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "truth", "labels", "region")
+_MASKS = ("labels", "region")
+_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "truth", *_MASKS)
 
 
 @dataclass(frozen=True)
 class Result:
-    """The content of a result file. Arrays are `[slices, rows, columns]`."""
+    """The content of a result file. Arrays are `[slices, rows, columns]`.
+
+    In colour they are `[slices, 3, rows, columns]`, but for `labels` and `region`.
+    """
 
     image: np.ndarray | None = None
     lower: np.ndarray | None = None
@@ -31,22 +36,25 @@ class Result:
     raw_lower: np.ndarray | None = None
     raw_upper: np.ndarray | None = None
     """In a certified result, the ends before the calibration widened them."""
+    source: dict[str, Any] | None = field(default=None, repr=False)
+    """Whose images these are and where they lie. It can identify a patient."""
 
 
 def read_result(path: Path) -> Result:
     """Read a result, and check that its arrays agree with each other."""
-    stored = read_npz(path, [field.name for field in fields(Result)])
+    stored = read_npz(path, [each.name for each in fields(Result)])
     if not stored.keys() & {"image", "lower", "upper", "samples"}:
         raise ProxedgeError(
             f"{path} is not a result: it holds {', '.join(array_names(path)) or 'nothing'}, but "
             "no 'image', 'lower' and 'upper', or 'samples'. Run `proxedge reconstruct` first."
         )
-    arrays = {name: as_slices(stored[name], name, path) for name in _IMAGES if name in stored}
+    arrays = {name: _slices(stored[name], name, path, 2) for name in _IMAGES if name in stored}
     shapes = {name: array.shape for name, array in arrays.items()}
     if "samples" in stored:
-        samples = arrays["samples"] = as_slices(stored["samples"], "samples", path, rank=3)
+        samples = arrays["samples"] = _slices(stored["samples"], "samples", path, 3)
         shapes["samples"] = (len(samples), *samples.shape[2:])
-    if len(set(shapes.values())) > 1:
+    values = {shape for name, shape in shapes.items() if name not in _MASKS}
+    if len(values) > 1 or len({(shape[0], *shape[-2:]) for shape in shapes.values()}) > 1:
         listed = ", ".join(f"'{name}' {stored[name].shape}" for name in shapes)
         raise ProxedgeError(
             f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
@@ -57,7 +65,20 @@ def read_result(path: Path) -> Result:
         **arrays,
         subject=_subject(stored, path),
         record=None if record is None else as_json(record, "record", path, newest=RECORD_FORMAT),
+        source=_source(stored, path) if record is not None else None,
     )
+
+
+def _slices(array: np.ndarray, name: str, path: Path, rank: int) -> np.ndarray:
+    colour = array.ndim == rank + 2 and array.shape[-3] == 3
+    return as_slices(array, name, path, rank=rank + colour)
+
+
+def _source(stored: dict[str, np.ndarray], path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(stored["source"].item())) if "source" in stored else None
+    except (TypeError, ValueError):
+        raise ProxedgeError(f"'source' in {path} is damaged. Make the file again.") from None
 
 
 def read_subject(path: Path) -> str | None:

@@ -1,15 +1,15 @@
 """Working through many files when some of them may be bad."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from proxedge.errors import DeviceError, ProxedgeError, WriteError
 
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 
-def for_each_file(inputs: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
+def for_each_file(inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
     """One bad file does not stop the rest: all are listed in one error at the end.
 
     A fault of the device or of the disk would spoil every file, and so stops the batch.
@@ -17,7 +17,7 @@ def for_each_file(inputs: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
     results, failures = [], []
     for path in inputs:
         try:
-            results.append(work(path))
+            results.append(_within_memory(work, path))
         except ProxedgeError as error:
             if isinstance(error, DeviceError | WriteError):
                 raise
@@ -29,3 +29,10 @@ def for_each_file(inputs: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
         heading = f"{len(failures)} of {len(inputs)} files failed, and {len(results)} were done."
         raise ProxedgeError("\n  ".join([heading, *failures]))
     return results
+
+
+def _within_memory(work: Callable[[Item], T], item: Item) -> T:
+    try:
+        return work(item)
+    except MemoryError:
+        raise ProxedgeError("There is not enough memory. Free some, or bin the data.") from None

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError, WriteError
+from proxedge.files.atomic import writing
 from proxedge.files.npz import array_names, read_npz, write_npz
+from proxedge.files.outputs import STAGED
 from proxedge.runtime.stack import Stack
 
 
@@ -50,17 +52,26 @@ def journal_folder(output: Path) -> Path:
 
 
 @contextmanager
-def journal_for(output: Path, run: str, length: int) -> Iterator[Journal]:
-    """The journal is kept only if a second run could succeed: after a kill or a full disk."""
+def scratch_for(output: Path) -> Iterator[Path]:
+    """The hidden folder of an unfinished output.
+
+    It is kept only if a second run could succeed: after a kill or a full disk.
+    """
     folder = journal_folder(output)
     is_new = not output.parent.exists()
+    with writing(output):
+        folder.mkdir(parents=True, exist_ok=True)
     try:
-        yield Journal(folder, run, length)
+        yield folder
     except ProxedgeError as error:
-        if not isinstance(error, WriteError):
+        if isinstance(error, WriteError):
+            with suppress(OSError):
+                shutil.rmtree(folder / STAGED, ignore_errors=True)
+                folder.rmdir()
+        else:
             shutil.rmtree(folder, ignore_errors=True)
-            if is_new:
-                with suppress(OSError):
-                    output.parent.rmdir()
+        if is_new:
+            with suppress(OSError):
+                output.parent.rmdir()
         raise
     shutil.rmtree(folder, ignore_errors=True)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,26 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.calibrations import read_calibration
-from proxedge.files.npz import as_slices, write_npz
-from proxedge.files.results import RECORD_FORMAT, Result, read_record
-from proxedge.files.scans import read_scan
+from proxedge.files.npz import as_slices
+from proxedge.files.outputs import Format, Output
+from proxedge.files.results import RECORD_FORMAT, Result
+from proxedge.files.slices import check_shape
 from proxedge.runtime.engine import choose_engine
 from proxedge.runtime.reconstruction import Reconstructor, SliceResult
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.apply import certify, check_protocol, warn_about, whole_verdict
 from proxedge.workflows.batch import for_each_file
-from proxedge.workflows.journal import journal_folder, journal_for
-from proxedge.workflows.paths import PathLike, Paths, input_files, output_files, refuse_overwriting
+from proxedge.workflows.inputs import Input, files_of, open_scan, scan_inputs
+from proxedge.workflows.journal import Journal, journal_folder, scratch_for
+from proxedge.workflows.paths import (
+    PathLike,
+    Paths,
+    output_files,
+    output_format,
+    refuse_overwriting,
+    refuse_sharing,
+)
 from proxedge.workflows.progress import progress
 from proxedge.workflows.recipes import ProtocolLike, load_recipe
 
@@ -63,7 +73,9 @@ class Job:
         if self.calibration is None:
             return arrays, one.record
         stacked = {name: x[None] for name, x in arrays.items() if x is not None}
-        certified = certify(Result(**stacked, record=record), self.calibration)
+        certified = certify(
+            Result(**stacked, record=record | {"slices": [one.record]}), self.calibration
+        )
         assert certified.record is not None
         entry = one.record | {"calibration": certified.record["calibration"]}
         return {name: getattr(certified, name)[0] for name in _ARRAYS}, entry
@@ -91,7 +103,8 @@ def reconstruct_scan(job: Job, scan: Scan) -> Result:
         if stack is not None:
             stacked[name] = np.asarray(stack)
     record = whole_record(job, record, [entry for _, entry in done])
-    return Result(**stacked, subject=scan.subject, record=record)
+    source = dict(scan.source) if scan.source else None
+    return Result(**stacked, subject=scan.subject, record=record, source=source)
 
 
 def reconstruct_array(
@@ -110,38 +123,56 @@ def reconstruct_array(
     """
     job = Job(protocol, calibration, device, seed)
     scanner = job.protocol.scanner
-    stack = Stack.of(as_slices(np.asarray(data), scanner.data_key, Path("the array"), real=False))
+    data = np.asarray(data)
+    rank = 3 if data.ndim == 4 else 2  # coils, or colour
+    stack = Stack.of(as_slices(data, scanner.data_key, Path("the array"), rank=rank, real=False))
     return reconstruct_scan(job, Scan(stack, scanner.data_key))
 
 
-def _run_key(job: Job, record: dict[str, Any], scan: Scan) -> str:
-    """A hash of all that decides a result. Reading the scan for it also checks every value."""
-    calibration = job.calibration and job.calibration.certificate["id"]
-    digest = hashlib.sha256(json.dumps([record, calibration, scan.subject]).encode())
-    for stack in (scan.data, scan.truth, scan.labels):
-        for one in stack or ():
-            digest.update(one.astype(np.result_type(one, np.float32)).tobytes())
+def _digest(scan: Scan) -> str:
+    """A hash of a scan as it was read. Reading it for this also checks every value."""
+    digest = hashlib.sha256(json.dumps([scan.subject, scan.source]).encode())
+    for name, value in vars(scan).items():
+        if isinstance(value, Stack | np.ndarray):
+            digest.update(name.encode())
+            for one in value:
+                digest.update(one.astype(np.result_type(one, np.float32)).tobytes())
     return digest.hexdigest()[:32]
 
 
-def _reconstruct_file(job: Job, source: Path, output: Path, label: str) -> dict[str, Any]:
-    scan = job.protocol.prepared(read_scan(source))
+def _run_key(job: Job, record: dict[str, Any]) -> str:
+    """A hash of all that decides a result."""
+    calibration = job.calibration and job.calibration.certificate["id"]
+    return hashlib.sha256(json.dumps([record, calibration]).encode()).hexdigest()[:32]
+
+
+def _reconstruct_one(job: Job, item: Input, output: Output) -> Path:
+    raw = open_scan(item, job.protocol)
+    check_shape((len(raw.data), 1, 1), item)
+    scan = job.protocol.prepared(raw)
     reconstructor, record = job.prepare(scan)
-    record["run"] = _run_key(job, record, scan)
-    if (earlier := read_record(output)) and earlier.get("run") == record["run"]:
-        shutil.rmtree(journal_folder(output), ignore_errors=True)
-        return earlier
-    with journal_for(output, record["run"], len(scan.data)) as journal:
+    output = replace(output, slices=len(scan.data))
+    output.check((len(scan.data), *reconstructor.protocol.image.shape), record, scan.source or {})
+    record["scan"] = _digest(raw)
+    record["run"] = _run_key(job, record)
+    if earlier := output.finished(record["run"]):
+        shutil.rmtree(journal_folder(output.file), ignore_errors=True)
+        warn_about(earlier, output.path)
+        return output.path
+    with scratch_for(output.file) as scratch:
+        journal = Journal(scratch, record["run"], len(scan.data))
         missing = journal.missing()
-        wanted = set(missing)
+        wanted, done = set(missing), journal.length - len(missing)
         data: Iterator[np.ndarray] = (x for index, x in enumerate(scan.data) if index in wanted)
-        results = progress(reconstructor.slices(data, job.seed), label, "slices", len(missing))
-        for index, one in zip(missing, results, strict=True):
-            journal.add(index, *job.finish(one, record))
+        results = reconstructor.slices(data if missing else (), job.seed)
+        with progress(results, "Slices", "slices", journal.length, done) as counted:
+            for index, one in zip(missing, counted, strict=True):
+                journal.add(index, *job.finish(one, record))
         record = whole_record(job, record, journal.records())
-        carried = {"truth": scan.truth, "labels": scan.labels, "subject": scan.subject}
-        write_npz(output, {**journal.stacks(), **carried, "record": record}, journal.folder)
-    return record
+        stacks = {**journal.stacks(), "truth": scan.truth, "labels": scan.labels}
+        output.write(stacks, record, scan.subject, scan.source, scratch)
+    warn_about(record, output.path)
+    return output.path
 
 
 def reconstruct(
@@ -151,23 +182,31 @@ def reconstruct(
     out: PathLike,
     calibration: PathLike | None = None,
     device: str = "auto",
+    format: Format | None = None,
     seed: int = 0,
 ) -> list[Path]:
-    """Write a result for each scan file, and return their paths.
+    """Write a result for each scan file, image file or DICOM series, and return their paths.
 
-    Slices stream through. A run that was stopped goes on where it was, and skips finished files.
+    Without `format`, the suffix of `out` decides, and a folder gets npz. Several slices in DICOM
+    or PNG make a folder. Slices stream through. A run that was stopped goes on where it was, and
+    skips finished results.
     """
-    inputs = input_files(scans)
-    outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
-    if calibration is not None:
-        refuse_overwriting([Path(calibration).expanduser()], outputs.values())
+    chosen = output_format(out, format)
     job = Job(protocol, calibration, device, seed)
+    inputs = scan_inputs(scans, job.protocol, out)
+    bounds = bool(getattr(job.protocol.method, "samples", None))
+    files = output_files(inputs, out, chosen)
+    outputs = {i: Output(file, chosen, 1, bounds) for i, file in zip(inputs, files, strict=True)}
+    places = [place for output in outputs.values() for place in output.places()]
+    refuse_sharing(places)
+    others = [Path(calibration).expanduser()] if calibration else []
+    refuse_overwriting([*files_of(inputs), *others], places)
     with progress(None, "Reconstructing", "files", len(inputs)) as bar:
 
-        def one(source: Path) -> Path:
-            record = _reconstruct_file(job, source, outputs[source], "Slices")
-            warn_about(record, outputs[source])
-            bar.update()
-            return outputs[source]
+        def one(item: Input) -> Path:
+            try:
+                return _reconstruct_one(job, item, outputs[item])
+            finally:
+                bar.update()
 
         return for_each_file(inputs, one)

@@ -1,18 +1,23 @@
 """`proxedge simulate`: from images to scans."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from proxedge.files.images import Images, read_images
+from proxedge.files import planes
+from proxedge.files.atomic import writing
+from proxedge.files.images import Images, open_images
 from proxedge.files.scans import write_scan
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.workflows.batch import for_each_file
-from proxedge.workflows.paths import PathLike, Paths, input_files, output_files
+from proxedge.workflows.inputs import Input, image_inputs
+from proxedge.workflows.journal import scratch_for
+from proxedge.workflows.paths import PathLike, Paths, output_files
 from proxedge.workflows.progress import progress
 from proxedge.workflows.recipes import ProtocolLike, load_protocol
 
@@ -25,23 +30,48 @@ def _zoom(images: Images, scan: Scan) -> np.ndarray:
     return pixels * scan.image["pixel_mm"] / images.pixel_mm
 
 
+def _warn_if_oblong(images: Images, item: Input) -> None:
+    if images.source and "planes" in images.source:
+        width, height = planes.spacing(np.array(images.source["planes"][0]))
+        if abs(width / height - 1) > 0.01:
+            warnings.warn(
+                f"The pixels of {item} are {width:.3g} by {height:.3g} mm, and were scanned as if "
+                "they were square.",
+                stacklevel=2,
+            )
+
+
+def _write(output: Path, scan: Scan) -> None:
+    """By way of a folder that the next run clears, should this one be killed."""
+    slices = scan.data
+
+    def counted() -> Iterator[np.ndarray]:
+        return iter(progress(slices, "Slices", "slices", len(slices)))
+
+    with scratch_for(output) as scratch, writing(output):
+        write_scan(scratch / "scan.part", replace(scan, data=replace(slices, slices=counted)))
+        (scratch / "scan.part").replace(output)
+
+
 def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0) -> list[Path]:
-    """Write a simulated scan of each image file, with its truth. Returns the files written.
+    """Write a simulated scan of each image file or DICOM series, with its truth.
 
     Each image is scaled to fill the protocol's grid. A warning says if that changed its size.
+    Returns the files written.
     """
-    loaded, inputs = load_protocol(protocol), input_files(images)
+    loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
     zooms = []
     with progress(None, "Simulating", "files", total=len(inputs)) as bar:
 
-        def one(path: Path) -> Path:
-            source = read_images(path)
+        def one(item: Input) -> Path:
+            source = open_images(item)
             scan = simulate_source(source, loaded, seed)
-            write_scan(outputs[path], scan)
+            _write(outputs[item], scan)
             zooms.append(_zoom(source, scan))
+            _warn_if_oblong(source, item)
             bar.update()
-            return outputs[path]
+            return outputs[item]
 
         written = for_each_file(inputs, one)
     if changed := [zoom for zoom in zooms if (abs(zoom - 1) > 0.01).any()]:
@@ -57,16 +87,17 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
 
 def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
     """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
-    grid = protocol.image
+    grid, source = protocol.image, source.taken_as(protocol.image.units)
     if grid.pixel_mm is None and source.pixel_mm is not None:
         shape = source.values.shape[-2:]
         fine = max(np.divide(shape, grid.size or shape))
         protocol = replace(protocol, image=grid.replace(pixel_mm=float(source.pixel_mm[0] * fine)))
-    return simulate_scan(
+    scan = simulate_scan(
         source.values,
         source.units,
         protocol,
         labels=source.labels,
-        subject=source.subject,
+        subject=source.subject or None,
         seed=seed,
     )
+    return replace(scan, source=source.source)

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import ProxedgeError
-from proxedge.files.npz import open_stack, read_npz, write_npz
+from proxedge.files.images import open_images
+from proxedge.files.npz import read_npz, write_npz
 from proxedge.runtime.stack import Stack
 
 
 @given(
-    dtype=st.sampled_from(["<f4", ">f4", "f8", "f2", ">i2", "u1", "c16"]),
+    dtype=st.sampled_from(["<f4", ">f4", "f8", "f2", ">i2", "u1", "i8"]),
     order=st.sampled_from("CF"),
     save=st.sampled_from([np.savez, np.savez_compressed]),
     shape=st.sampled_from([(4, 5), (1, 4, 5), (3, 4, 5)]),
@@ -22,7 +23,7 @@ def test_an_array_streams_the_same_however_it_was_saved(
     path = tmp_path_factory.mktemp("npz") / "x.npz"
     values = np.arange(np.prod(shape)).reshape(shape)
     save(path, x=values.astype(dtype, order=order))
-    write_npz(path.with_name("copy.npz"), {"x": open_stack(path, "x")})
+    write_npz(path.with_name("copy.npz"), {"x": open_images(path).values})
     np.testing.assert_array_equal(
         np.load(path.with_name("copy.npz"))["x"], values.reshape(-1, 4, 5)
     )
@@ -34,7 +35,7 @@ def test_pickles_are_refused(tmp_path):
         read_npz(tmp_path / "x.npz", ["x"])
 
 
-@pytest.mark.parametrize("read", [lambda p: read_npz(p, ["x"]), lambda p: open_stack(p, "x")])
+@pytest.mark.parametrize("read", [lambda p: read_npz(p, ["x"]), open_images])
 def test_a_huge_array_is_refused_before_it_is_allocated(tmp_path, read):
     header = {"descr": "<f4", "fortran_order": False, "shape": (1, 10**6, 10**6)}
     with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive, archive.open("x.npy", "w") as member:

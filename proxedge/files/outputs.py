@@ -1,0 +1,163 @@
+"""The files that a result becomes in each format, and how they replace earlier ones."""
+
+import importlib
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.atomic import writing
+from proxedge.files.images import NIFTI, TIFF, stem_of
+from proxedge.files.layers import Layer, span_of
+from proxedge.files.npz import write_npz
+from proxedge.runtime.stack import Stack
+
+Format: TypeAlias = Literal["npz", "dicom", "nifti", "tiff", "png"]
+
+SUFFIXES: dict[Format, tuple[str, ...]] = {
+    "npz": (".npz",),
+    "dicom": (".dcm",),
+    "nifti": NIFTI,
+    "tiff": TIFF,
+    "png": (".png",),
+}
+STAGED = "staged"
+"""Where, in the scratch folder, a result's files are until all of them are whole."""
+_MODULES = {"npz": "results", "dicom": "dicom_derived"}
+_FOLDER_ENDINGS = {"dicom": "", "png": "_png"}  # of the formats that hold one slice a file
+_LAYERS = ("lower", "upper", "image")  # the image comes last, and shows that the rest is there
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result's place: a file with its bounds beside it, or a folder with a file a slice."""
+
+    file: Path
+    format: Format
+    slices: int
+    bounds: bool
+
+    @property
+    def _module(self) -> ModuleType:
+        name = _MODULES.get(self.format, self.format)
+        return importlib.import_module(f"proxedge.files.{name}")
+
+    @property
+    def path(self) -> Path:
+        if self.slices == 1 or self.format not in _FOLDER_ENDINGS:
+            return self.file
+        return self.file.with_name(stem_of(self.file) + _FOLDER_ENDINGS[self.format])
+
+    def _files(self, layer: str) -> list[Path]:
+        if self.path == self.file:
+            return [self.file if layer == "image" else _beside(self.file, layer)]
+        folder, digits, suffix = self.path, max(4, len(str(self.slices))), SUFFIXES[self.format][0]
+        return [folder / f"{layer}-{n + 1:0{digits}}{suffix}" for n in range(self.slices)]
+
+    def places(self) -> list[Path]:
+        """Every file and folder that it may take, however many slices it has."""
+        return [*replace(self, slices=1).files(), *{replace(self, slices=2).path} - {self.file}]
+
+    def files(self) -> list[Path]:
+        layers = _LAYERS if self.bounds and self.format != "npz" else ["image"]
+        return [file for layer in layers for file in self._files(layer)]
+
+    def _record(self, file: Path) -> dict[str, Any] | None:
+        try:
+            return self._module.read_record(file) if file.is_file() else None
+        except Exception:  # whatever cannot be read is no result of ours
+            return None
+
+    def finished(self, run: str) -> dict[str, Any] | None:
+        """The record of this run's result, if all of that is there."""
+        record = self._record(self._files("image")[-1]) or {}
+        whole = record.get("run") == run and all(file.is_file() for file in self.files())
+        return record if whole else None
+
+    def check(self, shape: tuple[int, ...], record: dict[str, Any], source: Mapping) -> None:
+        """Refuse now what could not be written once all slices are done."""
+        if self.format == "nifti":
+            self._module.affine(shape, record, source)
+        if self.path == self.file:
+            taken = any(file.is_dir() for file in self.files())
+        else:
+            taken = self.path.exists() and not self._is_earlier_series()
+        if taken:
+            raise ProxedgeError(
+                f"{self.path} is there already, and holds something other than a result. Move it, "
+                "or choose another --out."
+            )
+
+    def _is_earlier_series(self) -> bool:
+        return self.path.is_dir() and all(
+            file.name in (".DS_Store", "Thumbs.db")
+            or (file.name.partition("-")[0] in _LAYERS and self._record(file))
+            for file in self.path.iterdir()
+        )
+
+    def write(
+        self,
+        stacks: Mapping[str, Stack | None],
+        record: dict[str, Any],
+        subject: str | None,
+        source: Mapping[str, Any] | None,
+        scratch: Path,
+    ) -> None:
+        """Write everything in `scratch`, a folder on the same disk, and then move it into place."""
+        about = dict(source or {})
+        if self.format == "npz":
+            texts = {"subject": subject, "source": about or None, "record": record}
+            write_npz(self.file, {**stacks, **texts}, scratch)
+            return
+        layers = {name: stack for name in _LAYERS if (stack := stacks.get(name)) is not None}
+        span = span_of(list(layers.values()))
+        if not span[1] - span[0] < float("inf"):
+            raise ProxedgeError("The result holds values that are not finite. Use --format npz.")
+        staged = scratch / STAGED
+        with writing(self.path):
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir()
+            parts: dict[Path, Path] = {}
+            for name, stack in layers.items():
+                own = {staged / f"{file.name}.part": file for file in self._files(name)}
+                self._module.write(Layer(name, stack, record, about, subject, span), list(own))
+                parts |= own
+            _flush(parts)
+            if self.path == self.file:
+                self._replace_files(parts)
+            else:
+                self._replace_folder(parts, staged)
+
+    def _replace_files(self, parts: Mapping[Path, Path]) -> None:
+        """An earlier run's bounds must never stand beside this run's image, nor the reverse."""
+        bounds = {layer: self._files(layer)[0] for layer in _LAYERS[:2]}
+        stale = [f for layer, f in bounds.items() if (self._record(f) or {}).get("array") == layer]
+        if stale or len(parts) > 1:
+            for file in (self.file, *stale):
+                file.unlink(missing_ok=True)
+        for part, file in parts.items():
+            part.replace(file)
+
+    def _replace_folder(self, parts: Mapping[Path, Path], staged: Path) -> None:
+        for part, file in parts.items():
+            part.replace(staged / file.name)
+        if self.path.exists():
+            earlier = staged.with_name("earlier")
+            shutil.rmtree(earlier, ignore_errors=True)
+            self.path.rename(earlier)
+        staged.rename(self.path)
+
+
+def _beside(file: Path, layer: str) -> Path:
+    stem = stem_of(file)
+    return file.with_name(f"{stem}_{layer}{file.name.removeprefix(stem)}")
+
+
+def _flush(files: Iterable[Path]) -> None:
+    for file in files:
+        with file.open("r+b") as stream:
+            os.fsync(stream.fileno())

@@ -1,0 +1,59 @@
+"""Where slices lie in the patient, in DICOM's millimetres: x to the left, y back, z to the head.
+
+Planes are `[slices, 3, 3]`: the centre of a slice's first pixel, the step to the next column, and
+the step to the next row.
+"""
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+
+_TOLERANCE_MM = 0.02
+
+
+def axial(shape: tuple[int, ...], pixel_mm: float) -> np.ndarray:
+    """Planes for slices that lie nowhere in particular: centred, and one pixel apart."""
+    planes = np.tile(pixel_mm * np.eye(3, k=-1), (shape[0], 1, 1))
+    planes[:, 0, :2] = -pixel_mm * (np.array([shape[-1], shape[-2]]) - 1) / 2
+    planes[:, 0, 2] = pixel_mm * np.arange(shape[0])
+    return planes
+
+
+def fitted(planes: np.ndarray, size: tuple[int, ...], grid: tuple[int, ...]) -> np.ndarray:
+    """The planes of slices of `size` once they are padded and scaled to fill `grid`."""
+    planes = planes.copy()
+    zoom = max(old / new for old, new in zip(size, grid, strict=True))
+    for axis, old, new in zip((2, 1), size, grid, strict=True):
+        padded = round(new * zoom)
+        planes[:, 0] += planes[:, axis] * ((padded / new - 1) / 2 - (padded - old) // 2)
+        planes[:, axis] *= padded / new
+    return planes
+
+
+def spacing(planes: np.ndarray) -> np.ndarray:
+    """The distance between columns and between rows, for each slice."""
+    return np.linalg.norm(planes[..., 1:, :], axis=-1)
+
+
+def normal(plane: np.ndarray) -> np.ndarray:
+    across = np.cross(plane[1], plane[2])
+    return across / np.linalg.norm(across)
+
+
+def affine(planes: np.ndarray, thickness: float) -> np.ndarray:
+    """The matrix from (column, row, slice, 1) to a position. A tilted gantry shears it."""
+    first, count = planes[0], len(planes)
+    step = (planes[-1, 0] - first[0]) / (count - 1) if count > 1 else thickness * normal(first)
+    even = first[0] + np.arange(count)[:, None] * step
+    if (
+        np.abs(planes[:, 0] - even).max() > min(_TOLERANCE_MM, 0.1 * np.linalg.norm(step))
+        or not np.allclose(planes[:, 1:], first[1:], atol=1e-4)
+        or abs(step @ normal(first)) < 1e-9
+    ):
+        raise ProxedgeError(
+            "The slices are not parallel and evenly spaced, so NIfTI cannot say where they lie. "
+            "Use --format dicom or npz, which keep each slice's own position."
+        )
+    matrix = np.eye(4)
+    matrix[:3] = np.column_stack([first[1], first[2], step, first[0]])
+    return matrix
