@@ -29,6 +29,10 @@ _KEY_OF_NAME = dict.fromkeys(sinograms.NAMES, "sinogram") | {
 _CARRIED = ("truth", "labels", "flats", "darks", "maps")
 
 
+class UnnamedArrayError(ProxedgeError):
+    """Neither the file nor the caller says what its array is."""
+
+
 def read_scan(path: Path, key: str | None = None) -> Scan:
     """Open a scan. Its slices are read, and checked, as they are needed.
 
@@ -37,7 +41,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ProxedgeError(
-            f"{path} is not a kind of scan that can be read. Save it as one of {', '.join(SUFFIXES)}."
+            f"{path} is no scan that proxedge reads. Save it as one of {', '.join(SUFFIXES)}."
         )
     if suffix in hdf5.SUFFIXES:
         return _hdf5_scan(path)
@@ -60,7 +64,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
     if scan.truth is not None:
         scan = replace(scan, image={"size": scan.truth.shape[-2:], **scan.image})
     subject = as_text(arrays["subject"].read(), "subject", path) if "subject" in arrays else None
-    return replace(scan, subject=subject or scan.subject)
+    return replace(scan, subject=subject or None)
 
 
 def write_scan(path: Path, scan: Scan) -> None:
@@ -68,9 +72,7 @@ def write_scan(path: Path, scan: Scan) -> None:
     scanner = dict(scan.scanner)
     angles = scanner.pop("angles_deg", None)
     about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
-    about |= {
-        name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name, None))
-    }
+    about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
     arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "subject")}
     write_npz(path, arrays | {"scan": about})
@@ -92,8 +94,10 @@ def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tu
             f"{path} is not a scan: it holds {_listed(arrays)}. Save the data under exactly one of "
             f"the names {', '.join(map(repr, _KEY_OF_NAME))}."
         )
+    if key is None and any(angles in arrays for angles in sinograms.ANGLES):
+        return name, "sinogram"
     if key is None and arrays[name].dtype.kind != "c":
-        raise ProxedgeError(
+        raise UnnamedArrayError(
             f"{path} does not say what its array is. Use it with a protocol, or save it in an .npz "
             "file under the name 'sinogram', 'counts' or 'measurements'."
         )
@@ -149,7 +153,6 @@ def _measurements(arrays: Mapping[str, Stored], name: str) -> Scan:
     mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
     if name in UNITS_OF_KEY:
         image["units"] = UNITS_OF_KEY[name]
-        return Scan(data, "measurements", image=image, mask=mask, subject=stored.path.stem)
     return Scan(data, "measurements", image=image, mask=mask)
 
 
@@ -157,7 +160,7 @@ def _with_images(scan: Scan, arrays: Mapping[str, Stored]) -> Scan:
     """The scan with what its file holds about the images."""
     truth, labels = (_slices(arrays[n]) if n in arrays else None for n in ("truth", "labels"))
     image = dict(scan.image)
-    if "pixel_mm" in arrays and scan.subject is None:
+    if "pixel_mm" in arrays:
         image["pixel_mm"] = as_number(arrays["pixel_mm"])
     return replace(scan, truth=truth, labels=labels, image=image)
 

@@ -12,7 +12,7 @@ from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
 NAMES = ("sinogram", "counts", "projections")
-_ANGLES = ("angles_deg", "angles", "theta")
+ANGLES = ("angles_deg", "angles", "theta")
 # Each key of [scanner], and its name in the files of the Helsinki Tomography Challenge.
 _LENGTHS = {
     "detector_mm": "pixelSizePost",
@@ -55,7 +55,7 @@ def _text(arrays: Mapping[str, Stored], name: str) -> str:
 
 def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
     scanner: dict[str, Any] = {}
-    if angles := next((arrays[name] for name in _ANGLES if name in arrays), None):
+    if angles := next((arrays[name] for name in ANGLES if name in arrays), None):
         scanner["angles_deg"] = as_numbers(angles)
     if (unit := _text(arrays, "distanceUnit")) not in ("", "mm"):
         raise ProxedgeError(f"{arrays['distanceUnit']} is '{unit:.20}'. Save lengths in mm.")

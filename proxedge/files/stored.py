@@ -108,7 +108,7 @@ class Stored:
 
 
 def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = True) -> Stack:
-    """Slices of `rank` axes each, along `axis`, checked as they are read. One may lack that axis."""
+    """Slices of `rank` axes each, along `axis`, checked as they are read. One needs no axis."""
     if stored.dtype.kind not in "biufc":
         raise ProxedgeError(f"{stored} has type {stored.dtype}. Save numbers.")
     if len(stored.shape) not in (rank, rank + 1) or 0 in stored.shape:

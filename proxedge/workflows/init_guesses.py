@@ -1,0 +1,22 @@
+"""What the data suggest where a file is silent. `init` marks each as a guess."""
+
+import numpy as np
+
+
+def looks_like_sinogram(array: np.ndarray) -> bool:
+    """Every view of an object sums to about the same, and the columns do not."""
+    values = np.nan_to_num(array.astype(float), posinf=0, neginf=0)
+    return array.ndim == 2 and bool(values.mean(1).std() < 0.25 * values.mean(0).std())
+
+
+def full_turn(sinogram: np.ndarray) -> tuple[bool, bool]:
+    """Whether the views come back round to the first, and whether the last repeats it."""
+    views = np.nan_to_num(sinogram.astype(float), posinf=0, neginf=0)
+    if len(views) < 8:
+        return False, False
+    apart = np.square(views - views[0]).mean(1)
+    neighbours = max(apart[1], np.square(views[-1] - views[-2]).mean())
+    turns = apart[-1] < 2 * neighbours and apart[-1] < 0.5 * np.median(apart)
+    # About a repeated view, the second and the last but one are equally far from the first.
+    repeats = abs(apart[-2] - apart[1]) < abs(apart[-1] - apart[1])
+    return bool(turns), bool(turns and repeats)
