@@ -47,9 +47,13 @@ class Batches:
                         f"One image does not fit in the {self.engine.device}'s memory. Free some, "
                         "or use a smaller image or model."
                     ) from error
-            self.size = max(1, min(self.size, count) // 2)
-            self.workers = max(1, self.workers // 2)
+            self.size = max(1, self._even_size(count) // 2)
+            self.workers = max(1, min(self.workers, count) // 2)
             self.engine.release()
+
+    def _even_size(self, count: int) -> int:
+        """The largest batch, when `count` images are shared evenly between the fewest batches."""
+        return -(-count // -(-count // self.size))
 
     def _map(self, work: Callable[[Engine, np.ndarray], list[T]], count: int) -> list[T]:
         batches = np.array_split(np.arange(count), -(-count // self.size))

@@ -46,11 +46,16 @@ class HostLoop:
 
 
 class DeviceLoop:
-    """Buffers are bound once and only ever changed in place, as replaying a CUDA graph requires."""
+    """Buffers are bound once and only ever changed in place, as replaying a CUDA graph requires.
+
+    No result shares a buffer with an input, since capturing a graph runs it several times.
+    """
 
     def __init__(self, session: InferenceSession, device: Device) -> None:
         self.session, self.device = session, device
         self.binding = session.io_binding()
+        self.spare = 0
+        """How many entries at the end of the batch are only filling."""
         allocate = onnxruntime().OrtValue.ortvalue_from_shape_and_type
         place = "cpu" if device == "cpu" else "cuda"
         with provider_errors(device):
@@ -66,16 +71,24 @@ class DeviceLoop:
         for name, buffer in self.results.items():
             self.binding.bind_ortvalue_output(f"{name}.new", buffer)
 
+    @property
+    def batch(self) -> int:
+        return next(iter(self.inputs.values())).shape()[0]
+
     def load(self, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():
             buffer = self.inputs[name]
+            if self.spare:
+                value = np.concatenate([value, value[-1:].repeat(self.spare, 0)])
             # update_inplace copies raw bytes, whatever their type, shape and strides.
             assert list(value.shape) == buffer.shape(), f"{name} has shape {value.shape}"
-            buffer.update_inplace(np.ascontiguousarray(value, np.float32))
+            with provider_errors(self.device):
+                buffer.update_inplace(np.ascontiguousarray(value, np.float32))
 
     def advance(self, **inputs: np.ndarray) -> None:
         self.load(inputs)
         with provider_errors(self.device):
+            # Copies are on another stream than the graph, so each side waits for the other.
             self.binding.synchronize_inputs()
             self.session.run_with_iobinding(self.binding)
             self.binding.synchronize_outputs()
@@ -83,4 +96,6 @@ class DeviceLoop:
                 self.inputs[name].update_inplace(self.results[name])
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.results[name].numpy().copy()  # on the CPU, numpy() is a view of the buffer
+        with provider_errors(self.device):
+            result = self.results[name].numpy()
+        return result[: len(result) - self.spare].copy()  # on the CPU, numpy() is a view

@@ -1,8 +1,12 @@
 """Calling a model's graph as it is, on NumPy arrays or inside a traced step."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -13,17 +17,22 @@ from proxedge.runtime.arrays import Array, concatenate
 from proxedge.runtime.engine import TOLERANCE, Engine, relative_error
 from proxedge.runtime.manifest import probe_values
 from proxedge.runtime.model import Model
-from proxedge.runtime.providers import open_session, provider_errors
-from proxedge.runtime.tracing import Tensor, trace
+from proxedge.runtime.providers import provider_errors
+from proxedge.runtime.tracing import Shape, Tensor, nested, trace
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 _CPU_PIXELS = 128 * 128  # more at once only pushes the activations out of the CPU's cache
 
 
 def _in_float16(graph: onnx.GraphProto) -> None:
     """Turn a graph's float32 weights and constants to float16, in place."""
-    scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
-    tensors = [weight for weight in graph.initializer if weight.name not in scales]
-    for node in graph.node:
+    graphs = [graph, *nested(graph.node)]
+    nodes = [node for each in graphs for node in each.node]
+    scales = {name for node in nodes if node.op_type == "Resize" for name in node.input[1:]}
+    tensors = [w for each in graphs for w in each.initializer if w.name not in scales]
+    for node in nodes:
         for attribute in node.attribute:
             if attribute.type == attribute.TENSOR and node.output[0] not in scales:
                 tensors.append(attribute.t)
@@ -36,18 +45,36 @@ def _in_float16(graph: onnx.GraphProto) -> None:
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
 
+def _spoilt_by_overflow(result: Tensor, image: Tensor) -> Tensor:
+    """NaN wherever `image` is beyond float16. A network might turn its infinity into a blank."""
+    graph = image.graph
+    largest = graph.constant(np.finfo(np.float16).max)
+    beyond = graph.node("Greater", [image.apply("Abs", image.shape), largest], image.shape)
+    return graph.node("Where", [beyond, graph.constant(np.nan), result], result.shape)
+
+
 class Network:
     """A session is made for each shape that is met, since static shapes let constants fold."""
 
     def __init__(self, model: Model, engine: Engine) -> None:
         self.model, self.engine = model, engine
-        self._sessions: dict[tuple, object] = {}
+        self._idle: dict[tuple[Shape, int], list[InferenceSession]] = {}
         self._lock = threading.Lock()
-        widths = [
-            weight.dims[0] for weight in model.proto.graph.initializer if len(weight.dims) == 4
+
+    @cached_property
+    def bytes_per_pixel(self) -> int:
+        """A rough bound on the activations: four float32 tensors as large as the largest."""
+        manifest = self.model.manifest
+        shape = (1, manifest.channels, *(manifest.tile or [64 * manifest.multiple] * 2))
+        inputs = [shape, (1,)] if manifest.kind == "diffusion" else [shape]
+        graph = onnx.shape_inference.infer_shapes(self.traced(inputs, 0), data_prop=True).graph
+        made = {name for node in graph.node for name in node.output}
+        sizes = [
+            math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            for value in graph.value_info
+            if value.name in made
         ]
-        self.bytes_per_pixel = 16 * max([16, *widths])
-        """A rough bound on the activations: four float32 tensors of the widest layer."""
+        return 16 * max(16, round(max(sizes, default=0) / math.prod(shape[2:])))
 
     def __call__(self, *inputs: Array, output: int = 0) -> Array:
         """One output for a batch of any size, which is split to fit the memory budget."""
@@ -68,23 +95,35 @@ class Network:
         _in_float16(graph)
         halves = [x.apply("Cast", x.shape, to=TensorProto.FLOAT16) for x in inputs]
         half = Tensor(image.graph, image.graph.inline(graph, halves)[0], shape)
-        return half.apply("Cast", shape, to=TensorProto.FLOAT)
+        result = half.apply("Cast", shape, to=TensorProto.FLOAT)
+        return result if is_potential else _spoilt_by_overflow(result, image)
+
+    def traced(self, shapes: Sequence[Shape], output: int) -> onnx.ModelProto:
+        """The graph of one output, for inputs of these shapes."""
+        return trace(
+            lambda **named: {"output": self._inline(list(named.values()), output)},
+            {f"input{i}": shape for i, shape in enumerate(shapes)},
+        )
 
     def _run(self, inputs: Sequence[np.ndarray], output: int) -> np.ndarray:
-        engine = self.engine
-        feeds = {f"input{i}": np.ascontiguousarray(x, np.float32) for i, x in enumerate(inputs)}
-        key = (inputs[0].shape, output)
+        """Callers share a one-thread session. One with a pool of threads has one at a time."""
+        engine, shared = self.engine, self.engine.threads == 1
         with self._lock:
-            if key not in self._sessions:
-                proto = trace(
-                    lambda **named: {"output": self._inline(list(named.values()), output)},
-                    {name: x.shape for name, x in feeds.items()},
-                )
-                self._sessions[key] = open_session(
-                    proto, engine.device, engine.precision, engine.threads
-                )
+            idle = self._idle.setdefault((inputs[0].shape, output), [])
+            if not idle:
+                idle.append(engine.session(self.traced([x.shape for x in inputs], output)))
+            session = idle[0] if shared else idle.pop()
+        feeds = {f"input{i}": np.ascontiguousarray(x, np.float32) for i, x in enumerate(inputs)}
         with provider_errors(engine.device):
-            return self._sessions[key].run(None, feeds)[0]  # type: ignore[attr-defined]
+            (result,) = session.run(None, feeds)
+        if not shared:
+            idle.append(session)
+        if engine.precision == "float16" and not np.isfinite(result).all():
+            raise DeviceError(
+                f"{self.model.manifest.name} overflows in float16, whose range ends at 65504. "
+                "Remove `precision` from the protocol."
+            )
+        return result
 
     def check_probe(self) -> float:
         """Refuse to go on unless this provider and precision give the model's known answer."""

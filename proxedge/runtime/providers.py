@@ -8,13 +8,15 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from proxedge.errors import DeviceError
+from proxedge.errors import DeviceError, WriteError
+from proxedge.runtime.nvidia import driver
 
 if TYPE_CHECKING:
     import onnx
@@ -28,7 +30,13 @@ PROVIDERS: dict[Device, str] = {
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
 }
-_OUT_OF_MEMORY = ("failed to allocate", "out of memory", "alloc_failed", "bad_alloc", "bad alloc")
+BUILDS = ("onnxruntime", "onnxruntime-gpu")
+TENSORRT_BUILDS = ("tensorrt-cu13", "tensorrt-cu12", "tensorrt")
+
+_OUT_OF_MEMORY = re.compile(
+    "failed to allocate|out ?of ?memory|alloc(ation)?_failed|bad.alloc|smaller than requested",
+    re.IGNORECASE,
+)
 
 
 def installed(*distributions: str) -> dict[str, str]:
@@ -57,7 +65,8 @@ def onnxruntime() -> ModuleType:
 
 
 @functools.cache
-def _load_nvidia_libraries(device: Device) -> None:
+def load_nvidia_libraries(device: Device) -> None:
+    """Load the libraries that pip installed, which are on no search path."""
     with contextlib.redirect_stdout(io.StringIO()):  # it prints what it cannot load
         onnxruntime().preload_dlls()
     if device == "tensorrt":
@@ -65,19 +74,25 @@ def _load_nvidia_libraries(device: Device) -> None:
             import tensorrt_libs  # noqa: F401
 
 
+def cache_folder() -> Path:
+    """Where TensorRT's engines are kept."""
+    import platformdirs
+
+    root = os.environ.get("PROXEDGE_CACHE") or platformdirs.user_cache_dir("proxedge")
+    return Path(root).expanduser() / "tensorrt"
+
+
 def engine_cache(proto: onnx.ModelProto, options: dict[str, str]) -> Path:
     """A folder for one TensorRT engine, named after everything that the engine depends on.
 
     ONNX Runtime names engines after neither weights nor shapes, so a shared folder would serve
-    stale ones. It does put the GPU's architecture in the file's name.
+    stale ones.
     """
-    import platformdirs
-
-    versions = installed("onnxruntime-gpu", "tensorrt-cu13", "tensorrt-cu12", "tensorrt")
-    settings = [options, versions, os.environ.get("NVIDIA_TF32_OVERRIDE")]
-    content = proto.SerializeToString(deterministic=True) + json.dumps(settings).encode()
-    root = os.environ.get("PROXEDGE_CACHE") or platformdirs.user_cache_dir("proxedge")
-    return Path(root) / "tensorrt" / hashlib.sha256(content).hexdigest()[:32]
+    versions = installed(*BUILDS, *TENSORRT_BUILDS)
+    settings = [options, versions, os.environ.get("NVIDIA_TF32_OVERRIDE"), driver().gpu]
+    digest = hashlib.sha256(proto.SerializeToString(deterministic=True))
+    digest.update(json.dumps(settings, sort_keys=True).encode())
+    return cache_folder() / digest.hexdigest()[:32]
 
 
 def provider_options(
@@ -98,7 +113,13 @@ def provider_options(
         "trt_engine_cache_enable": "True",
     }
     cache = engine_cache(proto, options)
-    cache.mkdir(parents=True, exist_ok=True)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(
+            f"TensorRT's engines cannot be kept in {cache.parent} ({error.strerror}). Set "
+            "PROXEDGE_CACHE to a folder that you may write to."
+        ) from error
     options["trt_engine_cache_path"] = str(cache)
     return [(PROVIDERS["tensorrt"], options), (PROVIDERS["cuda"], cuda)]
 
@@ -112,10 +133,11 @@ def provider_errors(device: Device) -> Iterator[None]:
         raise
     except Exception as error:  # its exception classes share no narrower base
         cause = " ".join(str(error).split())
-        if any(sign in cause.lower() for sign in _OUT_OF_MEMORY):
+        if _OUT_OF_MEMORY.search(cause):
             raise MemoryError(cause) from error
         raise DeviceError(
-            f"The {device} provider failed: {cause[-400:]} Run `proxedge doctor` for the remedy."
+            f"The {device} provider failed: {cause[-400:].rstrip('.')}. "
+            "Run `proxedge doctor` for the remedy."
         ) from error
 
 
@@ -143,15 +165,15 @@ def open_session(
             "`proxedge doctor` to see what to install."
         )
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads if device == "cpu" else 1
     options.log_severity_level = 4
     # Workers spin between nodes, but stop at the end of a run and leave the cores to SciPy.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers = provider_options(proto, device, precision, replay)
     if device != "cpu":
-        _load_nvidia_libraries(device)
+        load_nvidia_libraries(device)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     with provider_errors(device):
-        providers = provider_options(proto, device, precision, replay)
         session = runtime.InferenceSession(
             proto.SerializeToString(), options, providers, enable_fallback=0
         )

@@ -6,11 +6,13 @@ This is no compiler: shapes are static, values are float32, and there is no cont
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+
+from proxedge.errors import DeviceError
 
 if TYPE_CHECKING:
     import onnx
@@ -18,7 +20,18 @@ if TYPE_CHECKING:
 OPSET = 18
 IR_VERSION = 10  # ONNX Runtime refuses versions newer than itself, so never take onnx's default.
 
+MAX_CONSTANT_BYTES = 2**31 - 2**24  # a serialised graph ends at 2 GiB
+
 Shape: TypeAlias = tuple[int, ...]
+
+
+def nested(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    """The bodies of these nodes' branches and loops, at any depth."""
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield attribute.g
+                yield from nested(attribute.g.node)
 
 
 class Graph:
@@ -31,7 +44,8 @@ class Graph:
     def constant(self, value: Any, dtype: type = np.float32) -> Tensor:
         """Equal constants are stored once, however often a step uses them."""
         array: np.ndarray = np.asarray(value, dtype, order="C")
-        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.data)
         name = f"constant_{digest.hexdigest()[:16]}"
         self.constants.setdefault(name, array)
         return Tensor(self, name, array.shape)
@@ -52,14 +66,24 @@ class Graph:
         for weight in graph.initializer:
             array = to_array(weight)
             names[weight.name] = self.constant(array, array.dtype.type).name
+
+        def rename(old: Sequence[str]) -> list[str]:
+            return [names.get(name, prefix + name) for name in old]
+
         for original in graph.node:
             node = type(original)()
             node.CopyFrom(original)
             node.name = f"{prefix}{node.op_type}_{len(self.nodes)}"
-            node.input[:] = [names[name] for name in node.input]
-            node.output[:] = [names.setdefault(name, prefix + name) for name in node.output]
+            inner = [node]
+            for body in nested([node]):  # a body may use any name of the graph round it
+                inner += body.node
+                values: list[Any] = [*body.input, *body.output, *body.initializer, *body.value_info]
+                for value in values:
+                    (value.name,) = rename([value.name])
+            for each in inner:
+                each.input[:], each.output[:] = rename(each.input), rename(each.output)
             self.nodes.append(node)
-        return [names[output.name] for output in graph.output]
+        return rename([output.name for output in graph.output])
 
 
 def _binary(op: str, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -147,6 +171,11 @@ def trace(
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, side[name]) for name in side]
         for side in (shapes, outputs)
     ]
+    if (size := sum(array.nbytes for array in graph.constants.values())) > MAX_CONSTANT_BYTES:
+        raise DeviceError(
+            f"The operator and the model take {size / 2**30:.1f} GiB as one ONNX graph, and the "
+            "limit is 2. Use --device cpu, or a smaller image."
+        )
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
     return helper.make_model(
         helper.make_graph(graph.nodes, "step", ports[0], ports[1], constants),
