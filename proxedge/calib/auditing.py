@@ -6,60 +6,67 @@ from typing import Any
 
 import numpy as np
 
-from proxedge.calib.bounds import upper_bound
+from proxedge.calib.bounds import lower_bound, upper_bound
 from proxedge.calib.calibration import Calibration, apply
-from proxedge.calib.cases import Case
-from proxedge.calib.regions import REGIONS, counted_pixels, ct_tissues, pixel_weights
+from proxedge.calib.cases import Case, by_slice
+from proxedge.calib.certificate import certified_tissues
+from proxedge.calib.regions import REGION, REGIONS, part_masks, slice_counts, tissue_masks
 from proxedge.calib.subjects import shuffled_subjects
 from proxedge.errors import ProxedgeError
 
 _CONFIDENCE = 0.9
-_REGION = "region"
 
 
 def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
     """The miss rate and mean length of the calibrated intervals, ready for JSON.
 
     Both are averaged as the loss is: over a slice's region, a subject's slices, then subjects.
-    `miss_rate_interval` is a two-sided 90% WSR interval for the true risk. The `verdict` is
-    "within" if it lies at or below ε, "exceeds" if above, and otherwise "inconclusive"; it is
-    "not independent" if a subject shares a true slice with the calibration set.
+    `miss_rate_interval` is a two-sided 90% interval for the true risk; those of the region and
+    the certified tissues hold jointly. The `verdict` is "exceeds" if one of them lies above ε,
+    "within" if all lie at or below it, and otherwise "inconclusive". It is "not independent" if a
+    subject shares a true slice with the calibration set. That and "exceeds" have not `passed`.
     """
     certificate = calibration.certificate
     region, epsilon = certificate["region"], certificate["epsilon"]
-    subjects = shuffled_subjects(cases, region, seed=0)
-    if not subjects:
+    certified = certified_tissues(certificate)
+    subjects = shuffled_subjects(cases, region, 0, certified)
+    by_subject: list[dict[str, Any]] = []
+    parts = defaultdict(list)
+    for subject in subjects:
+        name, figures = _measure(calibration, subject.read(cases))
+        for part, pair in figures.items():
+            parts[part].append(pair)
+        if REGION in figures:
+            by_subject.append(
+                {
+                    "subject": name,
+                    "slices": subject.slices,
+                    **dict(zip(("miss_rate", "mean_length"), figures[REGION], strict=True)),
+                    "in_calibration": not calibration.seen.isdisjoint(subject.digests),
+                }
+            )
+    if not by_subject:
         raise ProxedgeError(
             f"No slice has a pixel {REGIONS[region]}, so there is nothing to audit. Give others."
         )
-    by_subject: list[dict[str, Any]] = []
-    tissues = defaultdict(list)
-    for subject in subjects:
-        name, figures = _measure(calibration, subject.read(cases))
-        miss_rate, length = figures.pop(_REGION)
-        by_subject.append(
-            {
-                "subject": name,
-                "slices": subject.slices,
-                "miss_rate": miss_rate,
-                "mean_length": length,
-                "in_calibration": not calibration.seen.isdisjoint(subject.digests),
-            }
-        )
-        for tissue, pair in figures.items():
-            tissues[tissue].append(pair)
-    overall = _summary([(row["miss_rate"], row["mean_length"]) for row in by_subject])
-    low, high = overall["miss_rate_interval"]
-    reused = sum(row["in_calibration"] for row in by_subject)
+    promised = [REGION, *certified]
+    rows = {
+        part: _summary(parts[part], len(promised) if part in promised else 1)
+        for part in sorted(parts, key=lambda name: (name.startswith("label"), len(name), name))
+    }
+    spans = [rows[part]["miss_rate_interval"] if part in rows else (0, 1) for part in promised]
+    low, high = np.max(spans, axis=0)
     verdict = "exceeds" if low > epsilon else "within" if high <= epsilon else "inconclusive"
+    reused = sum(row["in_calibration"] for row in by_subject)
     return {
         **{key: certificate[key] for key in ("epsilon", "delta", "region", "units")},
-        **overall,
+        **rows.pop(REGION),
         "confidence": _CONFIDENCE,
         "verdict": "not independent" if reused else verdict,
+        "passed": not reused and verdict != "exceeds",
         "slices": sum(subject.slices for subject in subjects),
         "subjects_in_calibration": reused,
-        "tissues": {tissue: _summary(tissues[tissue]) for tissue in sorted(tissues)},
+        "tissues": {name: row | {"certified": name in certified} for name, row in rows.items()},
         "by_subject": sorted(by_subject, key=lambda row: -row["miss_rate"]),
     }
 
@@ -68,28 +75,29 @@ def _measure(
     calibration: Calibration, cases: Iterable[Case]
 ) -> tuple[str | None, dict[str, list[float]]]:
     """A subject's name, and its miss rate and length in the region and each tissue it has."""
-    region = calibration.certificate["region"]
+    certificate = calibration.certificate
+    region, units = certificate["region"], certificate["units"]
     name = None
-    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
+    slices = defaultdict(list)
     for case in cases:
         name = None if case.subject is None else str(case.subject)
         lower, upper = apply(calibration, case)
         missed = (case.known_truth < lower) | (case.known_truth > upper)
-        masks = {_REGION: counted_pixels(case, region)}
-        if calibration.certificate["units"] == "HU":
-            masks |= ct_tissues(case, region)
-        for part, mask in masks.items():
-            weights = pixel_weights(mask)
-            lengths = upper[mask] - lower[mask]
-            sums[part] += (weights * missed[mask]).sum(), (weights * lengths).sum(), weights.sum()
-    return name, {part: (row[:2] / row[2]).tolist() for part, row in sums.items() if row[2]}
+        masks = part_masks(case, region, units, None)
+        others = [part for part in certified_tissues(certificate) if part not in masks]
+        for part, mask in (masks | tissue_masks(case, region, units, others)).items():
+            counts = slice_counts(mask)
+            lengths = by_slice(upper - lower).sum(axis=1, dtype=float, where=by_slice(mask))
+            sums = np.stack([slice_counts(missed & mask), lengths], axis=1)
+            slices[part] += list(sums[counts > 0] / counts[counts > 0, None])
+    return name, {part: np.mean(rows, axis=0).tolist() for part, rows in slices.items() if rows}
 
 
-def _summary(pairs: Sequence[Sequence[float]]) -> dict[str, Any]:
+def _summary(pairs: Sequence[Sequence[float]], jointly: int) -> dict[str, Any]:
     losses, lengths = np.transpose(pairs)
-    tail = (1 - _CONFIDENCE) / 2
+    tail = (1 - _CONFIDENCE) / 2 / jointly
     mean = float(losses.mean())
-    low, high = 1 - upper_bound(1 - losses, tail), upper_bound(losses, tail)
+    low, high = lower_bound(losses, tail), upper_bound(losses, tail)
     return {
         "subjects": len(losses),
         "miss_rate": mean,

@@ -1,57 +1,65 @@
 """Making a calibration, and applying it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from proxedge.calib.bounds import named_bound
 from proxedge.calib.cases import Case
 from proxedge.calib.certificate import new_certificate
-from proxedge.calib.groups import GroupRule, OneGroup
-from proxedge.calib.krcps import fit_anchor
-from proxedge.calib.plan import Plan
-from proxedge.calib.rcps import least_shift, loss_curve
-from proxedge.calib.regions import choose_region
-from proxedge.calib.shifts import widen
+from proxedge.calib.fitting import fit
+from proxedge.calib.novelty import reference_table
+from proxedge.calib.pixels import Source
+from proxedge.calib.plan import Plan, make_plan
+from proxedge.calib.regions import CT_TISSUES, choose_region
+from proxedge.calib.rules import Rule
 from proxedge.calib.subjects import shuffled_subjects
+from proxedge.errors import ProxedgeError
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """How to widen raw intervals, and what is then promised."""
+    """How to turn raw intervals into calibrated ones, and what is then promised."""
 
-    rule: GroupRule
+    rule: Rule
     lambdas: np.ndarray
-    """What each group adds to both ends, in float32 and in the image's units."""
+    """Each group's λ, in float32: added to both raw ends, or the factor on its spread."""
     certificate: dict[str, Any]
     """The guarantee and how it was reached, ready for JSON."""
     seen: frozenset[int]
     """Hashes of the true slices that were used, by which `audit` knows them again."""
+    reference: np.ndarray
+    """Summaries of the subjects' results, against which a new scan is compared."""
 
 
 def calibrate(
     cases: Sequence[Case],
     *,
     epsilon: float,
-    delta: float,
+    delta: float | None = None,
     method: str = "k-rcps",
     groups: int | None = None,
-    bound: str = "wsr",
+    grouping: str | None = None,
+    shift: str | None = None,
+    bound: str | None = None,
     region: str | None = None,
+    tissues: Iterable[str | int] | None = (),
+    opt_subjects: int | None = None,
     units: str | None = None,
     seed: int = 0,
 ) -> Calibration:
-    """Find λ such that P[E[loss of a new subject] ≤ ε] ≥ 1 − δ, over the draw of `cases`.
+    """Find intervals with P[E[loss of a new subject] ≤ ε] ≥ 1 − δ, over the draw of `cases`.
 
-    A slice's loss is the share of its `region` whose truth lies outside [l − λ, u + λ], and a
+    A slice's loss is the share of its `region` whose truth lies outside the interval, and a
     subject's is the mean over its slices. The region is "body", "mask" or "all": by default the
     cases' own masks if they have any, else the body if `units` is "HU", else all pixels. Slices
-    with nothing in the region are left out.
+    with nothing in the region are left out. The same is promised, at once, for each of `tissues`:
+    "bone", "soft", "lung", or a label's number.
 
-    "rcps" finds one λ. "k-rcps" first spends a few subjects on an anchor for each of `groups`
-    groups of pixels, then finds one shift of that anchor on the others.
+    "rcps" finds one λ. "k-rcps" first spends `opt_subjects` on a rule and an anchor for each of
+    `groups` groups of pixels, then finds one `shift` of that anchor on the others. "k-rcps-paper"
+    does so as published. The `bound` "crc" takes no δ, and promises ε on average over the draw.
 
     The order and the names of the cases do not matter. They are read one at a time,
     so a sequence that loads them on demand keeps memory small.
@@ -63,28 +71,54 @@ def calibrate(
     >>> round(float(upper.mean()), 1)  # 1.64 would miss exactly a tenth
     1.8
     """
-    plan = Plan(epsilon, delta, method, bound, groups, seed)
+    plan = make_plan(
+        epsilon,
+        delta,
+        method=method,
+        bound=bound,
+        groups=groups,
+        grouping=grouping,
+        shift=shift,
+        tissues=tissues,
+        opt_subjects=opt_subjects,
+        seed=seed,
+    )
     masked = region is None and any(case.region is not None for case in cases)
-    region = choose_region(region, units, masked=masked)
-    subjects = shuffled_subjects(cases, region, seed)
-    plan.require(len(subjects))
-    fitting = plan.fitting_subjects(len(subjects))
-    rule: GroupRule = OneGroup()
-    anchor = np.zeros(1, np.float32)
-    if fitting:
-        rule, anchor = fit_anchor(cases, subjects[:fitting], region, plan, len(subjects) - fitting)
-    curves = [loss_curve(each.read(cases), region, rule, anchor) for each in subjects[fitting:]]
-    shift, losses = least_shift(curves, named_bound(bound), epsilon, delta)
-    lambdas = anchor + shift
-    certificate = new_certificate(plan, region, units, lambdas, subjects, losses)
-    seen = frozenset(digest for subject in subjects for digest in subject.digests)
-    return Calibration(rule, lambdas, certificate, seen)
+    return calibrate_as(plan, Source(cases, choose_region(region, units, masked=masked), units))
+
+
+def calibrate_as(plan: Plan, source: Source) -> Calibration:
+    require_ct_units(plan, source.units)
+    subjects = shuffled_subjects(source.cases, source.region, plan.seed, plan.tissues)
+    fitted = fit(source, subjects, plan)
+    return Calibration(
+        fitted.rule,
+        fitted.lambdas,
+        new_certificate(plan, source, subjects, fitted),
+        frozenset(digest for subject in subjects for digest in subject.digests),
+        reference_table([subject.summaries for subject in subjects], plan.seed),
+    )
+
+
+def require_ct_units(plan: Plan, units: str | None) -> None:
+    if units not in ("HU", None) and (named := set(plan.tissues) & set(CT_TISSUES.values())):
+        raise ProxedgeError(
+            f"The tissue {min(named)} is found in HU, but the units are '{units}'. Name labels by "
+            "their numbers instead."
+        )
 
 
 def apply(calibration: Calibration, case: Case) -> tuple[np.ndarray, np.ndarray]:
-    """The calibrated lower and upper ends, as float32 `[slices, rows, columns]`.
+    """The calibrated lower and upper ends, as float32 with the slice axis.
 
-    Every pixel is widened, but the guarantee is about those in the calibration's region.
+    Every pixel gets an interval, but the guarantee is about those in the calibration's region.
     """
-    groups = calibration.rule.assign(case, np.ones(case.lower.shape, bool))
-    return widen(case.lower, case.upper, calibration.lambdas[groups].reshape(case.lower.shape))
+    rule, parts = calibration.rule, []
+    for piece in case.pieces():
+        for _, view in rule.view(piece, slice(None)).blocks():
+            ends = rule.ends(view)
+            parts.append(ends.at(calibration.lambdas[ends.groups]))
+    lower, upper = (
+        np.concatenate(end).reshape(case.lower.shape) for end in zip(*parts, strict=True)
+    )
+    return lower, upper

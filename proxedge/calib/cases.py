@@ -1,5 +1,7 @@
 """Raw intervals, with what is known about them."""
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +11,17 @@ from proxedge.errors import ProxedgeError
 LARGEST = 1e30
 """The largest magnitude accepted. It leaves room to widen without overflow in float32."""
 
+_IMAGES = ("lower", "upper", "truth", "image", "region", "labels")
+_PIECE = 2**18
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """Some slices of one subject: arrays of one shape, `[slices, rows, columns]` or one slice.
+    """Some slices of one subject, as arrays of one shape.
 
-    They are kept as float32, with the slice axis.
+    That is `[slices, rows, columns]`, one slice alone, or `[slices, 3, rows, columns]` for colour,
+    where `region` and `labels` may leave the channels out. Values are kept as float32, with the
+    slice axis.
     """
 
     lower: np.ndarray
@@ -27,16 +34,25 @@ class Case:
     """A mask of the pixels that count. It must not be drawn from the truth."""
     subject: str | None = None
     """Cases with the same subject count once. A case without one is a subject of its own."""
+    labels: np.ndarray | None = None
+    """The number of each pixel's organ, or 0. They say where misses count, and set no interval."""
+    residual: np.ndarray | None = None
+    """For each slice, how far the reconstruction is from its data. It helps to spot odd scans."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.lower)
-        for name in ("lower", "upper", "truth", "image", "region"):
+        for name in _IMAGES:
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _checked(np.asarray(given), name, shape))
         if crossed := np.count_nonzero(self.lower > self.upper):
             raise ProxedgeError(
                 f"'lower' is above 'upper' in {crossed} pixel(s). Check that they are not swapped."
             )
+        if self.residual is not None:
+            residual = np.asarray(self.residual, float).ravel()
+            if len(residual) != len(self.lower) or not (residual >= 0).all():
+                raise ProxedgeError("'residual' must hold a number, 0 or more, for each slice.")
+            object.__setattr__(self, "residual", residual)
 
     @property
     def reconstruction(self) -> np.ndarray:
@@ -48,12 +64,30 @@ class Case:
             raise ProxedgeError("A case has no 'truth' to count misses against. Add it.")
         return self.truth
 
+    def pieces(self) -> Iterator["Case"]:
+        """A few slices at a time, so that working memory does not grow with a volume's depth."""
+        size = max(1, _PIECE // self.lower[0].size)
+        for start in range(0, len(self.lower), size):
+            piece = copy.copy(self)
+            for name in (*_IMAGES, "residual"):
+                if (array := getattr(self, name)) is not None:
+                    object.__setattr__(piece, name, array[start : start + size])
+            yield piece
+
+
+def by_slice(array: np.ndarray) -> np.ndarray:
+    """`[slices, values]`, for grey and colour alike."""
+    return array.reshape(len(array), -1)
+
 
 def _checked(array: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    if array.shape != shape or array.ndim not in (2, 3) or not array.size:
+    colour = len(shape) == 4 and shape[1] == 3
+    if colour and name in ("region", "labels") and array.shape == (shape[0], *shape[2:]):
+        array = np.broadcast_to(array[:, None], shape)
+    if array.shape != shape or not (colour or array.ndim in (2, 3)) or not array.size:
         raise ProxedgeError(
-            f"'{name}' has shape {array.shape}. Give every array the same shape, [slices, rows, "
-            "columns] or [rows, columns], with no empty axis."
+            f"'{name}' has shape {array.shape}. Give every array the same shape, with no empty "
+            "axis: [slices, rows, columns], [rows, columns] or [slices, 3, rows, columns]."
         )
     if array.dtype.kind not in "biuf" or not (
         float(array.min()) >= -LARGEST and float(array.max()) <= LARGEST
@@ -61,5 +95,6 @@ def _checked(array: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray
         raise ProxedgeError(
             f"'{name}' must hold real numbers within ±{LARGEST:g}, and no NaN. Replace the others."
         )
-    dtype = np.bool_ if name == "region" else np.float32
-    return np.ascontiguousarray(array, dtype).reshape(-1, *shape[-2:])
+    dtype = {"region": np.bool_, "labels": np.int32}.get(name, np.float32)
+    array = np.ascontiguousarray(array, dtype)
+    return array[None] if array.ndim == 2 else array

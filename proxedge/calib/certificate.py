@@ -5,52 +5,124 @@ from typing import Any
 
 import numpy as np
 
+from proxedge.calib.bounds import least_risks, named_bound
+from proxedge.calib.fitting import Fit
+from proxedge.calib.pixels import Pixels, Source
 from proxedge.calib.plan import Plan
-from proxedge.calib.regions import REGIONS
+from proxedge.calib.rcps import losses_at
+from proxedge.calib.regions import REGION, REGIONS
+from proxedge.calib.shifts import LAST_STEP, Ends, shift_at
 from proxedge.calib.subjects import Subject
+from proxedge.calib.thresholds import exceeded_by
 
-ASSUMPTIONS = (
+_ASSUMPTIONS = (
     "New subjects and the calibration subjects are independent draws from one population, with "
     "their slices chosen in the same way.",
     "New scans are acquired and reconstructed as the calibration scans were.",
     "No calibration subject was used to train the model or to choose any setting, and the "
     "calibration was not picked from several tries.",
-    "The promise is an average over pixels, slices and subjects. It does not hold for each "
-    "pixel, tissue or subject.",
 )
+_AVERAGE = "The promise is an average over pixels, slices and subjects. It does not hold for each "
+_TISSUES = (
+    "Tissues are defined by the truth, and each one's promise is about the subjects that have it. "
+    "One shift had to pass the bound of every tissue, so the promise holds for all at once."
+)
+_POINTS = 30
 
 
 def new_certificate(
-    plan: Plan,
-    region: str,
-    units: str | None,
-    lambdas: np.ndarray,
-    subjects: Sequence[Subject],
-    losses: np.ndarray,
+    plan: Plan, source: Source, subjects: Sequence[Subject], fit: Fit
 ) -> dict[str, Any]:
-    """`losses` are those of S_cal at the chosen λ, and `subjects` include S_opt."""
+    """Losses are those that the bound saw. Other figures are from a sample of S_cal's pixels."""
+    pixels, lambdas = fit.sample(), fit.lambdas
+    ends = fit.rule.ends(pixels.view)
+    lengths = ends.lengths(lambdas[ends.groups])
+    missed = ends.misses(lambdas[ends.groups], pixels.truth)
+    chosen = np.array([fit.step], np.int32)
+    losses = {part: losses_at(curves, chosen)[:, 0] for part, curves in fit.curves.items()}
+
+    def means(weights: np.ndarray) -> dict[str, float | None]:
+        return {
+            name: float(np.average(values, weights=weights.astype(float)))
+            if weights.any()
+            else None
+            for name, values in (("miss_rate", missed), ("mean_length", lengths))
+        }
+
+    def part(name: str, at: int) -> dict[str, Any]:
+        exact = {"miss_rate": float(losses[name].mean())} if name in losses else {}
+        return means(pixels.weights[at]) | exact
+
+    shares = np.bincount(ends.groups, pixels.weights[0], len(lambdas))
+    limits = ["pixel or subject.", _TISSUES] if plan.tissues else ["pixel, tissue or subject."]
     return {
-        "statement": (
-            f"With probability at least {100 * (1 - plan.delta):.12g}% over the draw of the "
-            f"{len(subjects)} calibration subjects, the intervals of a new subject miss the truth "
-            f"in at most {100 * plan.epsilon:.12g}% of the pixels {REGIONS[region]}, on average "
-            "over slices and subjects, if new subjects come from the same population and are "
-            "scanned and reconstructed in the same way."
-        ),
-        "assumptions": list(ASSUMPTIONS),
-        "epsilon": float(plan.epsilon),
-        "delta": float(plan.delta),
+        "statement": _statement(plan, source.region, len(subjects)),
+        "assumptions": [*_ASSUMPTIONS, _AVERAGE + limits[0], *limits[1:]],
+        "epsilon": plan.epsilon,
+        "delta": plan.delta,
         "method": plan.method,
         "bound": plan.bound,
         "groups": len(lambdas),
+        "grouping": plan.grouping if fit.subjects_opt else None,
+        "shift": fit.rule.shift,
         "lambdas": lambdas.tolist(),
-        "region": region,
-        "units": units,
-        "seed": int(plan.seed),
+        "region": source.region,
+        "units": source.units,
+        "seed": plan.seed,
         "subjects": len(subjects),
-        "subjects_opt": len(subjects) - len(losses),
-        "subjects_cal": len(losses),
+        "subjects_opt": fit.subjects_opt,
+        "subjects_cal": len(subjects) - fit.subjects_opt,
         "slices": sum(subject.slices for subject in subjects),
-        "miss_rate": float(losses.mean()),
-        "losses": np.sort(losses).tolist(),
+        **part(REGION, 0),
+        "losses": np.sort(losses[REGION]).tolist(),
+        "by_group": [
+            {"lambda": float(value), "share": float(shares[at])}
+            | means(pixels.weights[0] * (ends.groups == at))
+            for at, value in enumerate(lambdas)
+        ],
+        "tissues": {
+            name: {"subjects": pixels.subjects[at], **part(name, at), "certified": name in losses}
+            for at, name in enumerate(fit.tissues, 1)
+            if name in losses or pixels.weights[at].any()
+        },
+        "curve": _curve(plan, fit, pixels, ends),
+    }
+
+
+def certified_tissues(certificate: dict[str, Any]) -> list[str]:
+    return [name for name, row in certificate["tissues"].items() if row["certified"]]
+
+
+def _statement(plan: Plan, region: str, subjects: int) -> str:
+    chance = "On average"
+    if plan.delta is not None:
+        chance = f"With probability at least {100 * (1 - plan.delta):.12g}%"
+    where = REGIONS[region]
+    if plan.tissues:
+        each = "each of " * (len(plan.tissues) > 1)
+        where += f", and likewise in {each}{'; '.join(plan.tissues)}"
+    return (
+        f"{chance} over the draw of the {subjects} calibration subjects, the intervals of a new "
+        f"subject miss the truth in at most {100 * plan.epsilon:.12g}% of the pixels {where}, on "
+        "average over slices and subjects, if new subjects come from the same population and are "
+        "scanned and reconstructed in the same way."
+    ) + " This one calibration may miss more." * (plan.delta is None)
+
+
+def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> dict[str, Any]:
+    """The region's risk, its bound and the length, at shifts that miss from ε/10 to 3ε."""
+    weights = pixels.weights[0].astype(float)
+    rates = np.geomspace(plan.epsilon / 10, min(3 * plan.epsilon, 1), _POINTS)
+    steps = exceeded_by(fit.anchor.covering_steps(ends, pixels.truth), weights, rates)
+    steps = np.unique(np.r_[steps[np.abs(steps) < LAST_STEP], fit.step]).astype(np.int32)
+    losses, shifts = losses_at(fit.curves[REGION], steps), shift_at(steps)
+    return {
+        "shift": shifts.tolist(),
+        "miss_rate": losses.mean(axis=0).tolist(),
+        "upper_bound": least_risks(losses, named_bound(plan.bound), plan.delta or 0.0).tolist(),
+        "mean_length": [
+            float(ends.lengths(fit.anchor.lambdas(shift)[ends.groups]) @ weights)
+            for shift in shifts
+        ],
+        "chosen": float(shifts[steps == fit.step][0]),
     }

@@ -1,109 +1,133 @@
 """K-RCPS (Teneggi et al., 2023): groups of pixels and an anchor λ for each, learnt on S_opt.
 
-Nothing here carries the guarantee. A poor anchor only makes the intervals longer.
+Nothing here carries the guarantee. A poor rule or anchor only makes the intervals longer.
 """
 
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from proxedge.calib.bounds import named_bound
-from proxedge.calib.cases import Case
-from proxedge.calib.groups import DifficultyGroups, GroupRule, features
-from proxedge.calib.plan import Plan
-from proxedge.calib.regions import counted_pixels, pixel_weights
-from proxedge.calib.shifts import scores
+from proxedge.calib.anchors import shortest_anchor
+from proxedge.calib.pixels import Pixels, Sampler, Source
+from proxedge.calib.plan import BY_POSITION, Plan
+from proxedge.calib.regions import BODY_HU, BONE_HU, counted_pixels
+from proxedge.calib.regression import fit_spread
+from proxedge.calib.rules import Rule, require_size
+from proxedge.calib.shifts import Anchor
+from proxedge.calib.spreads import LearnedSpread, RawSpread
 from proxedge.calib.subjects import Subject
-from proxedge.errors import ProxedgeError
+from proxedge.calib.surrogate import surrogate_anchor
+from proxedge.calib.thresholds import otsu_cuts, quantile_cuts
 
-DEFAULT_GROUPS = 12
-_PIXELS_A_SUBJECT = 2**14
-_KNOTS = 25
-_MOST_RISK = 2.0
-"""A group's miss rate may reach this multiple of the target, so that none is given up."""
+DEFAULT_GROUPS = 8
+_PIXELS = 2**18
+_SURROGATE_PIXELS = 2**22
+_MISSES_A_GROUP = 60
+"""By default there are no more groups than can each expect so many misses on S_opt."""
 
 
-def fit_anchor(
-    cases: Sequence[Case], subjects: Sequence[Subject], region: str, plan: Plan, remaining: int
-) -> tuple[GroupRule, np.ndarray]:
+def fit_rule(
+    source: Source, subjects: Sequence[Subject], plan: Plan, remaining: int
+) -> tuple[Rule, Anchor]:
     """The rule and the anchor, from `subjects`. `remaining` is the size of S_cal."""
+    if not any(subject.slices for subject in subjects):
+        if plan.method == "rcps" and plan.shift == "scale":
+            return Rule("scale", RawSpread()), Anchor(np.ones(1, np.float32), scales=True)
+        return Rule(), Anchor(np.zeros(1, np.float32), scales=False)
+    rule = Rule(plan.shift)
+    if plan.grouping in BY_POSITION:
+        rule = replace(rule, positions=_position_groups(source, subjects, plan))
     rng = np.random.default_rng(plan.seed)
-    drawn = [_draw_pixels(cases, subject, region, rng) for subject in subjects]
-    owners = np.repeat(np.arange(len(drawn)), [pixels.shape[1] for pixels in drawn])
-    pixels = np.hstack(drawn)
-    score, table = pixels[0], pixels[2:]
-    weights = pixels[1] / np.bincount(owners, pixels[1])[owners] / len(drawn)
-    rule = DifficultyGroups.fit(table, score, plan.groups or DEFAULT_GROUPS)
-    missed = score >= _score_at(score, weights, np.array([plan.epsilon]))[0]
-    target = acceptable_risk(np.bincount(owners, weights * missed), plan, remaining)
-    return rule, shortest_anchor(score, table[0], weights, rule.bands(table), target)
-
-
-def _draw_pixels(
-    cases: Sequence[Case], subject: Subject, region: str, rng: np.random.Generator
-) -> np.ndarray:
-    """The score, weight and features (as rows) of a bounded sample of a subject's pixels."""
-    quota = -(-_PIXELS_A_SUBJECT // len(subject.indices))
-    parts = []
-    for case in subject.read(cases):
-        mask = counted_pixels(case, region)
-        weights = pixel_weights(mask)
-        if len(weights) > quota:
-            kept = np.sort(rng.choice(len(weights), quota, replace=False))
-            positions = np.flatnonzero(mask)[kept]
-            mask = np.zeros_like(mask)
-            mask.flat[positions] = True
-            weights = weights[kept] * len(weights) / quota
-        score = scores(case.lower[mask], case.upper[mask], case.known_truth[mask])
-        parts.append(np.vstack([score, weights, features(case, mask)]))
-    return np.hstack(parts)
-
-
-def _score_at(score: np.ndarray, weights: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    """The least scores that at most these shares of the weight exceed."""
-    order = np.argsort(-score)
-    above = weights[order].cumsum()
-    return score[order[above[:-1].searchsorted(rates * above[-1], side="right")]]
-
-
-def acceptable_risk(losses: np.ndarray, plan: Plan, count: int) -> float:
-    """The largest mean that the bound passes for `count` subjects who vary as `losses` do."""
-    risks = np.linspace(0, plan.epsilon, 41)
-    trial = np.minimum(np.resize(losses / losses.mean(), count)[:, None] * risks, 1)
-    return float(risks[named_bound(plan.bound)(trial, plan.epsilon, plan.delta)].max())
-
-
-def shortest_anchor(
-    score: np.ndarray, width: np.ndarray, weights: np.ndarray, groups: np.ndarray, target: float
-) -> np.ndarray:
-    """The λ of each group that minimises the mean length at a 0-1 risk of at most `target`.
-
-    Length and risk are both sums over groups. Each group k gets knots λ_kj at quantiles of its
-    scores, with length a_kj and risk r_kj, and a linear program mixes them:
-
-        minimise Σ p_kj a_kj  subject to  Σ p_kj r_kj ≤ target,  Σ_j p_kj = 1,  p ≥ 0.
-
-    The anchor is Σ_j p_kj λ_kj. At a vertex at most one group mixes two knots.
-    """
-    from scipy.optimize import linprog
-    from scipy.sparse import csr_array
-
-    rates = np.linspace(0, min(_MOST_RISK * target, 1), _KNOTS)
-    members = np.split(np.argsort(groups), np.bincount(groups).cumsum()[:-1])
-    knots, lengths, risks = np.empty((3, len(members), _KNOTS))
-    for group, at in enumerate(members):
-        knots[group] = _score_at(score[at], weights[at], rates)
-        lambdas = knots[group, :, None]
-        lengths[group] = np.maximum(width[at] + 2 * lambdas, 0) @ weights[at]
-        risks[group] = (score[at] > lambdas) @ weights[at]
-    columns = np.arange(knots.size)
-    solution = linprog(
-        lengths.ravel() / (lengths.max() or 1),
-        A_ub=risks.reshape(1, -1),
-        b_ub=[target],
-        A_eq=csr_array((np.ones(knots.size), columns, np.arange(0, knots.size + 1, _KNOTS))),
-        b_eq=np.ones(len(members)),
+    if plan.method == "k-rcps-paper":
+        pixels = draw_pixels(
+            source, subjects, rule, (), Sampler(_SURROGATE_PIXELS // len(subjects), rng)
+        )
+        values = surrogate_anchor(
+            rule.ends(pixels.view), pixels.truth, pixels.weights[0], plan.epsilon, rule.count
+        )
+        return rule, Anchor(values, scales=False, least=0)
+    if plan.shift == "scale" or plan.grouping == "difficulty":
+        rule = replace(rule, spread=LearnedSpread.blank(relative=source.units == "magnitude"))
+    pixels = draw_pixels(
+        source, subjects, rule, plan.tissues, Sampler(_PIXELS // len(subjects), rng)
     )
-    if not solution.success:
-        raise ProxedgeError(f"No anchor was found ({solution.message}). Use the method rcps.")
-    return (solution.x.reshape(knots.shape) * knots).sum(axis=1).astype(np.float32)
+    counts = [max(remaining * having // len(subjects), 1) for having in pixels.subjects]
+    targets = np.array([max(plan.acceptable_risk(n), plan.epsilon / 20) for n in counts])
+    return _fit_on_pixels(pixels, rule, plan, targets, source.units, rng)
+
+
+def _fit_on_pixels(
+    pixels: Pixels,
+    rule: Rule,
+    plan: Plan,
+    targets: np.ndarray,
+    units: str | None,
+    rng: np.random.Generator,
+) -> tuple[Rule, Anchor]:
+    """The spread, the groups that follow the anatomy, and the anchor on the 0-1 risk."""
+    view, truth, weights = pixels.view, pixels.truth, pixels.weights
+    if isinstance(rule.spread, LearnedSpread):
+        spread = fit_spread(rule.spread, view.table, truth - view.image, weights, targets, rng)
+        rule = replace(rule, spread=spread)
+    anywhere = weights.sum(axis=0)
+    if plan.grouping == "segmentation":
+        by_tissue = units == "HU" and plan.groups is None
+        cuts = (
+            [BODY_HU, BONE_HU] if by_tissue else otsu_cuts(view.image, anywhere, plan.groups or 3)
+        )
+        rule = replace(rule, by="intensity", thresholds=tuple(map(float, cuts)))
+    elif plan.grouping == "difficulty":
+        assert rule.spread is not None
+        affordable = int(len(truth) * targets[0] / _MISSES_A_GROUP)
+        count = plan.groups or min(max(affordable, 1), DEFAULT_GROUPS)
+        rule = replace(rule, by="difficulty")
+        # The cuts are closer together in the long tail of hard pixels.
+        levels = 1 - (1 - np.arange(1, count) / count) ** 1.5
+        cuts = quantile_cuts(rule.sorted_by(view, rule.spread.sides(view.table)), anywhere, levels)
+        rule = replace(rule, thresholds=tuple(map(float, cuts)))
+    values = shortest_anchor(rule.ends(view), truth, weights, targets, rule.count)
+    if plan.shift == "scale":
+        usable = values[values > 1e-6]
+        values = np.maximum(values, np.median(usable) / 20 if usable.size else 1)
+    return rule, Anchor(values, scales=plan.shift == "scale")
+
+
+def draw_pixels(
+    source: Source,
+    subjects: Sequence[Subject],
+    rule: Rule,
+    tissues: Sequence[str],
+    sampler: Sampler,
+) -> Pixels:
+    for subject in subjects:
+        deque(sampler.watch(subject, source.pieces(subject, rule, tissues)), maxlen=0)
+    return sampler.pixels()
+
+
+def _position_groups(source: Source, subjects: Sequence[Subject], plan: Plan) -> np.ndarray:
+    """The published groups: positions, cut by the raw intervals' miss rate or squared error there.
+
+    Only pixels of the region count. A position that was never in it is taken as average.
+    """
+    sums = None
+    for case in (case for subject in subjects for case in subject.read(source.cases)):
+        sums = np.zeros((2, *case.lower.shape[-2:])) if sums is None else sums
+        require_size(case, sums.shape[1:])
+        mask, truth = counted_pixels(case, source.region), case.known_truth
+        if plan.grouping == "error":
+            loss = np.square(truth - (case.lower + case.upper) / 2, dtype=float)
+        else:
+            loss = (truth < case.lower) | (truth > case.upper)
+        for total, values in zip(sums, (mask, loss * mask), strict=True):
+            total += values.reshape(-1, *total.shape).sum(axis=0)
+    assert sums is not None
+    visits, losses = sums
+    seen, count = visits > 0, plan.groups or DEFAULT_GROUPS
+    means = np.where(seen, losses / np.maximum(visits, 1), losses.sum() / visits.sum())
+    if plan.grouping == "otsu":
+        cuts = otsu_cuts(means[seen], visits[seen], count)
+    else:
+        cuts = quantile_cuts(means[seen], visits[seen], np.arange(1, count) / count)
+    return np.searchsorted(cuts, means).astype(np.uint8)

@@ -1,6 +1,7 @@
 """What a calibration is asked to do, and how many subjects that takes."""
 
 from bisect import bisect_left
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Integral
@@ -8,58 +9,149 @@ from numbers import Integral
 import numpy as np
 
 from proxedge.calib.bounds import Bound, check_level, named_bound
+from proxedge.calib.regions import tissue_names
 from proxedge.errors import ProxedgeError
 
-METHODS = ("k-rcps", "rcps")
+METHODS = ("k-rcps", "k-rcps-paper", "rcps")
+BY_POSITION = ("miss-rate", "error", "otsu")
+GROUPINGS = ("difficulty", "segmentation", *BY_POSITION)
+SHIFTS = ("add", "scale")
+MOST_GROUPS = 256
 _MOST_SUBJECTS = 2**20
 _MOST_FITTING = 48
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Checked settings. All of them are fixed before any loss is seen."""
+    """Checked settings, from `make_plan`. All of them are fixed before any loss is seen."""
 
     epsilon: float
-    delta: float
+    delta: float | None
     method: str
     bound: str
-    groups: int | None = None
-    seed: int = 0
+    groups: int | None
+    grouping: str | None
+    shift: str
+    tissues: tuple[str, ...]
+    opt_subjects: int | None
+    seed: int
+    least_opt: int
+    """The least size of S_opt. The default method can do without one, and is then RCPS."""
 
-    def __post_init__(self) -> None:
-        check_level("epsilon", self.epsilon)
-        check_level("delta", self.delta)
-        named_bound(self.bound)
-        if self.method not in METHODS:
-            raise ProxedgeError(
-                f"There is no method '{self.method}'. Choose one of {', '.join(METHODS)}."
-            )
-        if self.groups is not None and (not isinstance(self.groups, Integral) or self.groups < 1):
-            raise ProxedgeError(f"groups is {self.groups}. Give a whole number, 1 or more.")
-        if self.method == "rcps" and self.groups not in (None, 1):
-            raise ProxedgeError("rcps has one group. Leave groups out, or use the method k-rcps.")
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise ProxedgeError(f"seed is {self.seed}. Give a whole number, 0 or more.")
+    def passes(self, losses: np.ndarray) -> np.ndarray:
+        """Which columns of `losses[subjects, columns]` the bound accepts."""
+        return named_bound(self.bound)(losses, self.epsilon, self.delta or 0.0)
+
+    @property
+    def least_for_bound(self) -> int:
+        return _least_for_bound(named_bound(self.bound), self.epsilon, self.delta or 0.0)
 
     @property
     def subjects_needed(self) -> int:
-        least = _least_for_bound(named_bound(self.bound), self.epsilon, self.delta)
-        return least + (self.method == "k-rcps")
+        return self.least_for_bound + self.least_opt
+
+    @property
+    def levels(self) -> str:
+        return f"epsilon = {self.epsilon:g}" + (
+            f" and delta = {self.delta:g}" if self.delta else ""
+        )
 
     def require(self, subjects: int) -> None:
         if subjects < (needed := self.subjects_needed):
             raise ProxedgeError(
-                f"Too few subjects: epsilon = {self.epsilon:g} and delta = {self.delta:g} need at "
-                f"least {needed} in total ({self.method}, {self.bound} bound), and {subjects} can "
-                "be used. Slices of one subject count once. Add subjects (several times the least "
-                "gives much shorter intervals), or raise epsilon or delta."
+                f"Too few subjects: for {self.levels} it takes at least {needed} in total "
+                f"({self.method}, {self.bound} bound), and {subjects} can be used. Slices of one "
+                "subject count once. Add subjects (several times the least gives much shorter "
+                "intervals), or raise epsilon or delta."
             )
 
     def fitting_subjects(self, subjects: int) -> int:
         """The size of S_opt. It is small, since each subject taken from S_cal loosens the bound."""
-        if self.method == "rcps":
-            return 0
-        return min(1 + (subjects - self.subjects_needed) // 7, _MOST_FITTING)
+        if self.method == "rcps" or self.opt_subjects:
+            return self.least_opt
+        spare = subjects - self.least_for_bound
+        wanted = min(subjects // 3, spare) if self.method == "k-rcps-paper" else (spare + 2) // 7
+        return max(self.least_opt, min(wanted, _MOST_FITTING))
+
+    def acceptable_risk(self, subjects: int) -> float:
+        """The largest loss that the bound accepts if so many subjects all have it."""
+        risks = np.linspace(0, self.epsilon, 201)
+        return float(risks[self.passes(np.tile(risks, (max(subjects, 1), 1)))].max(initial=0))
+
+
+def make_plan(
+    epsilon: float,
+    delta: float | None,
+    *,
+    method: str = "k-rcps",
+    bound: str | None = None,
+    groups: int | None = None,
+    grouping: str | None = None,
+    shift: str | None = None,
+    tissues: Iterable[str | int] | None = (),
+    opt_subjects: int | None = None,
+    seed: int = 0,
+) -> Plan:
+    """Check the settings, and fill in the method's defaults."""
+    _check_choice("method", method, METHODS)
+    _check_choice("grouping", grouping, GROUPINGS)
+    _check_choice("shift", shift, SHIFTS)
+    paper = method == "k-rcps-paper"
+    bound = bound or ("hoeffding-bentkus" if paper else "wsr")
+    _check_levels(epsilon, delta, bound)
+    _check_count("groups", groups, 1)
+    _check_count("opt_subjects", opt_subjects, 1)
+    _check_count("seed", seed, 0)
+    if groups is not None and groups > MOST_GROUPS:
+        raise ProxedgeError(f"groups is {groups}, over the limit of {MOST_GROUPS}. Try 8.")
+    if method == "rcps" and (groups not in (None, 1) or grouping or opt_subjects):
+        raise ProxedgeError(
+            "rcps has one group. Leave out groups, grouping and opt_subjects, or use k-rcps."
+        )
+    if paper and (shift == "scale" or grouping not in (None, *BY_POSITION)):
+        raise ProxedgeError(
+            f"k-rcps-paper adds its shift, and groups by {', '.join(BY_POSITION)}. Use the method "
+            "k-rcps for the others."
+        )
+    must_fit = method != "rcps" and bool(paper or groups or grouping or shift)
+    default = {"k-rcps": "difficulty", "k-rcps-paper": "miss-rate"}.get(method)
+    return Plan(
+        float(epsilon),
+        None if delta is None else float(delta),
+        method,
+        bound,
+        groups,
+        grouping or default,
+        shift or ("scale" if method == "k-rcps" else "add"),
+        tissue_names(tissues),
+        opt_subjects,
+        int(seed),
+        least_opt=int(opt_subjects or must_fit),
+    )
+
+
+def _check_levels(epsilon: float, delta: float | None, bound: str) -> None:
+    check_level("epsilon", epsilon)
+    named_bound(bound)
+    if bound == "crc" and delta is not None:
+        raise ProxedgeError(
+            "The bound crc promises only a mean over calibrations, and has no delta. Leave delta "
+            "out, or choose another bound."
+        )
+    if bound != "crc":
+        if delta is None:
+            raise ProxedgeError(f"The bound {bound} needs a delta. A usual one is 0.1.")
+        check_level("delta", delta)
+
+
+def _check_choice(name: str, value: str | None, choices: Collection[str]) -> None:
+    if value not in choices and (value is not None or name == "method"):
+        raise ProxedgeError(f"There is no {name} '{value}'. Choose one of {', '.join(choices)}.")
+
+
+def _check_count(name: str, value: int | None, least: int) -> None:
+    if value is not None and (not isinstance(value, Integral) or value < least):
+        raise ProxedgeError(f"{name} is {value}. Give a whole number, {least} or more.")
 
 
 @lru_cache
@@ -71,18 +163,17 @@ def _least_for_bound(passes: Bound, epsilon: float, delta: float) -> int:
     while not enough(most):
         if (most := 2 * most) > _MOST_SUBJECTS:
             raise ProxedgeError(
-                f"epsilon = {epsilon:g} and delta = {delta:g} need over a million subjects. "
-                "Raise epsilon or delta."
+                f"epsilon = {epsilon:g} needs over a million subjects. Raise epsilon or delta."
             )
     return 1 + bisect_left(range(1, most), True, key=enough)
 
 
 def subjects_needed(
-    epsilon: float, delta: float, *, method: str = "k-rcps", bound: str = "wsr"
+    epsilon: float, delta: float | None = None, *, method: str = "k-rcps", bound: str | None = None
 ) -> int:
     """The fewest subjects, in total, from which intervals that miss nothing can be certified.
 
-    >>> subjects_needed(0.1, 0.1, method="rcps"), subjects_needed(0.1, 0.1)
-    (25, 26)
+    >>> subjects_needed(0.1, 0.1), subjects_needed(0.1, 0.1, method="k-rcps-paper")
+    (25, 23)
     """
-    return Plan(epsilon, delta, method, bound).subjects_needed
+    return make_plan(epsilon, delta, method=method, bound=bound).subjects_needed

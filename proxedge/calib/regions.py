@@ -1,11 +1,16 @@
-"""Which pixels count."""
+"""Which pixels count: the region, and tissues."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from proxedge.calib.cases import Case
+from proxedge.calib.cases import Case, by_slice
 from proxedge.errors import ProxedgeError
 
 REGIONS = {"body": "in the body", "mask": "in the given region", "all": "in the whole image"}
+CT_TISSUES = {"bone": "bone", "soft": "soft tissue", "lung": "lung and air"}
+REGION = "region"
+"""The region's name among the *parts* in which misses are counted. The others are tissues."""
 BODY_HU = -500
 BONE_HU = 300
 
@@ -23,8 +28,10 @@ def body_mask(hu: np.ndarray) -> np.ndarray:
     if hu.ndim < 2:
         raise ProxedgeError(f"The image has shape {hu.shape}. Give it rows and columns.")
     body = np.empty(hu.shape, bool)
+    framed = np.ones((hu.shape[-2] + 2, hu.shape[-1] + 2), bool)
     for index in np.ndindex(hu.shape[:-2]):
-        air, _ = label(np.pad(hu[index] <= BODY_HU, 1, constant_values=True))
+        framed[1:-1, 1:-1] = hu[index] <= BODY_HU
+        air, _ = label(framed)
         body[index] = air[1:-1, 1:-1] != air[0, 0]
     return body
 
@@ -44,8 +51,13 @@ def choose_region(region: str | None, units: str | None, *, masked: bool) -> str
 
 def counted_pixels(case: Case, region: str) -> np.ndarray:
     """The mask of a region. It never looks at the truth, which a new scan lacks."""
+    return body_mask(case.reconstruction) if region == "body" else rough_region(case, region)
+
+
+def rough_region(case: Case, region: str) -> np.ndarray:
+    """The region without the body's holes. It is quick, and is empty in just the same slices."""
     if region == "body":
-        return body_mask(case.reconstruction)
+        return case.reconstruction > BODY_HU
     if region == "all":
         return np.ones(case.lower.shape, bool)
     if case.region is None:
@@ -53,24 +65,70 @@ def counted_pixels(case: Case, region: str) -> np.ndarray:
     return case.region
 
 
-def counted_slices(case: Case, region: str) -> np.ndarray:
-    """Which slices have any pixel in the region. Filling the body's holes cannot change that."""
-    mask = case.reconstruction > BODY_HU if region == "body" else counted_pixels(case, region)
-    return np.asarray(mask.any(axis=(1, 2)))
+def tissue_names(asked: str | int | Iterable[str | int] | None) -> tuple[str, ...]:
+    """The full names of tissues as a user gives them.
+
+    >>> tissue_names(["Bone, lung", 7])
+    ('bone', 'label 7', 'lung and air')
+    """
+    given = [asked] if isinstance(asked, str | int) else asked or ()
+    names: set[str] = set()
+    for word in (word.strip().lower() for each in given for word in str(each).split(",")):
+        number = word.removeprefix("label ")
+        if word == "all":
+            names.update(CT_TISSUES.values())
+        elif (short := word.replace("-", " ").partition(" ")[0]) in CT_TISSUES:
+            names.add(CT_TISSUES[short])
+        elif number.isdecimal() and int(number) > 0:
+            names.add(f"label {int(number)}")
+        else:
+            raise ProxedgeError(
+                f"There is no tissue '{word}'. Choose {', '.join(CT_TISSUES)}, all (those three), "
+                "or a label's number, from 1."
+            )
+    return tuple(sorted(names))
 
 
-def pixel_weights(mask: np.ndarray) -> np.ndarray:
-    """For each pixel of `mask`, one over the count in its slice, so every slice weighs 1."""
-    counts = mask.sum(axis=(1, 2))
-    return np.repeat(1 / np.maximum(counts, 1), counts)
+def tissue_masks(
+    case: Case, region: str, units: str | None, names: Iterable[str] | None = None
+) -> dict[str, np.ndarray]:
+    """The named tissues; by default, those of CT and each of the case's labels.
+
+    They come from the truth, within the true body, so that erased bone counts as missed.
+    """
+    if names is None:
+        numbers = () if case.labels is None else np.unique(case.labels[case.labels > 0])
+        names = [*(CT_TISSUES.values() if units == "HU" else ()), *(f"label {n}" for n in numbers)]
+    masks = {}
+    ct: dict[str, np.ndarray] = {}
+    for name in names:
+        if name in CT_TISSUES.values():
+            ct = ct or _ct_tissues(case, region)
+            masks[name] = ct[name]
+        elif case.labels is not None:
+            masks[name] = case.labels == int(name.removeprefix("label "))
+        else:
+            masks[name] = np.zeros(case.lower.shape, bool)
+    return masks
 
 
-def ct_tissues(case: Case, region: str) -> dict[str, np.ndarray]:
-    """Tissues by the truth and within the true body, so that erased bone counts as missed."""
+def _ct_tissues(case: Case, region: str) -> dict[str, np.ndarray]:
     truth = case.known_truth
     inside = body_mask(truth) if region == "body" else counted_pixels(case, region)
+    dense, bone = truth > BODY_HU, truth > BONE_HU
     return {
-        "lung and air": inside & (truth <= BODY_HU),
-        "soft tissue": inside & (truth > BODY_HU) & (truth <= BONE_HU),
-        "bone": inside & (truth > BONE_HU),
+        "bone": inside & bone,
+        "soft tissue": inside & dense & ~bone,
+        "lung and air": inside & ~dense,
     }
+
+
+def part_masks(
+    case: Case, region: str, units: str | None, tissues: Iterable[str] | None
+) -> dict[str, np.ndarray]:
+    return {REGION: counted_pixels(case, region), **tissue_masks(case, region, units, tissues)}
+
+
+def slice_counts(mask: np.ndarray) -> np.ndarray:
+    """How many pixels of each slice are in `mask`."""
+    return np.array([np.count_nonzero(one) for one in by_slice(mask)])

@@ -3,55 +3,106 @@
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from proxedge.calib.cases import Case
-from proxedge.calib.regions import counted_slices
+from proxedge.calib.cases import Case, by_slice
+from proxedge.calib.novelty import slice_summaries
+from proxedge.calib.regions import REGION, rough_region, tissue_masks
+from proxedge.errors import ProxedgeError
+
+_LEAST_VALUES = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subject:
     """Where a subject's cases are. Their arrays are not held, so a sequence can load on demand."""
 
     indices: tuple[int, ...]
-    slices: int
-    """How many slices have a pixel in the region."""
+    parts: frozenset[str]
+    """Which of the region and the tissues asked for it has."""
     digests: frozenset[int]
-    """A 64-bit hash of each true slice that is not blank, by which a subject is known again."""
+    summaries: np.ndarray
+    """A row for each slice that has a pixel in the region."""
+
+    @property
+    def slices(self) -> int:
+        return len(self.summaries)
 
     def read(self, cases: Sequence[Case]) -> Iterator[Case]:
-        return (cases[index] for index in self.indices)
+        return (piece for index in self.indices for piece in cases[index].pieces())
 
 
-def shuffled_subjects(cases: Sequence[Case], region: str, seed: int) -> list[Subject]:
-    """The subjects that have a pixel in the region, sorted by a hash of their data, then shuffled.
+@dataclass(frozen=True, order=True)
+class _Found:
+    content: tuple[list[int], int]
+    index: int
+    parts: frozenset[str] = field(compare=False)
+    summaries: np.ndarray = field(compare=False)
+
+
+def slice_digests(slices: Iterable[np.ndarray]) -> list[int]:
+    """A 64-bit hash of each slice, by which a subject is known again under another name.
+
+    Slices of a few grey levels, such as blank ones, are left out: anyone might share those.
+    """
+    digests = []
+    for one in slices:
+        pixels = np.ascontiguousarray(one, np.float32).ravel()
+        if any(len(np.unique(pixels[::step])) >= _LEAST_VALUES for step in (61, 1)):
+            digests.append(int.from_bytes(hashlib.sha256(pixels.data).digest()[:8]))
+    return digests
+
+
+def shuffled_subjects(
+    cases: Sequence[Case], region: str, seed: int, tissues: Sequence[str] = ()
+) -> list[Subject]:
+    """The subjects that have a pixel that counts, sorted by a hash of their data, then shuffled.
 
     Sorting removes the order in which the cases came. The shuffle makes the split and the order
     that WSR sees random even where subjects tie.
     """
     found = defaultdict(list)
+    owners: dict[int, str] = {}
     for index, case in enumerate(cases):
-        truth = case.known_truth
-        if slices := int(np.count_nonzero(counted_slices(case, region))):
-            varied = truth.min(axis=(1, 2)) < truth.max(axis=(1, 2))
-            digests = [_digest(truth[at]) for at in np.flatnonzero(varied)]
-            content = digests, zlib.crc32(case.upper.data, zlib.crc32(case.lower.data))
-            name = index if case.subject is None else str(case.subject)
-            found[name].append((content, index, slices))
-    ordered = sorted(map(sorted, found.values()), key=lambda parts: [part[0] for part in parts])
+        if (entry := _survey(case, index, region, tissues)).parts:
+            name = f"case {index}" if case.subject is None else f"'{case.subject}'"
+            found[name].append(entry)
+            for digest in entry.content[0]:
+                refuse_twins(owners.setdefault(digest, name), name)
+    ordered = sorted(map(sorted, found.values()), key=lambda own: [each.content for each in own])
     subjects = [
         Subject(
-            indices=tuple(index for _, index, _ in parts),
-            slices=sum(slices for _, _, slices in parts),
-            digests=frozenset(digest for content, _, _ in parts for digest in content[0]),
+            indices=tuple(each.index for each in own),
+            parts=frozenset(part for each in own for part in each.parts),
+            digests=frozenset(digest for each in own for digest in each.content[0]),
+            summaries=np.concatenate([each.summaries for each in own]),
         )
-        for parts in ordered
+        for own in ordered
     ]
     return [subjects[at] for at in np.random.default_rng(seed).permutation(len(subjects))]
 
 
-def _digest(pixels: np.ndarray) -> int:
-    return int.from_bytes(hashlib.sha256(pixels.data).digest()[:8])
+def refuse_twins(first: str, second: str) -> None:
+    """Refuse two subjects that have a slice in common."""
+    if first != second:
+        raise ProxedgeError(
+            f"{first} and {second} share a slice, pixel for pixel, so they are one subject under "
+            "two names. Remove one, or give both the same subject."
+        )
+
+
+def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Found:
+    parts, digests, summaries = set(), [], []
+    for piece in case.pieces():
+        masks = {REGION: rough_region(piece, region), **tissue_masks(piece, region, None, tissues)}
+        parts.update(name for name, mask in masks.items() if mask.any())
+        counted = by_slice(masks[REGION]).any(axis=1)
+        digests += slice_digests(piece.known_truth[at] for at in np.flatnonzero(counted))
+        summaries.append(slice_summaries(piece, masks[REGION]))
+    checksum = 0
+    for array in (case.lower, case.upper, case.known_truth):
+        checksum = zlib.crc32(array.data, checksum)
+    return _Found((digests, checksum), index, frozenset(parts), np.concatenate(summaries))

@@ -5,9 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from proxedge import calib
 from proxedge.calib import Calibration, Case
-from proxedge.calib.regions import counted_slices
+from proxedge.calib.certificate import certified_tissues
+from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
+from proxedge.calib.regions import rough_region
+from proxedge.calib.rules import require_size
+from proxedge.errors import ProxedgeError
 from proxedge.files.calibrations import read_calibration
 from proxedge.files.results import Result, read_result, write_result
 from proxedge.workflows.intervals import raw_case, record_of, require_same_protocol
@@ -26,7 +32,9 @@ def apply(results: Paths, *, calibration: PathLike, out: PathLike) -> list[Path]
     for file in progress(files, "Checking", "results"):
         _matching_case(read_result(file), stored, str(file))
     for file, output in zip(progress(files, "Certifying", "results"), outputs, strict=True):
-        write_result(output, certify(read_result(file), stored))
+        certified = certify(read_result(file), stored)
+        write_result(output, certified)
+        warn_about(record_of(certified), output)
     return outputs
 
 
@@ -45,10 +53,12 @@ def certify(result: Result, stored_calibration: Calibration) -> Result:
     lower, upper = calib.apply(stored_calibration, case)
     certificate, record = stored_calibration.certificate, record_of(result)
     gap = origin_gap(certificate, record) or _region_gap(certificate["region"], case)
-    entry = {
+    verdict = {
         **{key: certificate[key] for key in _CARRIED},
+        "tissues": certified_tissues(certificate),
         "covered": gap is None,
         "reason": gap or "The protocol, the model and the origin are those of the calibration.",
+        **_likeness(stored_calibration, *_summary(case, certificate["region"])),
     }
     return replace(
         result,
@@ -56,19 +66,50 @@ def certify(result: Result, stored_calibration: Calibration) -> Result:
         upper=upper,
         raw_lower=case.lower,
         raw_upper=case.upper,
-        record={**record, "calibration": entry},
+        record={**record, "calibration": verdict},
     )
 
 
 def whole_verdict(calibration: Calibration, verdicts: list[dict[str, Any]]) -> dict[str, Any]:
-    """One verdict from those of a result's slices. Empty slices do not keep it from being covered."""
-    return max(verdicts, key=lambda verdict: verdict["covered"])
+    """One verdict from those of a result's slices. Empty slices do not spoil it."""
+    summaries = [verdict["summary"] for verdict in verdicts if verdict["summary"]]
+    rows = np.array([[each[name] for name in SUMMARIES] for each in summaries], float)
+    likeness = _likeness(calibration, rows, [each["slices"] for each in summaries])
+    return max(verdicts, key=lambda verdict: verdict["covered"]) | likeness
 
 
 def warn_about(record: dict[str, Any], result: Path) -> None:
-    """Say what keeps the guarantee from covering a result."""
-    if not record.get("calibration", {}).get("covered", True):
-        warnings.warn(record["calibration"]["reason"], stacklevel=2)
+    """Say what keeps the guarantee from covering a result, and if its scan is unusual."""
+    verdict = record.get("calibration", {})
+    if not verdict.get("covered", True):
+        warnings.warn(verdict["reason"], stacklevel=2)
+    if verdict.get("unusual"):
+        warnings.warn(f"{result}: {verdict['unusual']}", stacklevel=2)
+
+
+def _summary(case: Case, region: str) -> tuple[np.ndarray, list[int]]:
+    if region == "mask" and case.region is None:
+        return np.empty(0), []
+    rows = slice_summaries(case, rough_region(case, region))
+    return rows, [1] * len(rows)
+
+
+def _likeness(calibration: Calibration, rows: np.ndarray, slices: list[int]) -> dict[str, Any]:
+    """How like the calibration set a scan is. Each row sums up so many of its `slices`."""
+    if not slices:
+        return {"p_value": None, "unusual": None, "summary": None}
+    mean = np.average(rows, axis=0, weights=slices)
+    chance, oddity = p_value(calibration.reference, mean, sum(slices))
+    warning = (
+        f"The scan is unlike the calibration set (p = {chance:.2g}; its {oddity}), so the "
+        f"guarantee may not hold for it. Up to {ALARM:.0%} of ordinary scans get this warning too."
+    )
+    values = [None if np.isnan(value) else value for value in mean.tolist()]
+    return {
+        "p_value": chance,
+        "unusual": warning if chance <= ALARM else None,
+        "summary": {"slices": sum(slices), **dict(zip(SUMMARIES, values, strict=True))},
+    }
 
 
 def origin_gap(certificate: dict[str, Any], record: dict[str, Any]) -> str | None:
@@ -87,7 +128,7 @@ def origin_gap(certificate: dict[str, Any], record: dict[str, Any]) -> str | Non
 def _region_gap(region: str, case: Case) -> str | None:
     if region == "mask" and case.region is None:
         return "The guarantee is about a 'region' mask, and the result has none."
-    if not counted_slices(case, region).any():
+    if not rough_region(case, region).any():
         return f"The guarantee is about the {region}, which is empty in every slice."
     return None
 
@@ -95,4 +136,9 @@ def _region_gap(region: str, case: Case) -> str | None:
 def _matching_case(result: Result, stored: Calibration, name: str) -> Case:
     case = raw_case(result, name)
     check_protocol(stored, record_of(result), name)
+    if stored.rule.positions is not None:
+        try:
+            require_size(case, stored.rule.positions.shape)
+        except ProxedgeError as error:
+            raise ProxedgeError(f"{name}: {error}") from error
     return case

@@ -12,7 +12,7 @@ from proxedge.workflows.paths import PathLike, Paths, input_files
 
 _VERDICTS = {
     "within": "The miss rate is within the promised {epsilon:.4g}%.",
-    "exceeds": "The miss rate EXCEEDS the promised {epsilon:.4g}%. Calibrate on such subjects.",
+    "exceeds": "A miss rate EXCEEDS the promised {epsilon:.4g}%. Calibrate on such subjects.",
     "inconclusive": "These subjects neither confirm nor refute the promised {epsilon:.4g}%.",
     "not independent": "This is no test of the promised {epsilon:.4g}%.",
 }
@@ -24,11 +24,13 @@ def audit(results: Paths, *, calibration: PathLike) -> dict[str, Any]:
     files = input_files(results)
     named = [read_subject(file) for file in files]
     subjects = [subject or str(file) for subject, file in zip(named, files, strict=True)]
-    gaps = set()
+    gaps, trained_on = set(), set()
 
     def check(record: dict[str, Any], name: str) -> None:
         check_protocol(stored, record, name)
         gaps.add(origin_gap(stored.certificate, record))
+        if record.get("subject_seen_in") == "training":
+            trained_on.add(name)
 
     region = stored.certificate["region"]
     with cases_with_truth(files, subjects, region, check, "Auditing") as cases:
@@ -37,6 +39,12 @@ def audit(results: Paths, *, calibration: PathLike) -> dict[str, Any]:
     if reused := report["subjects_in_calibration"]:
         notes.append(
             f"{reused} of the {report['subjects']} subjects were in the calibration set, which "
+            "flatters the figures. Audit on new subjects."
+        )
+    if trained_on:
+        report |= {"verdict": "not independent", "passed": False}
+        notes.append(
+            f"{len(trained_on)} file(s) show subjects that the model was trained on, which "
             "flatters the figures. Audit on new subjects."
         )
     if unnamed := named.count(None):
@@ -48,12 +56,15 @@ def describe_audit(report: dict[str, Any]) -> str:
     """An audit as plain text."""
     length = "mean length" + " (HU)" * (report["units"] == "HU")
     interval = f"{report['confidence']:.0%} interval"
-    lines = [f"{'':<22}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
-    tissues = {f"  {name}": row for name, row in report["tissues"].items()}
+    lines = [f"{'':<26}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
+    tissues = {
+        f"  {name}" + " (promised)" * row["certified"]: row
+        for name, row in report["tissues"].items()
+    }
     for name, row in {REGIONS[report["region"]].capitalize(): report, **tissues}.items():
         span = "{:.1%} to {:.1%}".format(*row["miss_rate_interval"])
         lines.append(
-            f"{name:<22}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"
+            f"{name:<26}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"
             f"{row['mean_length']:>18.4g}"
         )
     worst = report["by_subject"][0]
@@ -62,6 +73,6 @@ def describe_audit(report: dict[str, Any]) -> str:
         _VERDICTS[report["verdict"]].format(epsilon=100 * report["epsilon"]),
         f"The highest miss rate is {worst['miss_rate']:.1%}, for subject {worst['subject']}.",
     ]
-    if tissues:
-        lines.append("The promise is about the average, not about each tissue.")
+    if not all(row["certified"] for row in tissues.values()):
+        lines.append("Nothing is promised of a tissue unless it says so: see `calibrate --tissue`.")
     return "\n".join(lines + report["notes"])

@@ -39,11 +39,32 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
     record = record_of(result)
     try:
         lower, upper = _raw_ends(result, certified="calibration" in record)
-        # Another program's image is optional, so the groups must not come to depend on it.
-        image = result.image if record["fingerprint"] else None
-        return Case(lower, upper, result.truth, image, result.region, subject)
+        image = _image(result, record)
+        residual = [entry.get("data_residual") for entry in record.get("slices", ())]
+        known = len(residual) == len(lower) and None not in residual
+        return Case(
+            lower,
+            upper,
+            result.truth,
+            image,
+            result.region,
+            subject,
+            result.labels,
+            np.array(residual) if known else None,
+        )
     except ProxedgeError as error:
         raise ProxedgeError(f"{name}: {error}") from error
+
+
+def _image(result: Result, record: dict[str, Any]) -> np.ndarray | None:
+    """Another program's own image is optional, so the rule must not come to depend on it."""
+    if record.get("fingerprint"):
+        return result.image
+    if (record.get("protocol") or {}).get("intervals") != "samples":
+        return None
+    if result.samples is None:
+        raise ProxedgeError("it has lost its 'samples'. Use the result that still has them.")
+    return result.samples.mean(axis=1, dtype=float)
 
 
 def _raw_ends(result: Result, *, certified: bool) -> tuple[np.ndarray, np.ndarray]:

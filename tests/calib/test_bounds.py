@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from proxedge.calib import Case, calibrate, subjects_needed, upper_bound
-from proxedge.calib.bounds import BOUNDS
+from proxedge.calib.bounds import BOUNDS, lower_bound
 from proxedge.errors import ProxedgeError
 
+CONFIDENT = [name for name in BOUNDS if name != "crc"]
 LOSSES = st.lists(st.floats(0, 1), min_size=1, max_size=40)
 
 
@@ -49,7 +50,7 @@ def test_wsr_is_where_the_wealth_first_reaches_one_over_delta(losses, delta):
     assert bound == 1 or most_wealth(bound + 1e-7) > 1 / delta
 
 
-@pytest.mark.parametrize("bound", BOUNDS)
+@pytest.mark.parametrize("bound", CONFIDENT)
 @pytest.mark.parametrize("risk", [0.05, 0.3, 0.7])
 def test_exact_error_rate_for_coin_flips(bound, risk):
     """Coin flips have the largest variance, and all 2¹⁴ sequences can be tried."""
@@ -59,10 +60,29 @@ def test_exact_error_rate_for_coin_flips(bound, risk):
         assert chance[BOUNDS[bound](flips.astype(float), risk, delta)].sum() <= delta
 
 
-@pytest.mark.parametrize("bound", BOUNDS)
+@pytest.mark.parametrize("bound", CONFIDENT)
 @given(losses=LOSSES)
 def test_a_bound_is_never_below_every_loss(bound, losses):
     assert min(losses) <= upper_bound(losses, 0.1, bound) <= 1
+
+
+@pytest.mark.parametrize("risk", [0.05, 0.3, 0.7])
+def test_exact_error_rate_of_the_lower_bound_for_coin_flips(risk):
+    heads = np.arange(41)
+    bounds = np.array([lower_bound(np.arange(40) < count, 0.05) for count in heads])
+    assert binom.pmf(heads, 40, risk)[bounds > risk].sum() <= 0.05
+    assert bounds[30] > 0.5
+
+
+def test_conformal_risk_control_takes_nine_subjects_and_no_delta():
+    assert subjects_needed(0.1, bound="crc") == 9
+    certificate = calibrate(_perfect(9), epsilon=0.1, bound="crc").certificate
+    assert certificate["delta"] is None
+    assert certificate["statement"].startswith("On average")
+    with pytest.raises(ProxedgeError, match="at least 9 in total"):
+        calibrate(_perfect(8), epsilon=0.1, bound="crc")
+    with pytest.raises(ProxedgeError, match="no confidence bound"):
+        upper_bound([0.1], 0.1, "crc")
 
 
 def _perfect(count):
@@ -72,9 +92,9 @@ def _perfect(count):
 @pytest.mark.parametrize(
     ("bound", "least"), [("hoeffding", 116), ("hoeffding-bentkus", 22), ("wsr", 25)]
 )
-@pytest.mark.parametrize("method", ["rcps", "k-rcps"])
+@pytest.mark.parametrize("method", ["rcps", "k-rcps", "k-rcps-paper"])
 def test_too_few_subjects_are_refused_and_just_enough_pass(bound, least, method):
-    needed = least + (method == "k-rcps")
+    needed = least + (method == "k-rcps-paper")
     settings = {"epsilon": 0.1, "delta": 0.1, "method": method, "bound": bound}
     assert subjects_needed(**settings) == needed
     with pytest.raises(ProxedgeError, match=f"at least {needed} in total"):

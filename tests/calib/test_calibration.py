@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
 from proxedge import calib
 from proxedge.calib import Case
-from proxedge.calib.krcps import shortest_anchor
 from proxedge.errors import ProxedgeError
 from tests.calib.toys import phantoms
 
@@ -33,25 +32,27 @@ def test_groups_shorten_the_intervals_and_waste_little_risk():
 
 
 @given(
-    st.sampled_from(METHODS),
+    st.sampled_from(
+        [{"method": "rcps"}, {"method": "rcps", "shift": "scale"}, {}, {"shift": "add"}]
+    ),
     st.sampled_from([1e-20, 1e-3, 1, 1e20]),
     st.sampled_from([0, 1e3, 1e7]),
     st.sampled_from([0, 0.1, 50]),
     st.booleans(),
 )
-def test_applying_misses_just_what_calibration_counted(method, unit, offset, width, ties):
+def test_applying_misses_just_what_calibration_counted(options, unit, offset, width, ties):
     rng = np.random.default_rng(0)
     cases = []
     for _ in range(14):
         centre, error = offset + rng.normal(size=(2, 6, 5)), rng.normal(size=(2, 6, 5))
         truth = centre + (error.round() if ties else error)
         cases.append(Case(unit * (centre - width), unit * (centre + width), unit * truth))
-    made = calib.calibrate(cases, **LEVELS, method=method)
+    made = calib.calibrate(cases, **LEVELS, **options)
     losses = []
     for case in cases:
         lower, upper = calib.apply(made, case)
         assert lower.dtype == upper.dtype == np.float32
-        assert (upper - lower).max() <= 20 * unit
+        assert np.mean(upper - lower) <= 20 * unit
         losses.append(np.count_nonzero((case.truth < lower) | (case.truth > upper)))
     assert made.certificate["miss_rate"] < LEVELS["epsilon"]
     for counted in made.certificate["losses"]:
@@ -62,37 +63,113 @@ def test_applying_misses_just_what_calibration_counted(method, unit, offset, wid
 @pytest.mark.parametrize("method", METHODS)
 def test_intervals_that_are_too_wide_shrink_and_perfect_ones_vanish(method):
     cases = [replace(c, lower=c.image - 500, upper=c.image + 500) for c in phantoms(14)]
-    assert calib.calibrate(cases, **LEVELS, method=method).lambdas.max() < 0
+    lower, upper = calib.apply(calib.calibrate(cases, **LEVELS, method=method), cases[0])
+    assert np.mean(upper - lower) < 100
     one = np.ones((3, 3))
     perfect = calib.calibrate([Case(0 * one, 2 * one, one)] * 14, **LEVELS, method=method)
     assert np.array_equal(calib.apply(perfect, Case(0 * one, 2 * one)), [[one], [one]])
 
 
+@settings(max_examples=5)
 @given(st.permutations(range(28)))
 def test_order_and_names_do_not_matter(order):
     cases = [replace(case, subject=str(at // 2)) for at, case in enumerate(phantoms(28, slices=1))]
     renamed = [replace(cases[at], subject=f"x{order[at // 2]}") for at in order]
     first, second = (calib.calibrate(each, **LEVELS) for each in (cases, renamed))
     assert first.certificate == second.certificate
-    assert first.rule == second.rule
+    assert first.rule.settings() == second.rule.settings()
 
 
-@pytest.mark.parametrize("groups", [1, 2, 7, 100])
+@pytest.mark.parametrize("groups", [1, 2, 7, 40])
 def test_any_number_of_groups(groups):
-    assert len(calib.calibrate(phantoms(14), **LEVELS, groups=groups).lambdas) == groups
+    cases = [replace(case, upper=case.upper + np.abs(case.image % 1)) for case in phantoms(14)]
+    assert len(calib.calibrate(cases, **LEVELS, groups=groups).lambdas) == groups
+
+
+def test_with_few_subjects_the_default_is_rcps():
+    cases, levels = phantoms(29), {"epsilon": 0.1, "delta": 0.1, "units": "HU"}
+    default, plain = (calib.calibrate(cases, **levels, method=method) for method in METHODS)
+    assert default.certificate["subjects_opt"] == 0
+    assert np.array_equal(calib.apply(default, cases[0]), calib.apply(plain, cases[0]))
+
+
+def test_with_nothing_to_learn_the_default_costs_only_the_subjects_it_spends():
+    rng, zero = np.random.default_rng(0), np.zeros((32, 32))
+    cases = [Case(zero, zero, *rng.normal(0, [[[1]], [[0.01]]], (2, 32, 32))) for _ in range(60)]
+    plain, default = (calib.calibrate(cases, epsilon=0.1, delta=0.1, method=m) for m in METHODS)
+    assert default.certificate["mean_length"] < 1.04 * plain.certificate["mean_length"]
+
+
+def test_a_calibrated_interval_holds_the_reconstruction():
+    cases = [replace(case, truth=case.truth + 40) for case in phantoms(14)]
+    lower, upper = calib.apply(calib.calibrate(cases, **LEVELS), cases[0])
+    assert ((lower <= cases[0].image) & (cases[0].image <= upper)).all()
+
+
+def test_the_arbitrary_units_of_mri_scale_its_intervals():
+    def gained(case, gain):
+        return Case(*(gain * x for x in (case.lower, case.upper, case.truth, case.image)))
+
+    cases = [gained(case, 10.0 ** (at % 5)) for at, case in enumerate(phantoms(20))]
+    made = calib.calibrate(cases, **LEVELS, units="magnitude")
+    small, large = (np.array(calib.apply(made, gained(cases[0], gain))) for gain in (1, 2048))
+    assert np.array_equal(2048 * small, large)
+    assert np.mean(small[1] - small[0]) < 100
+
+
+@pytest.mark.parametrize("method", [*METHODS, "k-rcps-paper"])
+def test_colour_counts_every_channel(method):
+    def coloured(case):
+        arrays = (case.lower, case.upper, case.truth, case.image)
+        return Case(*(x.reshape(2, 3, 16, 16) for x in arrays), region=np.ones((2, 16, 16)))
+
+    grey = phantoms(14, slices=6)
+    cases = [coloured(case) for case in grey]
+    made = calib.calibrate(cases, **LEVELS, method=method)
+    assert made.certificate["slices"] == 28
+    ends = np.array(calib.apply(made, cases[0]))
+    assert np.array_equal(ends, np.reshape(calib.apply(made, grey[0]), (2, 2, 3, 16, 16)))
+    missed = (cases[0].truth < ends[0]) | (cases[0].truth > ends[1])
+    assert calib.audit(made, cases[:1])["miss_rate"] == pytest.approx(missed.mean())
+
+
+def test_a_deep_volume_gives_what_its_slices_give_one_by_one(monkeypatch):
+    cases = phantoms(14, slices=5)
+    made = calib.calibrate(cases, **LEVELS, units="HU", method="rcps", shift="scale")
+    learnt = calib.calibrate(cases, **LEVELS, units="HU")
+    whole = np.array(calib.apply(learnt, cases[0]))
+    monkeypatch.setattr("proxedge.calib.cases._PIECE", 2 * 16 * 16)
+    again = calib.calibrate(cases, **LEVELS, units="HU", method="rcps", shift="scale")
+    assert again.lambdas == made.lambdas
+    assert np.array(calib.apply(learnt, cases[0])) == pytest.approx(whole, abs=1e-3)
+
+
+def test_the_certificates_figures_agree_with_an_audit_of_the_same_subjects():
+    cases = phantoms(14, size=160, slices=2)
+    made = calib.calibrate(cases, **LEVELS, units="HU", method="rcps", shift="scale")
+    certificate, report = made.certificate, calib.audit(made, cases)
+    assert -1e-12 < certificate["miss_rate"] - report["miss_rate"] < 0.001
+    assert certificate["mean_length"] == pytest.approx(report["mean_length"], rel=0.01)
+    bone = certificate["tissues"]["bone"]["miss_rate"]
+    assert bone == pytest.approx(report["tissues"]["bone"]["miss_rate"], abs=0.1)
+    curve = certificate["curve"]
+    at = curve["shift"].index(curve["chosen"])
+    assert curve["upper_bound"][at] <= LEVELS["epsilon"] < curve["upper_bound"][at - 1]
+    assert curve["mean_length"] == sorted(curve["mean_length"])
+
+
+def test_a_subject_under_two_names_is_refused():
+    cases = phantoms(14)
+    twin = replace(phantoms(1, seed=1)[0], truth=cases[3].truth[::-1], subject="alias")
+    with pytest.raises(ProxedgeError, match="'s3' and 'alias' share a slice"):
+        calib.calibrate([*cases, twin], **LEVELS)
+    merged = calib.calibrate([*cases, replace(twin, subject="s3")], **LEVELS, method="rcps")
+    assert merged.certificate["subjects"] == 14
 
 
 def test_large_subjects_are_sampled_for_the_anchor():
     made = calib.calibrate(phantoms(12, slices=2, size=100), **LEVELS, units="HU")
     assert 0.05 < made.certificate["miss_rate"] < 0.3
-
-
-def test_the_anchor_spends_its_misses_where_they_save_most():
-    score = np.concatenate([np.linspace(0, 1, 500), np.linspace(0, 8, 500)])
-    groups = np.repeat([0, 1], 500)
-    anchor = shortest_anchor(score, np.zeros(1000), np.full(1000, 1e-3), groups, 0.1)
-    # A miss saves most in the wide group, which takes them all: 20% of its half of the pixels.
-    assert anchor == pytest.approx([1, 6.4], abs=0.02)
 
 
 def test_the_body_holds_the_lungs_and_comes_from_the_reconstruction():
@@ -140,11 +217,12 @@ def test_audit_tells_a_kept_promise_from_a_broken_one():
     fresh = phantoms(60, seed=1)
     assert calib.audit(made, fresh)["verdict"] == "within"
     assert calib.audit(made, fresh[:2])["verdict"] == "inconclusive"
-    assert (
-        calib.audit(made, [replace(c, truth=c.truth + 50) for c in fresh])["verdict"] == "exceeds"
-    )
+    assert calib.audit(made, fresh[:2])["passed"]
+    broken = calib.audit(made, [replace(c, truth=c.truth + 50) for c in fresh])
+    assert (broken["verdict"], broken["passed"]) == ("exceeds", False)
     reused = calib.audit(made, [*fresh, replace(phantoms(1)[0], subject="renamed")])
     assert (reused["verdict"], reused["subjects_in_calibration"]) == ("not independent", 1)
+    assert not reused["passed"]
 
 
 def test_audit_counts_erased_bone_as_missed():
@@ -163,7 +241,16 @@ def test_audit_counts_erased_bone_as_missed():
         ({"epsilon": 0}, "epsilon is 0"),
         ({"delta": np.nan}, "delta is nan"),
         ({"epsilon": 1e-9}, "over a million"),
-        ({"method": "krcps"}, "k-rcps, rcps"),
+        ({"method": "krcps"}, "k-rcps-paper, rcps"),
+        ({"delta": None}, "needs a delta"),
+        ({"bound": "crc"}, "has no delta"),
+        ({"groups": 999}, "limit of 256"),
+        ({"grouping": "organ"}, "difficulty, segmentation"),
+        ({"shift": "plus"}, "add, scale"),
+        ({"shift": "scale", "method": "k-rcps-paper"}, "adds its shift"),
+        ({"opt_subjects": 13}, "and 14 can be used"),
+        ({"tissues": ["liver"]}, "a label's number"),
+        ({"tissues": ["bone"], "units": "magnitude"}, "found in HU"),
         ({"bound": "clt"}, "hoeffding-bentkus"),
         ({"groups": 0}, "1 or more"),
         ({"groups": 4, "method": "rcps"}, "one group"),

@@ -1,90 +1,165 @@
-"""The guarantee itself, on a population whose true risk has a closed form.
+"""The guarantee itself: 1,000 calibrations for each option, where the true risk is known exactly.
 
-A pixel's truth is Gaussian about 0, with a deviation that is the pixel's own times its subject's.
-Subjects differ greatly, so the slices of one subject are strongly correlated.
+Subjects are drawn, with replacement, from a finite population, so the true risk is a mean over
+it. A subject's slices share its scale of error, and so are strongly correlated. Some have no bone.
+What a subject contributes depends only on it and the rule, so `remembered` works that out once.
 """
 
-from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
-from scipy.special import ndtr
 from scipy.stats import binom
 
 from proxedge import calib
+from proxedge.calib import fitting
 from proxedge.calib.bounds import BOUNDS
-from proxedge.errors import ProxedgeError
+from proxedge.calib.pixels import Source
+from proxedge.calib.plan import BY_POSITION, GROUPINGS, SHIFTS, make_plan
+from proxedge.calib.subjects import shuffled_subjects
 
-EPSILON, DELTA, RUNS, SUBJECTS, SLICES = 0.5, 0.2, 1000, 10, 8
-SUBJECT_SCALES = np.array([0.3, 1.0, 6.0])
-PIXEL_SCALES = np.array([[1.0, 1.0, 2.0, 2.0]])
-NEW_SCAN = calib.Case(-0.2 * PIXEL_SCALES, 0.2 * PIXEL_SCALES)
-
-
-def true_risk(upper):
-    return np.mean(2 * ndtr(-upper / (SUBJECT_SCALES[:, None, None] * PIXEL_SCALES)))
+EPSILON, DELTA, RUNS, SUBJECTS, SLICES = 0.4, 0.2, 1000, 24, 6
+CLEAN = np.repeat(np.float32([[-1000, 0, 0, 0, 50, 0, 900, 900]]), 3, axis=0)
 
 
-def draw_subject(rng):
-    scale = rng.choice(SUBJECT_SCALES) * PIXEL_SCALES
-    upper = np.repeat(NEW_SCAN.upper, SLICES, axis=0)
-    return calib.Case(-upper, upper, scale * rng.normal(size=upper.shape))
+def person(rng, scale, has_bone):
+    image = np.minimum(CLEAN, 2000 if has_bone else 100) + rng.normal(size=(SLICES, *CLEAN.shape))
+    spread = np.where(image > 300, 20, 5) * rng.uniform(0.8, 1.2, image.shape)
+    truth = image + scale * spread * rng.normal(size=image.shape)
+    labels = np.broadcast_to(CLEAN == 50, image.shape)
+    return calib.Case(image - spread / 9, image + spread / 9, truth, image, labels=labels)
 
 
-@pytest.fixture(scope="module")
-def draws():
-    rng = np.random.default_rng(0)
-    return [[draw_subject(rng) for _ in range(SUBJECTS)] for _ in range(RUNS)]
+_rng = np.random.default_rng(0)
+PEOPLE = [person(_rng, scale, at != 1) for at, scale in enumerate([0.2, 0.3, 1, 4, 5, 6])]
+SOURCE = Source(PEOPLE, "body", "HU")
+OPTIONS = [
+    *({"method": "rcps", "shift": s, "bound": b} for s, b in product(SHIFTS, BOUNDS)),
+    *({"method": m, "bound": b} for m, b in product(("k-rcps", "k-rcps-paper"), BOUNDS)),
+    *({"grouping": g, "shift": s} for g, s in product(GROUPINGS, SHIFTS)),
+    *({"method": "k-rcps-paper", "grouping": g} for g in BY_POSITION[1:]),
+    *({"tissues": ["bone", "soft", 1], "bound": b} for b in BOUNDS),
+    *({"tissues": ["bone"], "method": m} for m in ("rcps", "k-rcps-paper")),
+]
 
 
-def repeat_calibration(draws, **settings):
-    """Whether the guarantee held within binomial error, the refusals, and the half-length."""
-    failures, refusals, lengths = 0, 0, []
-    for cases in draws:
-        try:
-            made = calib.calibrate(cases, epsilon=EPSILON, delta=DELTA, region="all", **settings)
-        except ProxedgeError:
-            refusals += 1
-            continue
-        lower, upper = calib.apply(made, NEW_SCAN)
-        assert np.array_equal(lower, -upper)
-        failures += true_risk(upper) > EPSILON
-        lengths.append(upper.mean())
-    return failures <= binom.ppf(0.999, len(lengths), DELTA), refusals, np.median(lengths)
+@pytest.fixture
+def remembered(monkeypatch):
+    rules, curves = {}, {}
+    fit_rule, subject_curves = fitting.fit_rule, fitting.subject_curves
+
+    def rule_once(source, subjects, *rest):
+        if (key := tuple(subjects)) not in rules:
+            rules[key] = fit_rule(source, subjects, *rest)
+        return rules[key]
+
+    def curves_once(source, subject, rule, *rest):
+        if (subject, rule) not in curves:
+            curves[subject, rule] = subject_curves(source, subject, rule, *rest)
+        return curves[subject, rule]
+
+    monkeypatch.setattr(fitting, "fit_rule", rule_once)
+    monkeypatch.setattr(fitting, "subject_curves", curves_once)
 
 
-@pytest.mark.parametrize("bound", BOUNDS)
-@pytest.mark.parametrize(("method", "groups"), [("rcps", None), ("k-rcps", 2)])
-def test_the_guarantee_holds_with_useful_intervals(draws, method, groups, bound):
-    held, refusals, length = repeat_calibration(draws, method=method, groups=groups, bound=bound)
-    assert held
-    assert refusals == 0
-    # No longer than the intervals that truly miss a fifth of what is allowed.
-    assert length < brentq(lambda half: true_risk(half) - EPSILON / 5, 0, 100)
+def true_risks(rule, lambdas, tissues):
+    """In the body and each tissue, counted here from the ends that `apply` gives."""
+    everyone = calib.Case(
+        *(
+            np.concatenate([getattr(p, n) for p in PEOPLE])
+            for n in ("lower", "upper", "truth", "image")
+        )
+    )
+    lower, upper = calib.apply(calib.Calibration(rule, lambdas, {}, frozenset(), None), everyone)
+    missed = (everyone.truth < lower) | (everyone.truth > upper)
+    return [np.sum(missed * part_weights(part)) for part in ("body", *tissues)]
 
 
+@cache
+def part_weights(part):
+    image, truth, labels = (
+        np.array([getattr(p, n) for p in PEOPLE]) for n in ("image", "truth", "labels")
+    )
+    masks = {"body": image > -500, "bone": truth > 300, "label 1": labels == 1}
+    mask = masks.get(part, (truth > -500) & (truth <= 300))
+    weights = mask / np.maximum(mask.sum(axis=(2, 3), keepdims=True), 1)
+    weights /= np.maximum(weights.sum(axis=(1, 2, 3), keepdims=True), 1)
+    return np.concatenate(weights / weights.sum())
+
+
+def repeat_calibration(runs=RUNS, **options):
+    """The true risks, `[runs, parts]`."""
+    fits = {} if options.get("method") == "rcps" else {"opt_subjects": 1, "groups": 2}
+    plan = make_plan(EPSILON, None if options.get("bound") == "crc" else DELTA, **fits, **options)
+    people = shuffled_subjects(PEOPLE, "body", 0, plan.tissues)
+    known, risks = {}, []
+    for draw in np.random.default_rng(1).integers(len(people), size=(runs, SUBJECTS)):
+        fit = fitting.fit(SOURCE, [people[at] for at in draw], plan)
+        if (key := (fit.rule, fit.step)) not in known:
+            known[key] = true_risks(fit.rule, fit.lambdas, plan.tissues)
+        risks.append(known[key])
+    return np.array(risks)
+
+
+def holds(risks):
+    """Whether the runs in which any part exceeds ε are at most δ, within binomial error."""
+    return np.sum(risks.max(axis=1) > EPSILON) <= binom.ppf(0.999, len(risks), DELTA)
+
+
+@pytest.mark.usefixtures("remembered")
+@pytest.mark.parametrize(
+    "options", OPTIONS, ids=lambda options: " ".join(map(str, options.values()))
+)
+def test_the_guarantee_holds_with_useful_intervals(options):
+    risks = repeat_calibration(**options)
+    if options.get("bound") == "crc":
+        assert (risks.mean(axis=0) <= EPSILON + 3 * risks.std(axis=0) / RUNS**0.5).all()
+    else:
+        assert holds(risks)
+    assert risks.max(axis=1).mean() > EPSILON / 3
+
+
+@pytest.mark.usefixtures("remembered")
 @pytest.mark.parametrize("method", ["rcps", "k-rcps"])
-def test_a_wrong_bound_is_caught(draws, monkeypatch, method):
+def test_a_wrong_bound_is_caught(monkeypatch, method):
     def counts_pixels_as_subjects(losses, risk, delta):
-        return BOUNDS["hoeffding"](np.tile(losses, (SLICES * PIXEL_SCALES.size, 1)), risk, delta)
+        return losses.mean(axis=0) + np.sqrt(-np.log(delta) / (2 * 126 * len(losses))) <= risk
 
     monkeypatch.setitem(BOUNDS, "wrong", counts_pixels_as_subjects)
-    held, refusals, _ = repeat_calibration(draws[:300], method=method, bound="wrong")
-    assert not held
-    assert refusals == 0
+    assert not holds(repeat_calibration(300, method=method, bound="wrong"))
 
 
-def test_slices_in_separate_cases_still_count_as_one_subject(draws):
+@pytest.mark.usefixtures("remembered")
+def test_a_promise_about_the_body_is_none_about_bone():
+    """So the check of tissues above can fail."""
+    plan = make_plan(EPSILON, DELTA, method="rcps")
+    fit = fitting.fit(SOURCE, 20 * shuffled_subjects(PEOPLE, "body", 0), plan)
+    body, bone = true_risks(fit.rule, fit.lambdas, ["bone"])
+    assert body < EPSILON < bone
+
+
+@pytest.mark.parametrize("method", ["k-rcps", "k-rcps-paper"])
+def test_nothing_is_learnt_from_the_subjects_of_the_bound(method):
+    """Each draw above may therefore reuse the rule of an earlier draw with the same S_opt."""
+    plan = make_plan(EPSILON, DELTA, method=method, opt_subjects=2, groups=2)
+    people = shuffled_subjects(PEOPLE, "body", 0)
+    first, second = (fitting.fit(SOURCE, people[:2] + 9 * [other], plan) for other in people[2:4])
+    assert first.rule.settings() == second.rule.settings()
+    assert np.array_equal(first.rule.positions, second.rule.positions)
+    assert np.array_equal(first.anchor.values, second.anchor.values)
+    assert len(first.curves["region"]) == 9
+    assert first.step != second.step
+
+
+def test_slices_in_separate_cases_still_count_as_one_subject():
     """So the guarantee shown above carries over to subjects spread over several files."""
-    settings = {"epsilon": EPSILON, "delta": DELTA, "method": "rcps", "bound": "hoeffding"}
-    for cases in draws[:10]:
-        apart = [
-            calib.Case(case.lower[part], case.upper[part], case.truth[part], subject=str(index))
-            for index, case in enumerate(cases)
-            for part in (slice(0, 1), slice(1, None))
-        ]
-        expected = calib.calibrate(cases, **settings).lambdas
-        assert calib.calibrate(apart, **settings).lambdas == expected
-        unnamed = [replace(case, subject=None) for case in apart]
-        assert calib.calibrate(unnamed, **settings).certificate["subjects"] == 2 * SUBJECTS
+    settings = {"epsilon": 0.6, "delta": 0.3, "method": "rcps", "bound": "hoeffding"}
+    apart = [
+        calib.Case(case.lower[part], case.upper[part], case.truth[part], subject=str(index))
+        for index, case in enumerate(PEOPLE)
+        for part in (slice(0, 1), slice(1, None))
+    ]
+    made = calib.calibrate(apart, **settings)
+    assert made.lambdas == calib.calibrate(PEOPLE, **settings).lambdas
+    assert made.certificate["subjects"] == len(PEOPLE)

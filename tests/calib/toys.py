@@ -3,6 +3,13 @@
 import numpy as np
 
 from proxedge.calib import Case
+from proxedge.calib.shifts import Ends
+
+
+def raw_ends(lower, upper, groups=None):
+    """Intervals to which λ is added."""
+    ones = np.ones_like(lower)
+    return Ends(lower, upper, (lower + upper) / 2, ones, ones, groups)
 
 
 def phantom(rng, slices=2, size=16):

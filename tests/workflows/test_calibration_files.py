@@ -10,7 +10,7 @@ from proxedge import calib
 from proxedge.errors import ProxedgeError
 from proxedge.files.calibrations import read_calibration, write_calibration
 from proxedge.files.results import Result, read_result, write_result
-from proxedge.workflows.apply import apply, certify, check_protocol
+from proxedge.workflows.apply import apply, certify, check_protocol, warn_about, whole_verdict
 from proxedge.workflows.audit import audit, describe_audit
 from proxedge.workflows.calibrate import calibrate, describe_certificate
 from tests.calib.toys import phantom
@@ -78,7 +78,7 @@ def test_renamed_files_give_the_same_calibration(stored, tmp_path):
 def test_too_few_subjects_are_refused_before_any_image_is_read(tmp_path):
     for index in range(30):
         np.savez(tmp_path / f"{index}.npz", lower=[np.nan], subject=str(index % 3))
-    with pytest.raises(ProxedgeError, match=r"at least 26 in total .* and 3 can"):
+    with pytest.raises(ProxedgeError, match=r"at least 25 in total .* and 3 can"):
         calibrate(tmp_path, epsilon=0.1, delta=0.1, out=tmp_path / "c.npz")
 
 
@@ -124,6 +124,57 @@ def test_an_uncovered_result_is_widened_and_says_so(stored, changes, reason):
     assert certified.record["calibration"]["covered"] is False
     assert reason in certified.record["calibration"]["reason"]
     assert not np.array_equal(certified.upper, certified.raw_upper)
+
+
+def test_an_unlike_scan_gets_a_warning_slice_by_slice_as_it_does_whole(tmp_path):
+    calibrate(write_all(tmp_path, range(20)), **LEVELS, method="rcps", out=tmp_path / "c.npz")
+    stored, usual = read_calibration(tmp_path / "c.npz"), result(100, truth=None)
+    assert certify(usual, stored).record["calibration"]["unusual"] is None
+    odd = replace(usual, upper=usual.upper + 30)
+    whole = certify(odd, stored).record["calibration"]
+    slices = [
+        Result(odd.image[[at]], odd.lower[[at]], odd.upper[[at]], record=RECORD) for at in (0, 1)
+    ]
+    slices.append(replace(slices[0], image=np.full((1, 16, 16), -1000.0)))
+    verdicts = [certify(one, stored).record["calibration"] for one in slices]
+    assert whole_verdict(stored, json.loads(json.dumps(verdicts, allow_nan=False))) == whole
+    with pytest.warns(UserWarning, match="unlike the calibration set .*interval width is high"):
+        warn_about({"calibration": whole}, Path("odd.npz"))
+
+
+def test_subjects_that_the_model_has_met_are_caught(site, tmp_path):
+    inputs, out = [site / "results", tmp_path / "in"], tmp_path / "c.npz"
+    write_all(tmp_path / "in", [99], record={**RECORD, "subject_seen_in": "training"})
+    with pytest.raises(ProxedgeError, match=r"scan-99.npz shows a subject .* trained on"):
+        calibrate(inputs, **LEVELS, out=out)
+    assert not audit(tmp_path / "in", calibration=site / "calibration.npz")["passed"]
+    write_all(tmp_path / "in", [99], record={**RECORD, "subject_seen_in": "validation"})
+    with pytest.warns(UserWarning, match="validated on"):
+        calibrate(inputs, **LEVELS, out=out)
+
+
+def test_groups_by_position_refuse_another_size_before_writing(site, tmp_path):
+    path = tmp_path / "c.npz"
+    calibrate(site / "results", **LEVELS, grouping="otsu", out=path)
+    other = replace(result(99), **phantom(np.random.default_rng(99), size=20))
+    write_result(tmp_path / "other.npz", other)
+    with pytest.raises(ProxedgeError, match=r"other.npz: Groups by position need .*16, 16"):
+        apply([site / "results", tmp_path / "other.npz"], calibration=path, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_colour_results_calibrate_apply_and_audit(tmp_path):
+    for seed in range(17):
+        arrays = phantom(np.random.default_rng(seed), slices=3)
+        record = {**RECORD, "units": "image"}
+        colour = Result(**{n: x[None] for n, x in arrays.items()}, subject=str(seed), record=record)
+        write_result(tmp_path / ("new" if seed == 16 else "in") / f"{seed}.npz", colour)
+    path = tmp_path / "c.npz"
+    assert calibrate(tmp_path / "in", **LEVELS, out=path)["slices"] == 16
+    certified = read_result(apply(tmp_path / "new", calibration=path, out=tmp_path / "out")[0])
+    missed = (certified.truth < certified.lower) | (certified.truth > certified.upper)
+    assert missed.shape == (1, 3, 16, 16)
+    assert audit(tmp_path / "new", calibration=path)["miss_rate"] == pytest.approx(missed.mean())
 
 
 def test_another_protocol_is_refused_by_its_settings(stored):
@@ -193,7 +244,8 @@ def test_another_programs_results(tmp_path, stored, samples):
     path, new = tmp_path / "c.npz", save(tmp_path / "new.npz", samples)
     certificate = calibrate(files, **LEVELS, out=path)
     assert (certificate["origin"], certificate["region"]) == ("unverified", "mask")
-    certified = read_result(apply(new, calibration=path, out=tmp_path / "out")[0])
+    with pytest.warns(UserWarning, match="origin is unverified"):
+        certified = read_result(apply(new, calibration=path, out=tmp_path / "out")[0])
     assert 1 < np.mean(certified.upper - certified.lower) < 10
     assert certified.record["calibration"]["covered"] is False
     assert np.array_equal(certify(certified, read_calibration(path)).upper, certified.upper)
@@ -224,12 +276,16 @@ def test_a_damaged_calibration_is_refused(site, tmp_path, change, message):
         read_calibration(tmp_path / "c.npz")
 
 
-def test_a_calibration_made_on_arrays_can_be_saved_and_used_on_files(tmp_path):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "k-rcps-paper", "groups": 2}, {"method": "rcps", "shift": "scale"}],
+)
+def test_a_calibration_made_on_arrays_can_be_saved_and_used_on_files(tmp_path, options):
     cases = [calib.Case(**phantom(np.random.default_rng(seed))) for seed in range(16)]
-    made = calib.calibrate(cases, **LEVELS)
+    made = calib.calibrate(cases, **LEVELS, **options)
     write_calibration(tmp_path / "c.npz", made)
     read = read_calibration(tmp_path / "c.npz")
-    assert (read.rule, read.seen) == (made.rule, made.seen)
+    assert (read.rule.settings(), read.seen) == (made.rule.settings(), made.seen)
     assert np.array_equal(calib.apply(read, cases[0]), calib.apply(made, cases[0]))
     assert "unverified" in certify(result(0, record=None), read).record["calibration"]["reason"]
 

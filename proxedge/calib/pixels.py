@@ -1,0 +1,101 @@
+"""A bounded, weighted sample of many subjects' pixels."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from proxedge.calib.cases import Case
+from proxedge.calib.regions import part_masks, slice_counts
+from proxedge.calib.rules import Rule, View
+from proxedge.calib.subjects import Subject
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The pixels of a few slices that lie in any part. The region is the first part."""
+
+    view: View
+    truth: np.ndarray
+    slices: np.ndarray
+    """Each pixel's slice."""
+    inside: np.ndarray
+    """`[parts, pixels]`"""
+    counts: np.ndarray
+    """`[parts, slices]`: how many pixels each has."""
+
+    def weights(self, part: int, at: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Each slice that has the part weighs 1."""
+        return (1 / np.maximum(self.counts[part], 1))[self.slices[at]] * self.inside[part, at]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Cases, and where in them misses are counted."""
+
+    cases: Sequence[Case]
+    region: str
+    units: str | None
+
+    def pieces(self, subject: Subject, rule: Rule, tissues: Sequence[str]) -> Iterator[Piece]:
+        for case in subject.read(self.cases):
+            masks = list(part_masks(case, self.region, self.units, tissues).values())
+            anywhere = reduce(np.logical_or, masks)
+            at = slice(None) if anywhere.all() else np.flatnonzero(anywhere)
+            yield Piece(
+                rule.view(case, at),
+                case.known_truth.ravel()[at],
+                np.repeat(np.arange(len(anywhere)), slice_counts(anywhere)),
+                np.stack([mask.ravel()[at] for mask in masks]),
+                np.stack([slice_counts(mask) for mask in masks]),
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    view: View
+    truth: np.ndarray
+    weights: np.ndarray
+    """`[parts, pixels]`. A part's weighted mean estimates its mean over slices, then subjects."""
+    subjects: list[int]
+    """How many subjects have each part."""
+
+
+@dataclass
+class Sampler:
+    """Keeps about `quota` pixels of each subject, or all that it has if they are fewer."""
+
+    quota: int
+    rng: np.random.Generator
+    _kept: list[tuple[np.ndarray, ...]] = field(default_factory=list)
+    _having: Counter[int] = field(default_factory=Counter)
+
+    def watch(self, subject: Subject, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """Pass a subject's pieces on, and keep some of their pixels."""
+        kept, slices = [], np.zeros(1)
+        for piece in pieces:
+            total, having = len(piece.truth), np.count_nonzero(piece.counts, axis=1)
+            wanted = -(-self.quota * int(having.max()) // max(subject.slices, int(having.max()), 1))
+            at = np.arange(total)
+            if total > wanted:
+                at = np.sort(self.rng.choice(total, wanted, replace=False))
+            weights = np.float32([piece.weights(part, at) for part in range(len(having))])
+            kept.append(
+                (*piece.view.take(at), piece.truth[at], weights * (total / max(len(at), 1)))
+            )
+            slices = slices + having
+            yield piece
+        *arrays, weights = _joined(kept)
+        self._kept.append((*arrays, weights / np.maximum(slices, 1).astype(np.float32)[:, None]))
+        self._having.update(np.flatnonzero(slices).tolist())
+
+    def pixels(self) -> Pixels:
+        *view, truth, weights = _joined(self._kept)
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True, dtype=float), 1e-30)
+        return Pixels(View(*view), truth, weights, [self._having[at] for at in range(len(weights))])
+
+
+def _joined(rows: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    return [np.concatenate(column, axis=-1) for column in zip(*rows, strict=True)]

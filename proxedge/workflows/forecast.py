@@ -1,0 +1,41 @@
+"""What a calibration will take, said before any time is spent on it."""
+
+from datetime import timedelta
+from typing import Any
+
+from proxedge.calib.plan import Plan
+
+_USEFUL = 3
+"""At this many times the least number, intervals may miss about two thirds of ε."""
+
+
+def forecast(plan: Plan, subjects: int, slices: int = 0, seconds: float = 0) -> dict[str, Any]:
+    """`slices` are those still to be sampled, which should take `seconds`."""
+    enough = subjects >= plan.subjects_needed
+    bounding = subjects - plan.fitting_subjects(subjects)
+    return {
+        "epsilon": plan.epsilon,
+        "delta": plan.delta,
+        "subjects": subjects,
+        "subjects_needed": plan.subjects_needed,
+        "subjects_advised": _USEFUL * plan.least_for_bound + plan.least_opt,
+        "enough": enough,
+        "expected_miss_rate": plan.acceptable_risk(bounding) if enough else None,
+        "slices_to_sample": slices,
+        "seconds": seconds,
+    }
+
+
+def describe_forecast(report: dict[str, Any]) -> str:
+    lines = [
+        "There are {subjects} subjects. These levels need at least {subjects_needed}, and "
+        "{subjects_advised} or more give much shorter intervals than the least.",
+        "To keep a promise of {epsilon:.1%}, the intervals will be made to miss about "
+        "{expected_miss_rate:.1%}."
+        if report["enough"]
+        else "That is too few. Add subjects, or raise epsilon or delta.",
+    ]
+    if report["slices_to_sample"]:
+        time = timedelta(seconds=round(report["seconds"]))
+        lines.append(f"Sampling {{slices_to_sample}} slices should take about {time} (h:mm:ss).")
+    return "\n".join(lines).format_map(report)
