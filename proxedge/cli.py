@@ -33,6 +33,12 @@ Device = Annotated[
     Option(case_sensitive=False, help="auto is CUDA if it works. A named device must work."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Pair = tuple[float, float] | None
+
+
+def _given(context: typer.Context) -> dict[str, Any]:
+    """A command's parameters, for a workflow that has the same names."""
+    return {name: value for name, value in context.params.items() if name != "as_json"}
 
 
 def _report(report: Any, as_json: bool, describe: Callable[[Any], str]) -> None:
@@ -40,9 +46,8 @@ def _report(report: Any, as_json: bool, describe: Callable[[Any], str]) -> None:
 
 
 def _wrote(paths: list[Path]) -> None:
-    print(
-        f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files in {paths[0].parent}"
-    )
+    several = f"{len(paths)} outputs in {paths[0].parent}"
+    print(f"Wrote {paths[0] if len(paths) == 1 else several}")
 
 
 def _version(wanted: bool) -> None:
@@ -72,6 +77,7 @@ def demo(
 
 @app.command()
 def train(
+    context: typer.Context,
     kind: Annotated[Literal["lpn", "diffusion"], Argument(help="lpn or diffusion.")],
     images: Images,
     out: Annotated[Path, Option(help="The checkpoint. The same command resumes from it.")],
@@ -89,35 +95,46 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a learned proximal network or a diffusion denoiser."""
-    summary = proxedge.train(
-        kind,
-        images,
-        out=out,
-        validation=validation,
-        steps=steps,
-        batch=batch,
-        learning_rate=learning_rate,
-        sigma=sigma,
-        seed=seed,
-        device=device,
-        bfloat16=bfloat16,
-        start_from=start_from,
-    )
+    summary = proxedge.train(**_given(context))
     line = "Wrote {checkpoint}: {validation_psnr:.2f} dB on {validation_subjects} held-out subjects"
     _report(summary, as_json, line.format_map)
 
 
 @app.command()
 def export(
-    source: Annotated[str, Argument(help="A checkpoint that `train` wrote.")],
+    context: typer.Context,
+    source: Annotated[
+        str,
+        Argument(
+            help="A checkpoint of `train` or of the LPN authors, a diffusers folder or Hub name, "
+            "package.module:factory or file.py:factory."
+        ),
+    ],
     out: Annotated[Path, Option(help="The ONNX file to write.")],
+    weights: Annotated[Path | None, Option(help="A factory's state dict.")] = None,
+    weights_key: Annotated[str | None, Option(help="Which copy in it. Default: the EMA.")] = None,
+    kind: Annotated[str | None, Option(help="lpn, denoiser or diffusion.")] = None,
+    network_range: Annotated[Pair, Option(help="The range it was trained on: -1 1, say.")] = None,
+    units: Annotated[str | None, Option(help="HU, magnitude or image (the default).")] = None,
+    value_range: Annotated[Pair, Option(help="What that range's ends are in those units.")] = None,
+    sigma: Annotated[float | None, Option(help="The noise an lpn or denoiser removes.")] = None,
+    channels: Annotated[int | None, Option(help="1 or 3. Default: the first that works.")] = None,
+    tile: Annotated[tuple[int, int] | None, Option(help="The one size that it takes.")] = None,
+    prediction: Annotated[str | None, Option(help="noise, v, clean, score or edm.")] = None,
+    schedule: Annotated[
+        str | None, Option(help="vp-linear, vp-cosine, ve, or a file of each step's beta.")
+    ] = None,
+    sigma_range: Annotated[Pair, Option(help="The noise levels it was trained on.")] = None,
+    sigma_data: Annotated[float | None, Option(help="EDM's data spread. Default: 0.5.")] = None,
+    time_scale: Annotated[float | None, Option(help="A factor on its second argument.")] = None,
+    vjp: Annotated[bool, Option("--vjp", help="Add the Jacobian product that DPS needs.")] = False,
     credit: Annotated[str | None, Option(help="Whose data it was trained on.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write a trained model as one ONNX file, checked against PyTorch."""
     from proxedge.workflows.inspect import describe_file
 
-    _report(proxedge.export_model(source, out=out, credit=credit), as_json, describe_file)
+    _report(proxedge.export_model(**_given(context)), as_json, describe_file)
 
 
 @app.command()
@@ -138,53 +155,64 @@ def simulate(images: Images, protocol: Protocol, out: Out, seed: Seed = 0) -> No
 
 @app.command()
 def reconstruct(
+    context: typer.Context,
     scans: Annotated[list[Path], Argument(help="Scan files, or folders of them.")],
     protocol: Protocol,
     out: Out,
     calibration: Annotated[Path | None, Option(help="Certify the intervals with this.")] = None,
     device: Device = "auto",
+    format: Annotated[
+        Literal["npz", "dicom", "nifti", "tiff", "png"] | None,
+        Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Reconstruct scans. The same command resumes a run that was stopped."""
-    _wrote(
-        proxedge.reconstruct(
-            scans, protocol=protocol, out=out, calibration=calibration, device=device, seed=seed
-        )
-    )
+    _wrote(proxedge.reconstruct(**_given(context)))
 
 
 @app.command()
 def calibrate(
-    results: Results,
+    context: typer.Context,
+    inputs: Annotated[
+        list[Path], Argument(help="Results; or, with --protocol, images or fully sampled scans.")
+    ],
     epsilon: Annotated[float, Option(help="The share of pixels that intervals may miss.")],
-    delta: Annotated[float, Option(help="The chance that this calibration fails that promise.")],
     out: Annotated[Path, Option(help="The calibration file to write.")],
-    method: Annotated[str, Option(help="k-rcps or rcps.")] = "k-rcps",
-    groups: Annotated[int | None, Option(help="How many groups of pixels k-rcps has.")] = None,
-    bound: Annotated[str, Option(help="wsr, hoeffding-bentkus or hoeffding.")] = "wsr",
+    delta: Annotated[
+        float | None, Option(help="The chance that this calibration fails that promise.")
+    ] = None,
+    protocol: Annotated[
+        Path | None, Option(help="Simulate or undersample the inputs, and sample. Resumes.")
+    ] = None,
+    method: Annotated[str, Option(help="k-rcps, k-rcps-paper (as published) or rcps.")] = "k-rcps",
+    groups: Annotated[int | None, Option(help="How many groups of pixels.")] = None,
+    grouping: Annotated[
+        str | None, Option(help="difficulty, segmentation, miss-rate, error or otsu.")
+    ] = None,
+    shift: Annotated[str | None, Option(help="add or scale.")] = None,
+    bound: Annotated[str | None, Option(help="wsr, hoeffding-bentkus, hoeffding or crc.")] = None,
     region: Annotated[str | None, Option(help="body (the default for CT), mask or all.")] = None,
+    tissues: Annotated[
+        list[str] | None,
+        Option("--tissue", help="Promise epsilon for bone, soft, lung, all, or a label, too."),
+    ] = None,
+    opt_subjects: Annotated[int | None, Option(help="How many subjects fit the groups.")] = None,
     one_subject_per_file: Annotated[
         bool, Option("--one-subject-per-file", help="For results that name no subject.")
     ] = False,
+    work: Annotated[Path | None, Option(help="A folder for what --protocol makes.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only say how many subjects and how long it takes.")
+    ] = False,
+    device: Device = "auto",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Find intervals that keep a promise, from results whose truth is known."""
     from proxedge.workflows.calibrate import describe_certificate
 
-    certificate = proxedge.calibrate(
-        results,
-        epsilon=epsilon,
-        delta=delta,
-        out=out,
-        method=method,
-        groups=groups,
-        bound=bound,
-        region=region,
-        one_subject_per_file=one_subject_per_file,
-        seed=seed,
-    )
-    _report(certificate, as_json, describe_certificate)
+    _report(proxedge.calibrate(**_given(context)), as_json, describe_certificate)
 
 
 @app.command()
@@ -195,10 +223,12 @@ def apply(results: Results, calibration: Calibration, out: Out) -> None:
 
 @app.command()
 def audit(results: Results, calibration: Calibration, as_json: Json = False) -> None:
-    """Measure a calibration's miss rate on new subjects."""
+    """Test a calibration on new subjects. Exits with 3 if it fails."""
     from proxedge.workflows.audit import describe_audit
 
-    _report(proxedge.audit(results, calibration=calibration), as_json, describe_audit)
+    found = proxedge.audit(results, calibration=calibration)
+    _report(found, as_json, describe_audit)
+    raise typer.Exit(0 if found["passed"] else 3)
 
 
 @app.command()

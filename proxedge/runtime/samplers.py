@@ -101,8 +101,15 @@ def _dps(
 _STEPS = {"edge-aware": _edge_aware, "diffpir": _diffpir, "dds": _dds, "dps": _dps}
 
 
-def sampler_step(sampler: Sampler, fixed: _Fixed, **values: Array) -> dict[str, Array]:
-    x = _STEPS[sampler](fixed, **values)
+def sampler_step(
+    operator: Operator,
+    sampler: Sampler,
+    prior: Prior,
+    cg_steps: int,
+    floor: float | None,
+    **values: Array,
+) -> dict[str, Array]:
+    x = _STEPS[sampler](_Fixed(operator, prior, cg_steps, floor), **values)
     return {"x": x, "size": dot(x, x)}
 
 
@@ -143,8 +150,8 @@ def sample(
 
     noise = draw()
     state = {"x": start + np.float32(sigmas[0]) * noise, "target": problem.target, "noise": noise}
-    fixed = _Fixed(problem.operator, prior, cg_steps, floor)
-    loop = engine.loop(sampler_step, sampler, fixed, **state, **levels(0))
+    fixed = (problem.operator, sampler, prior, cg_steps, floor)
+    loop = engine.loop(sampler_step, *fixed, **state, **levels(0))
     natural_size = dot(state["x"], state["x"]) + start[0].size
     for index in range(len(sigmas)):
         loop.advance(noise=draw() if index + 1 < len(sigmas) else noise, **levels(index))

@@ -33,7 +33,7 @@ Objective = Callable[[Loop, dict[str, np.ndarray]], np.ndarray]
 """Each image's objective, from a step's results and its inputs."""
 
 _MOMENTUM = 0.7
-_FIRST_RHO = 0.1
+_FIRST_RHO = 0.5
 _NO_FLOOR = -1e30
 
 
@@ -195,7 +195,7 @@ def admm(
 
     For f = prox_R and ρ > 1, the plain steps never raise the augmented Lagrangian of h + ρR, and
     converge to one of its stationary points. The first step is solved by warm-started conjugate
-    gradients, and is well conditioned there. During the warm-up ρ rises from a tenth of its value.
+    gradients, and is well conditioned there. During the warm-up ρ rises from half its value.
     Given the prior's `potential`, the augmented Lagrangian is recorded.
     """
     start = problem.start

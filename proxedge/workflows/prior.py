@@ -17,7 +17,8 @@ from proxedge.runtime.prior import Prior
 from proxedge.runtime.regulariser import evaluate
 from proxedge.runtime.units import Scale, scale_of
 from proxedge.workflows.batch import for_each_file
-from proxedge.workflows.paths import PathLike, Paths, input_files
+from proxedge.workflows.inputs import image_inputs
+from proxedge.workflows.paths import PathLike, Paths
 from proxedge.workflows.progress import progress
 
 
@@ -70,7 +71,7 @@ def prior(
         entries = evaluated(Images(values, manifest.units, ""))
     else:
         files = for_each_file(
-            input_files(images), lambda path: evaluated(read_images(path), file=str(path))
+            image_inputs(images), lambda path: evaluated(read_images(path), file=str(path))
         )
         entries = [entry for file in files for entry in file]
     if short := sum(not entry["converged"] for entry in entries):

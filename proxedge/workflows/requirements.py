@@ -14,4 +14,4 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
 
 
 def require_torch() -> None:
-    require_extra("export", "Training or exporting", "torch", "onnxscript")
+    require_extra("export", "Training or exporting", "torch")

@@ -3,17 +3,19 @@
 import hashlib
 import time
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from proxedge.calib.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.images import Images, read_images
 from proxedge.runtime.units import Scale, scale_of
-from proxedge.workflows.paths import PathLike, Paths, input_files
+from proxedge.workflows.inputs import image_inputs
+from proxedge.workflows.paths import PathLike, Paths
 from proxedge.workflows.progress import progress
 from proxedge.workflows.requirements import require_torch
 
@@ -23,9 +25,12 @@ _SAVE_EVERY_S = 30
 
 def _read_subjects(paths: Paths) -> dict[str, list[Images]]:
     subjects = defaultdict(list)
-    for path in input_files(paths):
-        images = read_images(path)
-        subjects[images.subject].append(images)
+    for source in image_inputs(paths):
+        images = read_images(source)
+        values = np.asarray(images.values)
+        # A model has one channel, so it learns from each plane of a colour image.
+        planes = replace(images, values=values.reshape(-1, *values.shape[-2:]))
+        subjects[images.subject or str(source)].append(planes)
     return dict(sorted(subjects.items()))
 
 
@@ -53,6 +58,7 @@ def _split(
         "units": units[0],
         "training_subjects": list(training),
         "validation_subjects": list(held_out),
+        "training_slices": sorted(f"{d:016x}" for f in files[0] for d in slice_digests(f.values)),
     }
     shared = None
     if units == ["image"]:
