@@ -301,6 +301,23 @@ def convolution(shape: Shape, period: Shape, spectrum: np.ndarray) -> Linear:
     )
 
 
+def mirrored_filter(response: np.ndarray) -> Linear:
+    """A symmetric filter of a real image that is mirrored at its edges, by cosine transforms.
+
+    `response[rows + 1, columns + 1]` is its gain at evenly spaced frequencies from 0 to π.
+    """
+    transform: Linear = Chain()
+    for axis in (-1, -2):
+        length = response.shape[axis] - 1
+        shift = np.exp(-0.5j * np.pi * np.arange(length + 1) / length)
+        factors = shift * np.sqrt(2 * half_spectrum_weights(2 * length))
+        fourier = Fourier(axis, length, 2 * length, half=True)
+        transform = (
+            RealPart() @ Diagonal(factors[:, None] if axis == -2 else factors) @ fourier @ transform
+        )
+    return transform.adjoint @ Diagonal(response) @ transform
+
+
 def half_spectrum_weights(period: int) -> np.ndarray:
     """The diagonal D with Fᴴ D F = I, for F the half `Fourier` transform of this period."""
     return np.where(2 * np.arange(period // 2 + 1) % period, 2.0, 1.0) / period

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge.runtime.engine import Engine
-from proxedge.runtime.primitives import Diagonal, Fourier, RealPart, Sparse
+from proxedge.runtime.primitives import Diagonal, Fourier, RealPart, Sparse, mirrored_filter
 from tests.toys import TRACED
 
 
@@ -34,6 +35,14 @@ def test_fourier_has_one_meaning_in_both_forms(axis, size, before, after, half):
     back = RealPart() @ fourier.adjoint @ Diagonal(weights) @ fourier
     assert np.vdot(x, back(x)) == pytest.approx(np.vdot(y, weights * y).real, abs=2e-3, rel=1e-4)
     np.testing.assert_allclose(traced(back, x), back(x), atol=1e-3)
+
+
+@given(rows=st.integers(2, 9), columns=st.integers(2, 9))
+def test_a_mirrored_filter_is_a_convolution_with_mirrored_edges(rows, columns):
+    x = np.random.default_rng(0).standard_normal((rows, columns), np.float32)
+    response = np.outer(*(2 + 2 * np.cos(np.linspace(0, np.pi, n + 1)) for n in x.shape))
+    expected = scipy.ndimage.convolve(x, np.outer([1, 2, 1], [1, 2, 1]), mode="reflect")
+    np.testing.assert_allclose(mirrored_filter(response)(x), expected, atol=1e-4)
 
 
 @given(density=st.floats(0.02, 0.9), seed=st.integers(0, 99))

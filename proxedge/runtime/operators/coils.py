@@ -13,7 +13,8 @@ LARGEST_CENTRE = 24
 
 _KERNEL = 6
 _THRESHOLD = 0.02  # singular values below this share of the largest are noise
-_POWER_STEPS = 4
+_POWER_STEPS = 6
+_MARGIN = 1.75  # in pixels of the coarse images
 _BLOCK = 2**19  # the matrix entries that are worked on at one time
 
 
@@ -68,6 +69,21 @@ def _lagged_projection(centre: np.ndarray) -> np.ndarray:
     return lagged / side**2
 
 
+def _first_guess(centre: np.ndarray, shape: Shape) -> np.ndarray:
+    """The coarse coil images, normalised, and continued linearly from inside to the edges.
+
+    Where tissue touches opposite edges, coarse images mix the two, and the maps of both are
+    eigenvectors. Power iteration then keeps whichever it starts from.
+    """
+    maps = normalised(coarse_images(centre, shape))[0]
+    for axis, length in enumerate(shape, 1):
+        margin = min(round(_MARGIN * length / centre.shape[axis]), length // 4)
+        nearest = np.clip(np.arange(length), margin, length - 1 - margin)
+        edge, mirrored = maps.take(nearest, axis), maps.take(2 * nearest - np.arange(length), axis)
+        maps = 2 * edge - mirrored * np.exp(-1j * np.angle((edge.conj() * mirrored).sum(0)))
+    return maps
+
+
 def espirit(centre: np.ndarray, shape: Shape) -> np.ndarray:
     """Maps `[coils, *shape]` from a fully sampled `centre[coils, rows, columns]` of k-space.
 
@@ -79,7 +95,7 @@ def espirit(centre: np.ndarray, shape: Shape) -> np.ndarray:
     lagged, coils = _lagged_projection(centre), len(centre)
     down, across = (_waves(length, len(lagged)) for length in shape)
     lagged = (across @ lagged.reshape(*lagged.shape[:2], -1)).reshape(len(lagged), -1)
-    vectors = normalised(coarse_images(centre, shape))[0].transpose(1, 2, 0)[..., None].copy()
+    vectors = _first_guess(centre, shape).transpose(1, 2, 0)[..., None].copy()
     step = max(1, _BLOCK // lagged.shape[1])
     for first in range(0, shape[0], step):
         block = vectors[first : first + step]

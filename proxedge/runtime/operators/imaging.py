@@ -17,9 +17,12 @@ from proxedge.runtime.primitives import (
     Sparse,
     convolution,
     half_spectrum_weights,
+    mirrored_filter,
 )
 from proxedge.runtime.resample import resample
 from proxedge.runtime.tracing import Shape
+
+_FAINT = 0.05  # a blur's data are weighted up to where it leaves this share of the power
 
 
 class Unchanged(Operator):
@@ -39,7 +42,8 @@ class Blurred(Operator):
     """Convolution with a kernel of odd sides.
 
     A blurred picture holds light from beyond its frame. So the unknowns include that margin, and
-    nothing is assumed to wrap round or to be mirrored.
+    nothing is assumed to wrap round or to be mirrored. The weight evens out the frequencies that
+    the blur lets through, so that a gradient step restores them all at a similar rate.
     """
 
     def __init__(self, shape: Shape, kernel: np.ndarray) -> None:
@@ -53,6 +57,14 @@ class Blurred(Operator):
         )
         spectrum = scipy.fft.rfft2(kernel, period) * half_spectrum_weights(columns) / rows
         self.forward = frame.adjoint @ Diagonal(spectrum) @ whole
+        down, across = (
+            np.exp(1j * np.pi * np.outer(np.arange(n + 1) / n, np.arange(side)))
+            for n, side in zip(shape[-2:], kernel.shape, strict=True)
+        )
+        power = (
+            np.maximum(*(np.abs(waves @ kernel @ across.T) for waves in (down, down.conj()))) ** 2
+        )
+        self.weight = mirrored_filter((power.min() + _FAINT) / (power + _FAINT))
 
     def extended(self, images: np.ndarray) -> np.ndarray:
         """Images with a mirrored margin."""

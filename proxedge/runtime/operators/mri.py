@@ -2,7 +2,7 @@
 
 The prior knows only real images. So the image's smooth phase, as the centre of k-space shows it,
 is moved into S. What is left of x is nearly real, and the unknowns are its real and imaginary
-parts, as two images. Without `free_phase`, the imaginary part is taken to be 0.
+parts, as two images.
 """
 
 import copy
@@ -24,7 +24,6 @@ from proxedge.runtime.primitives import (
     Fourier,
     Linear,
     Parts,
-    RealPart,
     Spread,
 )
 from proxedge.runtime.tracing import Shape, Tensor
@@ -62,16 +61,10 @@ class CartesianMri(Operator):
     """A bound for any maps, which is met when the centre of k-space is sampled."""
 
     def __init__(
-        self,
-        mask: np.ndarray,
-        maps: np.ndarray,
-        size: Shape,
-        *,
-        free_phase: bool = True,
-        maps_given: bool = False,
+        self, mask: np.ndarray, maps: np.ndarray, size: Shape, maps_given: bool = False
     ) -> None:
-        self.mask, self.free_phase, self.maps_given = mask, free_phase, maps_given
-        self.image_shape = (2, *mask.shape) if free_phase else mask.shape
+        self.mask, self.maps_given = mask, maps_given
+        self.image_shape = (2, *mask.shape)
         self.data_shape = maps.shape
         self._centre = (..., *centre_of(mask))
         self._crop = (..., *map(middle, mask.shape, size))
@@ -80,7 +73,7 @@ class CartesianMri(Operator):
 
     def _set(self, maps: np.ndarray | Parts, gain: np.ndarray | float = 1.0) -> None:
         self.maps, self._gain = maps, gain
-        self._coils = Spread(maps) @ (Complex() if self.free_phase else RealPart())
+        self._coils = Spread(maps) @ Complex()
         self.forward = self._fourier @ self._coils
         vars(self).pop("gram", None)
 
@@ -121,8 +114,7 @@ class CartesianMri(Operator):
         return self.with_maps(Parts(real, imag) if isinstance(real, Tensor) else real + 1j * imag)
 
     def shown(self, images: np.ndarray) -> np.ndarray:
-        magnitude = np.abs(Complex()(images) if self.free_phase else images)
-        return (magnitude * self._gain)[self._crop]
+        return (np.abs(Complex()(images)) * self._gain)[self._crop]
 
 
 class ZeroFilled(CartesianMri):
@@ -134,4 +126,4 @@ class ZeroFilled(CartesianMri):
         return self, entry
 
     def direct(self, data: np.ndarray) -> np.ndarray:
-        return np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3)
+        return Complex().adjoint(np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3))

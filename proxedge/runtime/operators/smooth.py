@@ -26,6 +26,7 @@ def smoothest_fit(
     from scipy.sparse.linalg import LinearOperator, cg
 
     shape, size = operator.image_shape, math.prod(operator.image_shape)
+    forward = operator.forward
     down, across = (2 - 2 * np.cos(np.pi * np.arange(n, dtype=np.float32) / n) for n in shape[-2:])
     penalty = np.broadcast_to(smoothing * (down[:, None] + across), shape).ravel()
 
@@ -38,11 +39,11 @@ def smoothest_fit(
     matrix, inverse = (
         LinearOperator((size, size), product, dtype=np.float32)
         for product in (
-            lambda x: cosines(operator.gram(image_of(x))) + penalty * x,
+            lambda x: cosines(forward.adjoint(forward(image_of(x)))) + penalty * x,
             lambda x: x if mean_gain is None else x / (mean_gain + penalty),
         )
     )
-    targets = operator.back_project(data).reshape(-1, *shape)
+    targets = forward.adjoint(data).reshape(-1, *shape)
     images = [
         image_of(cg(matrix, cosines(target), cosines(first), maxiter=steps, M=inverse)[0])
         for target, first in zip(targets, start.reshape(targets.shape), strict=True)

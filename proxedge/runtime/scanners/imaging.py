@@ -64,7 +64,7 @@ class Imaging(Scanner):
 class Identity(Imaging):
     kind: Literal["identity"] = "identity"
 
-    tuning: ClassVar[Tuning] = Tuning()
+    tuning: ClassVar[Tuning] = Tuning(tv=0.7)
 
     def operator(self, grid: Grid) -> Unchanged:
         return Unchanged(grid.shape)
@@ -77,7 +77,7 @@ class Blur(Imaging):
     kernel: tuple[tuple[float, ...], ...] | None = None
 
     geometry: ClassVar[tuple[str, ...]] = ("blur_px", "kernel")
-    tuning: ClassVar[Tuning] = Tuning(prior=0.5, tv=0.2, artefacts=0.02)
+    tuning: ClassVar[Tuning] = Tuning(prior=0.5, tv=0.25, artefacts=0.05)
 
     @model_validator(mode="after")
     def _one_usable_kernel(self) -> Self:
@@ -123,7 +123,7 @@ class Inpaint(Imaging):
     pattern_seed: Seed | None = None
     mask: ResolvedMask | None = None
 
-    tuning: ClassVar[Tuning] = Tuning(artefacts=0.06)
+    tuning: ClassVar[Tuning] = Tuning(prior=0.7, tv=0.15, artefacts=0.04)
 
     def _completed(self, grid: Grid, scan: Scan | None) -> Self:
         size = grid.shape[-2:]
@@ -164,7 +164,7 @@ class Downsample(Imaging):
     factor: Annotated[int, Field(ge=1, le=32)] | None = None
 
     geometry: ClassVar[tuple[str, ...]] = ("factor",)
-    tuning: ClassVar[Tuning] = Tuning(prior=0.5, tv=0.2, artefacts=0.04)
+    tuning: ClassVar[Tuning] = Tuning(prior=0.75, tv=0.25, artefacts=0.015)
 
     def prepared(self, scan: Scan, grid: Grid) -> Scan:
         """An image file describes its own pixels, and the result's are finer."""
@@ -204,7 +204,9 @@ class CompressedSensing(Imaging):
     pattern_seed: Seed | None = None
 
     geometry: ClassVar[tuple[str, ...]] = ("rate", "pattern_seed")
-    tuning: ClassVar[Tuning] = Tuning(prior=0.5, tv=0.3, artefacts=0.03, steps=100, tv_steps=300)
+    tuning: ClassVar[Tuning] = Tuning(
+        prior=0.7, tv=0.2, mismatch=0.007, artefacts=0.07, steps=100, tv_steps=400
+    )
 
     def _count(self, grid: Grid) -> int:
         self._needs("rate")

@@ -63,7 +63,6 @@ class Mri(Scanner):
     kind: Literal["mri-cartesian"] = "mri-cartesian"
     coils: Annotated[int, Field(ge=1, le=128)] | None = None
     maps: Literal["espirit", "given"] | None = None
-    phase: Literal["free", "smooth"] = "free"
     acceleration: Annotated[float, Field(ge=1, le=64)] | None = None
     pattern: Literal["random", "equispaced", "points"] | None = None
     centre: Annotated[int, Field(ge=0)] | None = None
@@ -72,7 +71,7 @@ class Mri(Scanner):
     mask: ResolvedMask | None = None
 
     data_key: ClassVar[str] = "kspace"
-    tuning: ClassVar[Tuning] = Tuning(prior=0.5, tv=0.3, artefacts=0.03)
+    tuning: ClassVar[Tuning] = Tuning(prior=0.7, tv=0.25, mismatch=0.005, artefacts=0.08)
 
     def prepared(self, scan: Scan, grid: Grid) -> Scan:
         """Find the mask, and stack each slice's k-space on its maps if those are to be used."""
@@ -166,10 +165,10 @@ class Mri(Scanner):
             mask = lowest(keys, count)
         return np.broadcast_to(mask, shape)
 
-    def _built(self, kind: type[CartesianMri], grid: Grid, free_phase: bool) -> CartesianMri:
+    def _built(self, kind: type[CartesianMri], grid: Grid) -> CartesianMri:
         assert self.mask and self.coils and grid.size
         maps, given = ring_of_coils(self.coils, self.mask.shape), self.maps == "given"
-        return kind(self.mask.array, maps, grid.size, free_phase=free_phase, maps_given=given)
+        return kind(self.mask.array, maps, grid.size, maps_given=given)
 
     def operator(self, grid: Grid) -> CartesianMri:
         assert self.mask is not None
@@ -179,10 +178,10 @@ class Mri(Scanner):
                 f"The fully sampled centre of k-space is {centre[0]} × {centre[1]}, and estimating "
                 f"coil maps takes {LEAST_CENTRE} × {LEAST_CENTRE}. Save 'maps' with the scan."
             )
-        return self._built(CartesianMri, grid, self.phase == "free")
+        return self._built(CartesianMri, grid)
 
     def direct_operator(self, grid: Grid, filter: Filter) -> CartesianMri:
-        return self._built(ZeroFilled, grid, free_phase=False)
+        return self._built(ZeroFilled, grid)
 
     def measure(self, images: np.ndarray, grid: Grid) -> np.ndarray:
         """Each slice gets a random smooth phase of its own, which no scan's file reveals."""
