@@ -45,7 +45,7 @@ def _linearised(module: nn.Module, image: np.ndarray, steps: int) -> tuple[np.nd
         explained("PyTorch cannot differentiate ψ twice", "Use smooth, ordinary operations."),
         torch.enable_grad(),
     ):
-        answer = module(x)
+        answer = module(x.clone())
         written, potential = answer if isinstance(answer, tuple) else (None, answer)
         (gradient,) = torch.autograd.grad(potential.sum(), x, create_graph=True)
         f = (gradient if written is None else written) + 0 * x  # J may be 0, and must exist
@@ -64,7 +64,7 @@ def _tangent_excess(network: Network, points: np.ndarray) -> float:
 
 
 def probe_prox(module: nn.Module, model: Model) -> dict[str, Check]:
-    """Try the conditions of the convergence theorem. Where convexity is proved, a glance will do."""
+    """Try the conditions of the convergence theorem. A proved model needs few tries."""
     manifest, network = model.manifest, Network(model, Engine())
     count, steps = (1, 4) if "convex" in manifest.checks else (3, 16)
     images = random_inputs(manifest, input_shape(manifest, count, 32, 40), seed=3)[0]

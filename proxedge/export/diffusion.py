@@ -21,11 +21,12 @@ def _betas(schedule: str | Sequence[float]) -> np.ndarray:
         kept = np.cos((np.linspace(0, 1, 1001) + 0.008) / 1.008 * np.pi / 2) ** 2
         return np.minimum(1 - kept[1:] / kept[:-1], 0.999)
     try:
-        if isinstance(schedule, str):
-            path = Path(schedule).expanduser()
-            is_binary = path.suffix.lower() == ".npy"
-            schedule = np.load(path) if is_binary else np.loadtxt(path, encoding="utf-8-sig")
-        betas = np.asarray(schedule, float)
+        if not isinstance(schedule, str):
+            betas = np.array(schedule)
+        elif schedule.lower().endswith(".npy"):
+            betas = np.load(Path(schedule).expanduser()).astype(float)
+        else:
+            betas = np.loadtxt(Path(schedule).expanduser(), encoding="utf-8-sig")
     except (OSError, ValueError, EOFError) as error:
         raise ProxedgeError(
             f"--schedule {schedule} is not ve, vp-linear, vp-cosine, or a .npy or text file with "
@@ -58,6 +59,8 @@ class Normalised(nn.Module):
         super().__init__()
         self.network, self.prediction = network, options.prediction
         self.spread, self.time_scale = options.sigma_data or 0.5, options.time_scale or 1.0
+        self.whole_steps = False
+        """Whether the network looks its step up in a table, and so gets the nearest integer."""
         self.log_sigmas: Tensor | None
         self.register_buffer("log_sigmas", None)
         if options.prediction is None or not (options.schedule or options.prediction == "edm"):
@@ -97,7 +100,8 @@ class Normalised(nn.Module):
             time = passed.clamp(0, 1).sum(1)
         else:
             shrink, time = 1.0, sigma
-        answer = self.network(noisy * shrink, time * self.time_scale)
+        time = time * self.time_scale
+        answer = self.network(noisy * shrink, time.round().long() if self.whole_steps else time)
         answer = getattr(answer, "sample", answer)  # diffusers wraps it
         if answer.shape[1] == 2 * noisy.shape[1]:  # the second half is a learned variance
             answer = answer[:, : noisy.shape[1]]

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,7 +16,6 @@ from proxedge.errors import ProxedgeError
 from proxedge.export.factories import explained
 from proxedge.runtime.providers import open_session
 from proxedge.runtime.tracing import IR_VERSION, OPSET
-
 
 _READS = {"__bool__", "__float__", "__int__", "__index__", "__array__", "item", "tolist", "numpy"}
 
@@ -31,8 +31,8 @@ class _Watched(Tensor):
         name = getattr(func, "__name__", "")
         if name in _READS:
             raise ProxedgeError(
-                f"The network turns a tensor into a Python value ({name.strip('_')}), which a graph would "
-                "freeze. Use tensor operations, such as torch.where in place of `if`."
+                f"The network turns a tensor into a Python value ({name.strip('_')}), which a "
+                "graph would freeze. Use tensor operations, such as torch.where in place of `if`."
             )
         return super().__torch_function__(func, types, args, kwargs)
 
@@ -79,17 +79,19 @@ def traced(
     module: nn.Module, inputs: Sequence[np.ndarray], ports: tuple[list[str], list[str]], tiled: bool
 ) -> onnx.ModelProto:
     """The graph of `module`, with the names `ports` for its inputs and outputs."""
-    tensors = tuple(map(torch.from_numpy, inputs))
+    tensors = tuple(map(torch.tensor, inputs))
     image_axes = {0: "batch"} if tiled else {0: "batch", 2: "rows", 3: "columns"}
-    axes = {name: image_axes for name in (*ports[0], *ports[1])}
+    axes = dict.fromkeys((*ports[0], *ports[1]), image_axes)
     axes |= {name: {0: "batch"} for name in ("sigma", "potential") if name in axes}
     content: Any = io.BytesIO()
     with (
         explained("The network cannot be written as ONNX", "Rewrite that part of it."),
         warnings.catch_warnings(action="ignore"),
+        # On failure the exporter prints its whole graph to standard output, from C++.
+        mock.patch.object(torch._C, "_jit_onnx_log", create=True),
         torch.no_grad(),
     ):
-        module(*(x.as_subclass(_Watched) for x in tensors))
+        module(*(x.clone().as_subclass(_Watched) for x in tensors))
         # The TorchScript exporter is many times faster than the one built on torch.export.
         torch.onnx.export(
             module,

@@ -1,5 +1,6 @@
 """Exporting any `nn.Module`: finding out what it takes and returns, and describing it."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -53,6 +54,16 @@ def _interface(module: nn.Module, options: Options) -> tuple[int, int, str]:
     )
 
 
+def _needs_whole_steps(module: Normalised, options: Options) -> bool:
+    """Whether a variance-preserving network works with integer steps, and only with them."""
+    for whole in (False, True):
+        module.whole_steps = whole
+        with suppress(ProxedgeError):
+            _interface(module, options)
+            return whole
+    return False
+
+
 def export_module(
     module: nn.Module,
     options: Options,
@@ -66,13 +77,15 @@ def export_module(
             "The model does not declare the range of its images, and a wrong guess would give "
             "wrong results with no error. Give --network-range, such as 0 1 or -1 1."
         )
-    module = module.cpu().float().eval()
+    module = module.cpu().float().eval().requires_grad_(False)
     kind, sigma_range = options.kind, None
     if kind == "diffusion" or (kind is None and (options.prediction or options.schedule)):
         options.allow("a diffusion model", *_COMMON, *CONVENTION)
         module = Normalised(module, options)
         kind, sigma_range = "diffusion", module.sigma_range
         provenance = provenance | {"prediction": options.prediction}
+        if module.log_sigmas is not None:
+            module.whole_steps = provenance["whole_steps"] = _needs_whole_steps(module, options)
     else:
         options.allow("an LPN or a plain denoiser", *_COMMON, "sigma")
     channels, multiple, returns = _interface(module, options)

@@ -50,7 +50,8 @@ def reference(
         ),
         torch.enable_grad(),
     ):
-        answer = module(image.requires_grad_(), *others[:1])
+        image.requires_grad_(len(others) != 1)
+        answer = module(image.clone(), *others[:1])  # it may write to its input
         outputs = list(answer) if isinstance(answer, tuple) else [answer]
         if outputs[0].shape != image.shape:
             outputs.insert(0, torch.autograd.grad(outputs[0].sum(), image)[0])

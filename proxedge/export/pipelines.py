@@ -1,6 +1,7 @@
 """A diffusers `UNet2DModel`, from a folder or the Hugging Face Hub."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,10 @@ def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
             source if is_local else snapshot_download(str(source), allow_patterns="*.json")
         )
     part = "unet" if (folder / "unet").is_dir() else ""
-    with explained(f"{source} cannot be loaded", "Save it again with save_pretrained."):
+    with (
+        explained(f"{source} cannot be loaded", "Save it again with save_pretrained."),
+        warnings.catch_warnings(action="ignore"),  # of diffusers' own deprecated calls
+    ):
         config = json.loads((folder / part / "config.json").read_bytes())
         is_latent = any((folder / coder).is_dir() for coder in ("vae", "vqvae"))
         if config.get("_class_name") != "UNet2DModel" or is_latent:

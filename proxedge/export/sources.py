@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -57,7 +58,7 @@ def _from_file(path: Path, options: Options, name: str) -> Model:
     )
 
 
-def _from_name(source: str, options: Options, name: str) -> Model:
+def _from_name(source: str | PathLike[str], options: Options, name: str) -> Model:
     path = Path(source).expanduser()
     if path.is_file():
         return _from_file(path, options, name)
@@ -70,11 +71,17 @@ def _from_name(source: str, options: Options, name: str) -> Model:
             f"{path} holds neither the LPN authors' {CONFIG} nor a diffusers config.json. Name "
             "such a folder, or a checkpoint."
         )
-    if is_factory(source):
-        return _from_module(build(source), options, name)
+    if is_factory(str(source)):
+        model = _from_module(build(str(source)), options, name)
+        if options.weights is None:
+            warnings.warn(
+                "No --weights were given, so the model has those that its factory set.",
+                stacklevel=2,
+            )
+        return model
     # A mistyped path must not go out to the network.
     is_local = path.suffix.lower() in _FILE_SUFFIXES or path.parent.exists()
-    if _HUB_NAME.fullmatch(source) and not is_local:
+    if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not is_local:
         return export_pipeline(source, options, name)
     raise ProxedgeError(f"{path} does not exist. Check the path.")
 
@@ -88,7 +95,7 @@ def to_model(source: Source, name: str = "model", **declared: Any) -> Model:
                 module = copy.deepcopy(source)
             model = _from_module(module, options, name)
         elif isinstance(source, str | PathLike):
-            model = _from_name(str(source), options, name)
+            model = _from_name(source, options, name)
         else:
             raise ProxedgeError(
                 f"A {type(source).__name__} cannot be exported. Pass a torch.nn.Module or a path."

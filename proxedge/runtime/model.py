@@ -32,7 +32,10 @@ class Model:
             text = {entry.key: entry.value for entry in proto.metadata_props}[METADATA_KEY]
             if json.loads(text)["format"] > FORMAT:
                 raise ProxedgeError(f"{label} is from a later release. Upgrade proxedge.")
-            return cls(proto, Manifest.model_validate_json(text))
+            model = cls(proto, Manifest.model_validate_json(text))
+            if not any(weight.external_data for weight in proto.graph.initializer):
+                return model
+            cause = "keeps its weights in other files"
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"has a bad manifest ({'.'.join(map(str, first['loc']))}: {first['msg']})"

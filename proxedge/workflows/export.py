@@ -1,6 +1,8 @@
 """`proxedge export`: from a trained model to one ONNX file."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,5 +67,7 @@ def export_model(
     require_torch()
     from proxedge.export.sources import to_model
 
-    write_model(out, to_model(source, out.stem, **options))
+    with redirect_stdout(sys.stderr):  # whatever the user's own code prints
+        model = to_model(source, out.stem, **options)
+    write_model(out, model)
     return inspect(out)

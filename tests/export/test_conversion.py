@@ -4,7 +4,8 @@ import torch
 
 from proxedge import ProxedgeError
 from proxedge.export.checkpoints import read_checkpoint
-from proxedge.export.conversion import check_parity, convert
+from proxedge.export.conversion import convert
+from proxedge.export.parity import check_parity
 from proxedge.export.trained import trained_network
 from proxedge.files.models import BUNDLED, bundled_names, model_path, read_model
 from proxedge.runtime.manifest import Manifest
@@ -32,5 +33,5 @@ def test_a_graph_that_differs_from_pytorch_is_refused():
 def test_a_bundled_model_is_its_checkpoint(name):
     checkpoint = read_checkpoint(BUNDLED.parents[1] / "training" / f"{name}.pt")
     model = read_model(model_path(name))
-    assert check_parity(trained_network(checkpoint), model).holds
+    assert check_parity(trained_network(checkpoint), model, 1 if model.manifest.vjp else None).holds
     assert np.isclose(checkpoint["validation_psnr"], model.manifest.provenance["validation_psnr"])

@@ -25,7 +25,9 @@ def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, met
     ]
     assert scores[1]["validation_psnr"] > scores[0]["validation_psnr"] + 0.2
     model = tmp_path / "model.onnx"
-    data = proxedge.export_model(tmp_path / "60.pt", out=model)["provenance"]["data"]
+    report = proxedge.export_model(tmp_path / "60.pt", out=model, credit="Phantoms")
+    assert (report["vjp"], report["provenance"]["credit"]) == (kind == "diffusion", "Phantoms")
+    data = report["provenance"]["data"]
     assert sorted(data["training_subjects"] + data["validation_subjects"]) == ["s0", "s1", "s2"]
     assert str(tmp_path).encode() not in model.read_bytes()
     assert b"site-packages" not in model.read_bytes()

@@ -1,5 +1,7 @@
 import json
+from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -34,6 +36,8 @@ def test_no_bundled_model_has_seen_a_test_subject(shared_data, name):
     [
         (lambda manifest: manifest.pop("value_range"), "value_range"),
         (lambda manifest: manifest.update(format=99), "later release"),
+        (lambda manifest: manifest.pop("network_range"), "network_range"),
+        (lambda manifest: manifest["checks"]["convex"].update(holds=False), "called an LPN"),
         (lambda manifest: manifest.clear(), "no manifest"),
         (lambda manifest: manifest["probe"]["values"].reverse(), "misses its known answer"),
     ],
@@ -46,6 +50,24 @@ def test_a_bad_manifest_is_refused(tmp_path, edit, message):
     onnx.save(proto, tmp_path / "x.onnx")
     with pytest.raises(ProxedgeError, match=message):
         Network(read_model(tmp_path / "x.onnx"), HOST).check_probe()
+
+
+def test_a_model_of_format_1_still_gives_its_answers():
+    """Its ψ is Σ softplus(x)/2 + ‖x‖²/8."""
+    model = read_model(Path(__file__).parents[1] / "formats" / "model-1.onnx")
+    network, x = Network(model, HOST), np.linspace(-3, 3, 12, dtype=np.float32).reshape(1, 1, 3, 4)
+    assert (model.manifest.kind, model.manifest.network_range) == ("lpn", (-1, 1))
+    assert network.check_probe() < 1e-5
+    np.testing.assert_allclose(network(x), 0.5 / (1 + np.exp(-x)) + x / 4, atol=1e-6)
+    np.testing.assert_allclose(
+        network(x, output=1), (np.logaddexp(0, x) / 2 + x**2 / 8).sum(), 1e-6
+    )
+
+
+def test_weights_outside_the_file_are_never_read(tmp_path):
+    onnx.save(onnx.load(model_path("ct-lpn")), tmp_path / "x.onnx", save_as_external_data=True)
+    with pytest.raises(ProxedgeError, match="in other files"):
+        read_model(tmp_path / "x.onnx")
 
 
 def test_a_cut_file_and_a_misspelt_name_are_named(tmp_path):

@@ -40,7 +40,8 @@ class Tape:
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node. Inputs that are not names become float32 or int64 constants."""
         name = f"back.{len(self.graph.node)}"
-        self.graph.node.append(helper.make_node(op, map(self._name, inputs), [name], **attributes))
+        names = [self._name(value) for value in inputs]
+        self.graph.node.append(helper.make_node(op, names, [name], **attributes))
         return name
 
     def length(self, x: str, axis: int) -> str:
