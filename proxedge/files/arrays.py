@@ -69,10 +69,10 @@ def _in_npz(
                 yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
 
     def part(index: Index) -> np.ndarray:
-        return read_npz(path, [name])[name][(*index, ...)]
+        return np.asarray(read_npz(path, [name])[name][index])
 
     if fortran:
         # Its slices are interleaved in the file, so it is read whole, and once.
         whole = functools.cache(lambda: part(()))
-        return Stored(path, name, shape, dtype, lambda index: whole()[(*index, ...)])
+        return Stored(path, name, shape, dtype, lambda index: whole()[index])
     return Stored(path, name, shape, dtype, part, frames)

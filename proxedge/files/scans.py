@@ -129,13 +129,14 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         return as_stack(arrays[of], rank, finite=of not in ("counts", "flats", "darks"))
 
     data = stack(name)
+    tables |= {other: stack(other) for other in _CARRIED if other in arrays}
     return Scan(
         data,
         key,
         origin="simulated" if about.get("origin") == "simulated" else "measured",
         counts=name == "counts",
         mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
-        **tables | {other: stack(other) for other in _CARRIED if other in arrays},
+        **tables,
     )
 
 

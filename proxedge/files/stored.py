@@ -49,7 +49,7 @@ class Stored:
 
     @classmethod
     def of(cls, array: np.ndarray, path: Path, name: str) -> "Stored":
-        return cls(path, name, array.shape, array.dtype, lambda index: array[(*index, ...)])
+        return cls(path, name, array.shape, array.dtype, lambda index: np.asarray(array[index]))
 
     def __str__(self) -> str:
         return f"'{self.name}' in {self.path}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.protocol import Protocol
-from proxedge.workflows.inputs import open_scan
+from proxedge.workflows.inputs import open_scan, scan_inputs
 
 MAX_SIDE = 512
 _NO_PICTURE = {
@@ -30,7 +30,10 @@ def residual_pictures(
     if "counts" in notes:
         scanner["counts"] = True
     protocol = Protocol.from_tables({"scanner": scanner, "image": record["protocol"]["image"]})
-    scan = open_scan(path, protocol)
+    item, *others = scan_inputs(path, protocol)
+    if others:
+        raise ProxedgeError(f"{path} holds several scans. Name the one that the result came from.")
+    scan = open_scan(item, protocol)
     if step := notes.get("view_step"):  # the record's angles are those of the views that were kept
         stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
         scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)

@@ -173,9 +173,7 @@ def _run(entry: dict[str, Any]) -> dict[str, Any]:
     for chart, key in (("convergence", "residuals"), ("objective", "objective")):
         if values := entry.get(key):
             kept = np.linspace(0, len(values) - 1, min(len(values), _MAX_POINTS)).astype(int)
-            # An objective is recorded for the last steps only, after the warm-up.
-            steps = kept + 1 + entry["steps"] - len(values)
-            run[chart] = {"x": steps.tolist(), "y": [values[i] for i in kept]}
+            run[chart] = {"x": (kept + 1).tolist(), "y": [values[i] for i in kept]}
     return run
 
 

@@ -61,6 +61,7 @@ def pixel(page, layer, row, column):
 
 def test_the_pointer_the_slider_and_the_window(show):
     entry = {"steps": 3, "converged": True, "residuals": [1, 0.1, 0], "noise_std": 0.02}
+    entry["objective"] = [5, -1, -2]
     slices = [entry | {"data_residual": residual} for residual in (0.01, 0.06)]
     record = json.dumps({"format": 1, "units": "HU", "slices": slices})
     page = show(
@@ -74,6 +75,7 @@ def test_the_pointer_the_slider_and_the_window(show):
     )
     assert page.inner_text("#value-width") == "12 HU"
     assert "3 times the expected noise" in page.inner_text("#fit-words")
+    assert page.get_attribute("#objective path.line", "d").count("L") == 2
     assert "NaN" not in page.inner_html("main")
 
     page.fill("#slice", "0")

@@ -47,13 +47,13 @@ function chart(id, marks, { xLabel, yLabel, height = 210, log, whole, span, tick
   box.replaceChildren();
   const legend = add(box, "div", { class: "legend" });
   add(legend, "span", {}, yLabel);
-  const width = box.clientWidth;
+  const width = Math.max(200, box.clientWidth);
   const label = `${yLabel} against ${xLabel}`;
   const svg = add(box, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
   const bars = marks.filter((mark) => mark.style === "bars");
   const xs = [...marks.flatMap((m) => m.x ?? []), ...bars.flatMap((m) => m.x.flatMap((v) => [v - 0.6, v + 0.6]))];
   const ys = [...marks.flatMap((m) => [m.y ?? [], m.base ?? []].flat()), ...bars.map(() => 0)];
-  const x = axis(xs, 54, width - 12, { whole, tight: true, gap: 90 });
+  const x = axis(xs, 54, width - 12, { whole, tight: true, gap: 60 });
   const y = axis(span ?? ys, height - 38, 8, { log, tight: !!span, gap: 34 });
   for (const value of y.ticks) {
     add(svg, "path", { class: "grid", d: `M${x.from} ${y.at(value)}H${x.to}` });

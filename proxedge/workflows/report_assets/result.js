@@ -130,7 +130,7 @@ function showFit() {
 function showRun() {
   const { words, ...series } = data.runs[data.shown.indexOf(index)];
   $("run-words").textContent = words;
-  for (const [id, yLabel] of [["convergence", "Residual"], ["objective", "Objective"]]) {
+  for (const [id, yLabel] of [["convergence", "Relative change"], ["objective", "Objective"]]) {
     if (!series[id]) continue;
     const options = { xLabel: "Step", yLabel, whole: true, log: id === "convergence" };
     chart(id, [{ colour: "first", ...series[id] }], options);
