@@ -208,8 +208,7 @@ def _by_dicomsdl(header: Dataset, indices: list[int]) -> Iterator[np.ndarray]:
 
     count = int(header.get("NumberOfFrames") or 1)
     frames = list(generate_frames(header.PixelData, number_of_frames=count))
-    one = Dataset()
-    one.update({keyword: header.get(keyword) for keyword in _PIXEL_TAGS if keyword in header})
+    one = Dataset({header[word].tag: header[word] for word in _PIXEL_TAGS if word in header})
     one.preamble, one.file_meta = bytes(128), header.file_meta
 
     def decoded(index: int) -> np.ndarray:

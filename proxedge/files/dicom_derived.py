@@ -139,13 +139,15 @@ def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
         tags.pop("PatientOrientation", None)
     else:
         tags.pop("FrameOfReferenceUID", None)
-        tags.setdefault("PatientOrientation", None)
         if record["pixel_mm"]:
             tags["PixelSpacing"] = [decimal(step) for step in geometry.spacing(planes[0])[::-1]]
     if modality in _CLASSES:
         tags.setdefault("PatientPosition", None)
+    else:
+        tags.setdefault("PatientOrientation", None)
     image = Dataset()
-    image.update(tags)
+    for keyword, value in tags.items():
+        setattr(image, keyword, value)
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return image

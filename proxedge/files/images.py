@@ -45,7 +45,8 @@ def read_images(item: Path | Series) -> Images[np.ndarray]:
         )
     values = np.fromiter(images.values, (np.float32, images.values.shape[1:]), len(images.values))
     labels = None if images.labels is None else np.asarray(images.labels)
-    return Images(**vars(images) | {"values": values, "labels": labels})
+    about = images.source, images.guessed
+    return Images(values, images.units, images.subject, images.pixel_mm, labels, *about)
 
 
 def open_images(item: Path | Series) -> Images[Stack]:

@@ -77,7 +77,7 @@ def _turn(matrix: np.ndarray) -> np.ndarray:
 def _slices(path: Path, data: Any, size: tuple[int, ...], turn: np.ndarray) -> Iterator[np.ndarray]:
     each = size[0] * size[1] * data.dtype.itemsize
     with reading(path, "NIfTI"), ExitStack() as files:
-        channels = [files.enter_context(nibabel.openers.Opener(path)) for _ in range(size[4])]
+        channels = [files.enter_context(nibabel.openers.Opener(str(path))) for _ in range(size[4])]
         for index, stream in enumerate(channels):
             stream.seek(data.offset + index * size[2] * each)
         for _ in range(size[2]):

@@ -80,6 +80,11 @@ class Output:
 
     def check(self, shape: tuple[int, ...], record: dict[str, Any], source: Mapping) -> None:
         """Refuse now what could not be written once all slices are done."""
+        if "planes" in source and len(source["planes"]) != shape[0]:
+            raise ProxedgeError(
+                f"The scan has {shape[0]} slice(s), and the positions of {len(source['planes'])}. "
+                "Simulate it again from the slices that you want."
+            )
         if self.format == "nifti":
             self._module.affine(shape, record, source)
         if self.path == self.file:

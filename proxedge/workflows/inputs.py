@@ -51,13 +51,13 @@ def _inputs(
     skipped = None if out is None else Path(out).expanduser().resolve()
     for path in given_paths(paths):
         if path.is_dir():
-            files = [
+            inside: list[Input] = [
                 file
                 for file in sorted(path.iterdir())
                 if images.suffix_of(file) in suffixes and _is_visible(file.name) and file.is_file()
             ]
-            raw = [] if pictures else [file for file in files if not _is_picture(file)]
-            if not (inside := raw or [*files, *_series_under(path, suffixes, skipped)]):
+            raw = [] if pictures else [file for file in inside if not _is_picture(file)]
+            if not (inside := raw or [*inside, *_series_under(path, suffixes, skipped)]):
                 raise ProxedgeError(
                     f"The folder {path} holds no DICOM image, and no file ending in "
                     f"{', '.join(suffixes)}. Name the folder that holds the files themselves."

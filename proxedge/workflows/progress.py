@@ -1,7 +1,7 @@
 """Progress on standard error."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -11,7 +11,6 @@ T = TypeVar("T")
 def progress(
     items: Iterable[T] | None, label: str, unit: str, total: int | None = None, done: int = 0
 ) -> tqdm:
-    """A bar with the time left. It stays silent for work that takes under a second."""
-    return tqdm(
-        items, label, total, leave=False, unit=f" {unit}", initial=done, delay=1, mininterval=1
-    )
+    """A bar with the time left. It stays silent for one item, and for work under a second."""
+    quiet: dict[str, Any] = {"leave": False, "delay": 1, "mininterval": 1, "disable": total == 1}
+    return tqdm(items, label, total, unit=f" {unit}", initial=done, **quiet)

@@ -33,6 +33,7 @@ from proxedge.workflows.paths import (
     refuse_sharing,
 )
 from proxedge.workflows.progress import progress
+from proxedge.workflows.provenance import seen_in
 from proxedge.workflows.recipes import ProtocolLike, load_recipe
 
 _ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper")
@@ -63,6 +64,7 @@ class Job:
                 )
         record = {"format": RECORD_FORMAT, **self._latest.record}
         record |= {"origin": scan.origin, "seed": self.seed, "notes": dict(scan.notes)}
+        record["subject_seen_in"] = seen_in(self.model, scan.subject, scan.truth)
         if self.calibration is not None:
             check_protocol(self.calibration, record, "this reconstruction")
         return self._latest, record
