@@ -26,6 +26,11 @@ def maximum(x: Array, floor: float) -> Array:
     return x.maximum(floor) if isinstance(x, Tensor) else np.maximum(x, floor)
 
 
+def clip(x: Array, floor: Array | None, ceiling: Array | None) -> Array:
+    x = x if floor is None else maximum(x, floor)
+    return x if ceiling is None else x - maximum(x - ceiling, 0)
+
+
 def ratio(numerator: Array, denominator: Array) -> Array:
     """Division by a number that is never negative, with 0/0 = 0."""
     return numerator / maximum(denominator, _TINY)

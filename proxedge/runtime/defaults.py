@@ -27,8 +27,24 @@ def solve(
     engine: Engine,
 ) -> list[tuple[np.ndarray, dict[str, Any]]]:
     """One image for each entry of the batch, with how its run ended."""
-    tuning = scanner.tuning
     peak = np.array([scale_of(image, "magnitude").span for image in problem.start])
+    if problem.ceiling is None:
+        return _solve(problem, peak, scanner, method, prior, streams, engine)
+    # The ceiling's own edges are known, so the prior judges only what is missing from it.
+    solved = _solve(problem.shortfall(), peak, scanner, method, prior, streams, engine)
+    return [(top - x, record) for top, (x, record) in zip(problem.ceiling, solved, strict=True)]
+
+
+def _solve(
+    problem: Problem,
+    peak: np.ndarray,
+    scanner: Scanner,
+    method: Method,
+    prior: Prior | None,
+    streams: Sequence[np.random.Generator],
+    engine: Engine,
+) -> list[tuple[np.ndarray, dict[str, Any]]]:
+    tuning = scanner.tuning
     # No model fits a scan exactly, so even noise-free data are not trusted without limit.
     noise = np.hypot(problem.noise.ravel(), tuning.mismatch * peak)
     if isinstance(method, TotalVariation):
@@ -41,6 +57,7 @@ def solve(
                 floor=tuning.floor,
                 steps=method.steps,
                 tolerance=method.tolerance,
+                momentum=max(tuning.momentum, 0.9),
             )
         )
     assert prior is not None
@@ -66,7 +83,13 @@ def solve(
     last = method.strength * tuning.prior * noise * step**0.5
     first = np.maximum(tuning.artefacts * peak, last)
     schedule = Schedule(
-        first, last, method.steps, method.warm_up_steps, method.tolerance, tuning.floor
+        first,
+        last,
+        method.steps,
+        method.warm_up_steps,
+        method.tolerance,
+        tuning.floor,
+        tuning.momentum,
     )
     if method.objective and prior.manifest.kind != "lpn":
         raise ProxedgeError(

@@ -24,6 +24,8 @@ class Problem:
     """The standard deviation that the data's noise has in the image, for each slice."""
     offset: np.ndarray
     """h(0)."""
+    ceiling: np.ndarray | None = None
+    """The most that TV or a warm-up allows each pixel to be."""
 
     @classmethod
     def of(cls, operator: Operator, data: np.ndarray, noise_std: float | np.ndarray) -> "Problem":
@@ -32,16 +34,34 @@ class Problem:
         target = operator.forward.adjoint(weighted) / operator.norm
         noise = each(np.asarray(noise_std) / operator.norm**0.5, target)
         energy = (data.conj() * weighted).real.reshape(len(data), -1).sum(1, float)
-        return cls(operator, target, operator.direct(data), noise, energy / (2 * operator.norm))
+        ceiling = operator.ceiling(data)
+        start = operator.direct(data) if ceiling is None else ceiling
+        return cls(operator, target, start, noise, energy / (2 * operator.norm), ceiling)
 
     def take(self, indices: np.ndarray) -> "Problem":
         arrays = (self.target, self.start, self.noise, self.offset)
-        return Problem(self.operator, *(array[indices] for array in arrays))
+        ceiling = None if self.ceiling is None else self.ceiling[indices]
+        target, start, noise, offset = (array[indices] for array in arrays)
+        return Problem(self.operator, target, start, noise, offset, ceiling)
 
     def scaled(self, factor: np.ndarray) -> "Problem":
         """The problem whose solutions are these times `factor`, one for each slice."""
         target, start, noise = (x * each(factor, x) for x in (self.target, self.start, self.noise))
-        return Problem(self.operator, target, start, noise, self.offset * factor**2)
+        ceiling = None if self.ceiling is None else self.ceiling * each(factor, start)
+        return Problem(self.operator, target, start, noise, self.offset * factor**2, ceiling)
+
+    def shortfall(self) -> "Problem":
+        """The problem whose solutions are the ceiling less these."""
+        top = self.ceiling
+        assert top is not None
+        target = -descent(self.operator, self.target, top)
+        return replace(self, target=target, start=top - self.start, offset=self.value(top))
+
+    def capped(self, step: int = 0, lifted_at: int | None = None) -> dict[str, np.ndarray]:
+        """The ceiling as an input, at the steps where it changes."""
+        if self.ceiling is None or step not in (0, lifted_at):
+            return {}
+        return {"ceiling": self.ceiling + 1e30 * (step == lifted_at)}
 
     def perturbed(self, streams: Sequence[np.random.Generator], level: np.ndarray) -> "Problem":
         """The problem for data with more noise, which the image sees at this `level`."""

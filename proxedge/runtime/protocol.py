@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.mistakes import refuse_volumetric
 from proxedge.runtime.methods import Learned, Method, PlugAndPlay, TotalVariation
 from proxedge.runtime.model import Model
 from proxedge.runtime.scan import Scan
@@ -47,6 +48,7 @@ def _chosen(choices: tuple[type[S], ...], name: str, key: str, table: Mapping[st
         raise ProxedgeError(f"[{name}] has no {key}. Add one of {', '.join(by_name)}.")
     given = str(table[key])
     if given not in by_name:
+        refuse_volumetric(given)
         raise ProxedgeError(f"[{name}] has no {key} '{given}'. {nearest(given, list(by_name))}")
     return _validated(by_name[given], name, table)
 

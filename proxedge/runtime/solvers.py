@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array, dot, maximum
+from proxedge.runtime.arrays import Array, clip, dot
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.loops import Loop
 from proxedge.runtime.operators.base import Operator
@@ -32,7 +32,6 @@ Potential = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Objective = Callable[[Loop, dict[str, np.ndarray]], np.ndarray]
 """Each image's objective, from a step's results and its inputs."""
 
-_MOMENTUM = 0.7
 _FIRST_RHO = 0.5
 _NO_FLOOR = -1e30
 
@@ -59,6 +58,7 @@ class Schedule:
     warm_up: int
     tolerance: float = 0.0
     floor: float | None = None
+    momentum: float = 0.7
 
     def progress(self, step: int) -> float:
         return 1.0 if step >= self.warm_up else step / self.warm_up
@@ -121,8 +121,9 @@ def pgd_step(
     sigma: Array,
     floor: Array,
     momentum: Array,
+    ceiling: Array = None,
 ) -> dict[str, Array]:
-    ahead = maximum(x + momentum * (x - before), floor)
+    ahead = clip(x + momentum * (x - before), floor, ceiling)
     argument = ahead + step * descent(operator, target, ahead)
     return moved(prior(argument, sigma), x) | {"before": x, "argument": argument}
 
@@ -144,8 +145,12 @@ def pgd(
     start = problem.start
 
     def inputs(index: int) -> dict[str, np.ndarray]:
-        momentum = _MOMENTUM if index < schedule.warm_up else 0
-        return schedule.inputs(index, start) | {"momentum": each(momentum, start)}
+        momentum = schedule.momentum if index < schedule.warm_up else 0
+        return (
+            schedule.inputs(index, start)
+            | problem.capped(index, schedule.warm_up)
+            | {"momentum": each(momentum, start)}
+        )
 
     def objective(loop: Loop, now: dict[str, np.ndarray]) -> np.ndarray:
         assert potential is not None
@@ -171,9 +176,10 @@ def admm_step(
     sigma: Array,
     floor: Array,
     rho: Array,
+    ceiling: Array = None,
 ) -> dict[str, Array]:
     """`x` is the prior's variable, `fit` the data's, and `dual` is not scaled by rho."""
-    held = maximum(x, floor)
+    held = clip(x, floor, ceiling)
     right = descent(operator, target, fit) + rho * (held - fit) - dual
     fit = fit + conjugate_gradients(operator, rho, right, cg_steps)
     dual = dual + rho * (fit - held)
@@ -202,7 +208,11 @@ def admm(
 
     def inputs(index: int) -> dict[str, np.ndarray]:
         now = rho * _FIRST_RHO ** (1 - schedule.progress(index) ** 3)
-        return schedule.inputs(index, start) | {"rho": each(now, start)}
+        return (
+            schedule.inputs(index, start)
+            | problem.capped(index, schedule.warm_up)
+            | {"rho": each(now, start)}
+        )
 
     def lagrangian(loop: Loop, now: dict[str, np.ndarray]) -> np.ndarray:
         assert potential is not None

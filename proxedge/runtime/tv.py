@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array, maximum, pad, sqrt
+from proxedge.runtime.arrays import Array, clip, maximum, pad, sqrt
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.problem import Problem, descent, each
@@ -29,13 +29,14 @@ def tv_step(
     target: Array,
     weight: Array,
     momentum: Array,
+    ceiling: Array = None,
 ) -> dict[str, Array]:
     ahead = x + momentum * (x - before)
     argument = ahead + _STEP * descent(operator, target, ahead)
 
     def primal() -> Array:
         image = argument + weight * _divergence(down, across)
-        return image if floor is None else maximum(image, floor)
+        return clip(image, floor, ceiling)
 
     for _ in range(_DUAL_STEPS):
         image = primal() / (8 * weight)
@@ -54,6 +55,7 @@ def tv(
     floor: float | None,
     steps: int,
     tolerance: float,
+    momentum: float = 0.9,
 ) -> Solution:
     """Minimise h(x) + weight·Σ‖∇x‖ over x ≥ floor, by FISTA (Beck and Teboulle, 2009).
 
@@ -63,6 +65,6 @@ def tv(
     start, zero = problem.start, np.zeros_like(problem.start)
     state = {"x": start, "before": start, "down": zero, "across": zero, "target": problem.target}
     state |= {"weight": each(_STEP * weight, start), "momentum": each(0, start)}
-    loop = engine.loop(tv_step, problem.operator, floor, **state)
-    inputs = ({"momentum": each(min(k / (k + 3), 0.9), start)} for k in range(steps))
+    loop = engine.loop(tv_step, problem.operator, floor, **state, **problem.capped())
+    inputs = ({"momentum": each(min(k / (k + 3), momentum), start)} for k in range(steps))
     return iterate(loop, inputs, problem, 0, tolerance)

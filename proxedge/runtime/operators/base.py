@@ -50,6 +50,10 @@ class Operator(ABC):
         """The images on the protocol's grid, from the unknowns that were solved for."""
         return images
 
+    def ceiling(self, data: np.ndarray) -> np.ndarray | None:
+        """The most that each pixel can be, where that is known. Solvers then start from it."""
+        return None
+
     @cached_property
     def gram(self) -> Linear:
         """AᴴWA. An operator overrides this where it has a faster form of the same map."""

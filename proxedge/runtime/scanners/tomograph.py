@@ -122,7 +122,7 @@ class Tomograph(Scanner):
             self.angles_deg
             and view_shares(np.radians(self.angles_deg), 2 * np.pi).sum() < _LIMITED_ARC
         ):
-            return replace(CT, steps=300, tv_steps=300)
+            return replace(CT, steps=300, tv_steps=300, momentum=0.95)
         return CT
 
     def prepared(self, scan: Scan, grid: Grid) -> Scan:

@@ -21,6 +21,8 @@ class Tuning:
     steps: int | None = None
     """How many steps PGD and ADMM take, if not their own default."""
     tv_steps: int | None = None
+    momentum: float = 0.7
+    """Of PGD's warm-up, and of TV where it is more than TV's own."""
     floor: float | None = None
     """The least value that TV, a warm-up or a sampler allows, on the working scale."""
 
