@@ -12,6 +12,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.export.modules import export_module
 from proxedge.export.options import RANGES, Options
 from proxedge.export.weights import load_weights
+from proxedge.export.winograd import Winograd
 from proxedge.runtime.manifest import Check
 from proxedge.runtime.model import Model
 
@@ -57,9 +58,12 @@ class InputConvex(nn.Module):
 
     @torch.no_grad()
     def fold(self) -> None:
+        """Put the weights in the form that runs fastest."""
         for parameter in (*self.lin[0].parameters(), *self.res.parameters()):
             parameter *= self.beta
         self.lin[-1].weight /= self.beta
+        if self.side == 128:
+            self.lin[2], self.lin[4] = Winograd(self.lin[2], 64), Winograd(self.lin[4], 32)
 
     def _first_two(self, x: Tensor) -> Tensor:
         """lin.1(act(lin.0(x))), with the four pixels of each 2×2 block kept apart.
@@ -123,6 +127,7 @@ def export_authors(path: Path, content: Any, options: Options, name: str) -> Mod
         ) from error
     network = InputConvex(config)
     key = load_weights(network, content, options.weights_key, path)
+    proofs = network.proofs()
     network.fold()
     options = options.with_defaults(
         kind="lpn",
@@ -132,4 +137,4 @@ def export_authors(path: Path, content: Any, options: Options, name: str) -> Mod
         channels=config.params.in_dim,
     )
     provenance = {"source": config.model, **config.params.model_dump(), "weights_key": key}
-    return export_module(network, options, name, provenance, network.proofs())
+    return export_module(network, options, name, provenance, proofs)

@@ -1,16 +1,19 @@
 """`proxedge inspect`: what a file is, and what it says about itself. It names no subject."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from proxedge.errors import ProxedgeError
+from proxedge.files import hdf5
 from proxedge.files.calibrations import read_calibration
 from proxedge.files.images import UNITS_OF_KEY, read_images
 from proxedge.files.models import bundled_names, model_path, read_model
 from proxedge.files.npz import array_names
 from proxedge.files.results import read_result
-from proxedge.files.scans import read_scan
+from proxedge.files.scans import UnnamedArrayError, read_scan
 from proxedge.workflows.calibrate import describe_certificate
+from proxedge.workflows.inputs import Input, image_inputs
 from proxedge.workflows.paths import PathLike
 from proxedge.workflows.recipes import load_protocol
 
@@ -36,7 +39,7 @@ def _result(path: Path) -> dict[str, Any]:
     return {"file": "result", "arrays": shapes, **(result.record or {"origin": "unverified"})}
 
 
-def _images(path: Path) -> dict[str, Any]:
+def _images(path: Input) -> dict[str, Any]:
     images = read_images(path)
     return {
         "file": "images",
@@ -59,12 +62,25 @@ def _scan(path: Path) -> dict[str, Any]:
     }
 
 
+def _foreign(path: Path) -> dict[str, Any]:
+    """A file in another program's format, or a folder with one DICOM series."""
+    if path.suffix.lower() in hdf5.SUFFIXES:
+        return _scan(path)
+    first, *others = image_inputs(path)
+    if others:
+        raise ProxedgeError(f"{path} holds {1 + len(others)} files or series. Name one of them.")
+    if path.suffix.lower() == ".mat":
+        with suppress(UnnamedArrayError):
+            return _scan(path)
+    return _images(first)
+
+
 def inspect(file: PathLike) -> dict[str, Any]:
     """Describe a model (a file or a bundled name), protocol, scan, result or calibration."""
     path = Path(file).expanduser()
     if str(file) in bundled_names() or path.suffix.lower() == ".onnx":
         return _model(model_path(str(file)))
-    if not path.is_file():
+    if not path.exists():
         raise ProxedgeError(
             f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
         )
@@ -74,6 +90,8 @@ def inspect(file: PathLike) -> dict[str, Any]:
         raise ProxedgeError(
             f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
         )
+    if path.suffix.lower() != ".npz":
+        return _foreign(path)
     names = set(array_names(path))
     if "certificate" in names:
         return {"file": "calibration", **read_calibration(path).certificate}

@@ -30,7 +30,7 @@ def test_a_checkpoint_exports_as_the_described_network(tmp_path, name, params, s
     np.testing.assert_allclose(network(x.numpy()), expected, atol=2e-5 * np.abs(expected).max())
     np.testing.assert_allclose(network(x.numpy(), output=1), eager.potential(x), rtol=1e-5)
     assert model.manifest.unproven() == []
-    assert len(model.to_bytes()) < 1.25 * (tmp_path / "model.pt").stat().st_size
+    assert len(model.to_bytes()) < 1.25 * (tmp_path / "model.pt").stat().st_size, "weights twice"
 
 
 @pytest.mark.parametrize(("alpha", "gap"), [(0.01, None), (0, "α > 0"), (0.5, "more slowly")])
