@@ -56,18 +56,22 @@ def on_demand(count: int) -> None:
     calib.calibrate(Generated(count), **LEVELS, units="HU")
 
 
-def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, float, Any]:
-    """Seconds, the process's peak memory in MB, and what `work` returns."""
+def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
     began = time.perf_counter()
     value = work(*arguments, **options)
+    return time.perf_counter() - began, value
+
+
+def measured(work: Callable[..., Any], *arguments: Any, **options: Any) -> list[str]:
+    """Seconds, the process's seconds on all threads, and its peak memory in MB."""
+    seconds, _ = timed(work, *arguments, **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    return time.perf_counter() - began, peak, value
+    return [f"{seconds:.1f}", f"{time.process_time():.1f}", f"{peak:.0f}"]
 
 
 def alone(work: Callable[..., Any], *arguments: Any, **options: Any) -> list[str]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        seconds, peak, _ = pool.submit(timed, work, *arguments, **options).result()
-    return [f"{seconds:.1f}", f"{peak:.0f}"]
+        return pool.submit(measured, work, *arguments, **options).result()
 
 
 def whole_runs(count: int, times: int) -> list[list[Any]]:
@@ -100,8 +104,8 @@ def against_cvxpy(positions: int) -> list[Any]:
     ends = ends._replace(groups=np.arange(len(truth)) % positions % 8)
     weights = np.full(len(truth), 1 / len(truth), np.float32)
     surrogate_anchor(ends, truth, weights, 0.1, 8, GAMMAS[:1])  # imports SciPy's solver
-    ours, _, anchor = timed(surrogate_anchor, ends, truth, weights, 0.1, 8)
-    theirs, _, expected = timed(cvxpy_anchor, ends, truth, 0.1, 8, GAMMAS)
+    ours, anchor = timed(surrogate_anchor, ends, truth, weights, 0.1, 8)
+    theirs, expected = timed(cvxpy_anchor, ends, truth, 0.1, 8, GAMMAS)
     sizes = np.bincount(ends.groups)
     gap = abs(sizes @ anchor / (sizes @ expected) - 1)
     return [len(truth), theirs, ours, f"{theirs / ours:.0f}", f"{gap:.0e}"]
@@ -131,10 +135,13 @@ def applying() -> list[Any]:
 def main(count: int = 512, times: int = 10) -> None:
     from benchmarks.scoring import print_table
 
-    print_table(["Method", "Results of 512²", "Seconds", "Peak (MB)"], whole_runs(count, times))
+    print_table(
+        ["Method", "Results of 512²", "Seconds", "CPU seconds", "Peak (MB)"],
+        whole_runs(count, times),
+    )
     print_table(
         ["Pixels in the anchor", "cvxpy (s)", "Cutting planes (s)", "Ratio", "Gap in the optimum"],
-        [against_cvxpy(positions) for positions in (100, 1000)],
+        [against_cvxpy(positions) for positions in (100, 500)],
     )
     print_table(["Sampling a slice (ms)", "Certifying it (ms)", "Share"], [applying()])
 

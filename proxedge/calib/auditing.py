@@ -78,7 +78,7 @@ def _measure(
     certificate = calibration.certificate
     region, units = certificate["region"], certificate["units"]
     name = None
-    slices = defaultdict(list)
+    slices: dict[str, list[np.ndarray]] = defaultdict(list)
     for case in cases:
         name = None if case.subject is None else str(case.subject)
         lower, upper = apply(calibration, case)

@@ -53,7 +53,7 @@ def wsr(losses: np.ndarray, risk: Risk, delta: float) -> np.ndarray:
 
 
 def crc(losses: np.ndarray, risk: Risk, delta: float) -> np.ndarray:
-    """Conformal risk control (Angelopoulos et al., 2024): (n r + 1) / (n + 1) ≤ R.
+    """Conformal risk control: (n r + 1) / (n + 1) ≤ R.
 
     It has no δ. It bounds the risk on average over calibration sets, not for most of them.
     """

@@ -82,10 +82,11 @@ def _fit_on_pixels(
         assert rule.spread is not None
         affordable = int(len(truth) * targets[0] / _MISSES_A_GROUP)
         count = plan.groups or min(max(affordable, 1), DEFAULT_GROUPS)
+        sides = rule.spread.sides(view.table)
         rule = replace(rule, by="difficulty")
         # The cuts are closer together in the long tail of hard pixels.
         levels = 1 - (1 - np.arange(1, count) / count) ** 1.5
-        cuts = quantile_cuts(rule.sorted_by(view, rule.spread.sides(view.table)), anywhere, levels)
+        cuts = quantile_cuts(rule.sorted_by(view, sides), anywhere, levels)
         rule = replace(rule, thresholds=tuple(map(float, cuts)))
     values = shortest_anchor(rule.ends(view), truth, weights, targets, rule.count)
     if plan.shift == "scale":

@@ -81,7 +81,7 @@ class Sampler:
             at = np.arange(total)
             if total > wanted:
                 at = np.sort(self.rng.choice(total, wanted, replace=False))
-            weights = np.float32([piece.weights(part, at) for part in range(len(having))])
+            weights = np.array([piece.weights(part, at) for part in range(len(having))], "f4")
             kept.append(
                 (*piece.view.take(at), piece.truth[at], weights * (total / max(len(at), 1)))
             )

@@ -97,7 +97,7 @@ class Anchor:
             ends, truth = ends.take(at), truth[at]
             found = np.full(at.size, -LAST_STEP, np.int32)
             for stride in (20**3, 20**2, 20, 1):
-                tried = found + np.arange(stride - 1, 19 * stride, stride, np.int32)[:, None]
+                tried = found + np.arange(stride - 1, 19 * stride, stride, dtype=np.int32)[:, None]
                 found += stride * missed(np.minimum(tried, LAST_STEP), ends, truth).sum(axis=0)
             steps[at] = np.minimum(found, LAST_STEP + 1)
         return steps

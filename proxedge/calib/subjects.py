@@ -95,7 +95,8 @@ def refuse_twins(first: str, second: str) -> None:
 
 
 def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Found:
-    parts, digests, summaries = set(), [], []
+    parts: set[str] = set()
+    digests, summaries = [], []
     for piece in case.pieces():
         masks = {REGION: rough_region(piece, region), **tissue_masks(piece, region, None, tissues)}
         parts.update(name for name, mask in masks.items() if mask.any())

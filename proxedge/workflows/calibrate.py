@@ -170,10 +170,11 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
     split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
     checked = certificate.get("training_checked")
+    method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
+    if certificate["method"] != "rcps" and not certificate["grouping"]:
+        method += " (too few subjects to fit groups)"
     rows = {
-        "Method": "{method}, {groups} group(s)"
-        + " by {grouping}" * bool(certificate["grouping"])
-        + ", {bound} bound",
+        "Method": method + ", {bound} bound",
         "Subjects": "{subjects} (" + split * bool(certificate["subjects_opt"]) + "{slices} slices)",
         "Lambda": " to ".join(lambdas) + added,
         "Origin": "{origin}" + ", undersampled afterwards" * bool(certificate.get("undersampled")),

@@ -1,5 +1,6 @@
 """`proxedge calibrate --protocol`: from a site's images or full scans to results with a truth."""
 
+import shutil
 import sys
 import tempfile
 import time
@@ -70,8 +71,14 @@ class Sampling:
 
     def run(self, work: Path) -> list[Path]:
         """The results. Scans are made afresh, alike each time, so finished results are kept."""
-        scans = self._write_scans(work / "scans")
-        self.plan.require(subjects := self._count_subjects(scans))
+        is_new = not work.exists()
+        try:
+            scans = self._write_scans(work / "scans")
+            self.plan.require(subjects := self._count_subjects(scans))
+        except ProxedgeError:
+            if is_new:
+                shutil.rmtree(work, ignore_errors=True)
+            raise
         waiting = [scan for scan in scans if not (work / "results" / scan.name).exists()]
         print(describe_forecast(self._forecast(subjects, waiting)), file=sys.stderr)
         options: dict[str, Any] = {"device": self.device, "seed": self.plan.seed}
@@ -108,8 +115,8 @@ class Sampling:
         """Also refuse what calibrating would: mixed protocols, known subjects, a rare tissue."""
         protocol, model = self.job.protocol, self.job.model
         owners: dict[int, str] = {}
-        seen, tissues = {}, defaultdict(set)
-        first = None
+        tissues: dict[str, set[str]] = defaultdict(set)
+        seen, first = {}, None
         for file in progress(files, "Checking", "scans"):
             scan = protocol.prepared(read_scan(file))
             assert scan.truth is not None

@@ -1,3 +1,4 @@
+import json
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -280,3 +281,28 @@ def test_bad_arrays_are_refused(change, message):
     arrays = dict.fromkeys(("lower", "upper", "truth"), np.zeros((2, 2)))
     with pytest.raises(ProxedgeError, match=message):
         calib.calibrate([Case(**{**arrays, **change})] * 14, **LEVELS)
+
+
+RULES = [{}, {"shift": "add"}, {"grouping": "segmentation"}, {"grouping": "otsu"}, {"groups": 9}]
+RULES += [{"method": "k-rcps-paper"}, {"method": "rcps", "shift": "scale"}, {"tissues": [1]}]
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=30)
+@given(
+    st.sampled_from(RULES),
+    st.sampled_from([(1, 1), (1, 5), (2, 7, 6)]),
+    st.sampled_from([1e-20, 1, 1e20]),
+    st.lists(st.sampled_from([0, 1, 1000]), min_size=3, max_size=3),
+    st.sampled_from([None, "magnitude"]),
+)
+def test_degenerate_results_still_give_finite_intervals(options, shape, unit, sizes, units):
+    rng, cases = np.random.default_rng(0), []
+    for _ in range(16):
+        image, half, error = (unit * size * rng.normal(size=shape) for size in sizes)
+        ends = image - abs(half), image + abs(half)
+        cases.append(Case(*ends, image + error, image, labels=np.ones(shape)))
+    made = calib.calibrate(cases, **LEVELS, **options, units=units)
+    json.dumps(made.certificate, allow_nan=False)
+    report = calib.audit(made, cases)
+    assert report["mean_length"] <= 1e5 * unit

@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 from scipy.stats import binom
 
 from proxedge import calib
@@ -150,6 +151,24 @@ def test_nothing_is_learnt_from_the_subjects_of_the_bound(method):
     assert np.array_equal(first.anchor.values, second.anchor.values)
     assert len(first.curves["region"]) == 9
     assert first.step != second.step
+
+
+def test_the_whole_default_keeps_its_promise_on_fresh_subjects():
+    """Nothing is remembered here, and the subjects are shuffled and split by `calibrate` itself.
+
+    A pixel's truth is Gaussian about 0, so the true risk has a closed form.
+    """
+    rng, scales, pixels = np.random.default_rng(0), [0.3, 1, 6], np.array([[1.0, 1, 2, 2]])
+    ends, risks = np.tile(0.2 * pixels, (8, 1, 1)), []
+    for _ in range(RUNS):
+        truths = rng.choice(scales, (9, 1, 1, 1)) * pixels * rng.normal(size=(9, *ends.shape))
+        cases = [calib.Case(-ends, ends, truth) for truth in truths]
+        made = calib.calibrate(cases, epsilon=EPSILON, delta=DELTA, opt_subjects=1)
+        lower, upper = calib.apply(made, calib.Case(-ends[0], ends[0]))
+        deviations = np.multiply.outer(scales, pixels)
+        risks.append([np.mean(ndtr(lower / deviations) + ndtr(-upper / deviations))])
+    assert holds(np.array(risks))
+    assert np.mean(risks) > EPSILON / 3
 
 
 def test_slices_in_separate_cases_still_count_as_one_subject():

@@ -106,7 +106,7 @@ def test_a_doomed_run_is_refused_before_sampling(images, protocol, name, pixels,
     settings = {**LEVELS, "protocol": protocol, "out": images.parent / "c.npz"} | options
     with pytest.raises(ProxedgeError, match=message):
         proxedge.calibrate(images, **settings)
-    assert not (images.parent / "c-work" / "results").exists()
+    assert list(images.parent.iterdir()) == [images]
 
 
 def test_images_without_a_protocol_are_told_to_add_one(images):
