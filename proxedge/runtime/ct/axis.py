@@ -31,7 +31,9 @@ def find_axis(sinogram: np.ndarray, angles_deg: np.ndarray, rays: Rays) -> float
     air = float(np.median(sides))
     in_view = np.quantile(abs(sides - air), 0.9) < 0.05 * (sinogram.max() - air)
     if arc < 1.5 * np.pi and in_view and air < 0.2 * sinogram.max():
-        axis = _from_centres_of_mass(sinogram - air, angles, rays)
+        # Air lies far from the axis, where its least unevenness would have great leverage.
+        shaded = sinogram - air > 4 * sinogram[:, [0, -1]].std()
+        axis = _from_centres_of_mass((sinogram - air) * shaded, angles, rays)
     elif arc > 0.99 * np.pi:
         axis = _from_opposite_rays(sinogram, angles, rays)
     else:

@@ -91,7 +91,7 @@ def _line_integrals(shape: Shape, normals: np.ndarray, offsets: np.ndarray, band
     interpolated along one and then the other. Only those that some line needs are made.
     """
     reach = math.hypot(*shape) / 2 + 2
-    half_turn = math.ceil(_ANGULAR_OVERSAMPLING * np.pi * max(shape) * band) + _TAPS
+    half_turn = math.ceil(_ANGULAR_OVERSAMPLING * np.pi * max(shape) * min(band, 0.5)) + _TAPS
     columns = len(offsets)
 
     # Half a turn on, a projection is its own mirror image, so each column has a mirrored twin.
@@ -115,6 +115,7 @@ def _line_integrals(shape: Shape, normals: np.ndarray, offsets: np.ndarray, band
     u, v = -np.outer(np.sin(angles), frequency), np.outer(np.cos(angles), frequency)
     turns = u * ((shape[0] - 1) / 2 - shape[0] // 2) + v * ((shape[1] - 1) / 2 - shape[1] // 2)
     slices = 4 * band * half_spectrum_weights(period)[kept] * np.exp(2j * np.pi * turns)
+    slices *= np.maximum(abs(u), abs(v)) <= 0.5
     return (
         _gather(point, across_views, (len(points),), normals.shape)
         @ _gather(cells, along[twin], (len(views), period), (len(points),))
@@ -171,7 +172,7 @@ class FanBeam(Operator):
             )
         offsets = self.fan.source_to_axis_mm / self.pixel_mm * np.sin(self._fan_angles)
         normals = self.angles[:, None] - self._fan_angles
-        lines = _line_integrals(self.image_shape, normals, offsets, min(self.ratio, 1) / 2)
+        lines = _line_integrals(self.image_shape, normals, offsets, min(self.ratio, 2**0.5) / 2)
         return Diagonal(self.gain * self.pixel_mm) @ lines
 
     def direct(self, data: np.ndarray) -> np.ndarray:

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.counts import less_air, line_integrals
+from proxedge.runtime.ct.rings import without_stripes
+from tests.runtime.operators.rays import disc_chords, distances
+
+CLEAN = disc_chords(distances((6, 3), np.arange(0, 360, 6), 80, 39.5, 1.0))
+GAINS = np.random.default_rng(0).uniform(0.8, 1.2, 80)
+
+
+def raw():
+    darks = np.full((3, 80), 100.0)
+    return 100 + 1e4 * GAINS * np.exp(-CLEAN), darks + 1e4 * GAINS, darks
+
+
+def test_counts_become_line_integrals():
+    mended = line_integrals(*raw())
+    np.testing.assert_allclose(mended.sinogram, CLEAN, atol=1e-5)
+    assert (mended.dead.size, mended.lost, mended.floored) == (0, 0, 0)
+
+
+def test_the_logarithm_of_bad_counts():
+    counts, flats, darks = (np.array([x], np.uint16) for x in ([100, 10, 5], [110] * 3, [10] * 3))
+    mended = line_integrals(counts, flats, darks)
+    assert np.isfinite(mended.sinogram).all()
+    assert mended.sinogram[0, 0] == pytest.approx(-np.log(0.9))
+    assert mended.dead.size + mended.lost + mended.floored == 2
+
+
+@pytest.mark.parametrize("fault", ["zero", "not a number", "stuck", "no flat", "often zero"])
+def test_a_dead_column_is_interpolated(fault):
+    counts, flats, darks = raw()
+    if fault == "no flat":
+        flats[:, 44] = 101
+    elif fault == "often zero":
+        counts[::5, 44], counts[1::5, 44] = 0, 300
+    else:
+        counts[:, 44] = {"zero": 0, "not a number": np.nan, "stuck": 65535}[fault]
+    mended = line_integrals(counts, flats, darks)
+    assert mended.dead.tolist() == [44]
+    np.testing.assert_allclose(mended.sinogram, CLEAN, atol=0.005)
+
+
+def test_one_lost_reading_is_interpolated_and_an_opaque_part_is_floored():
+    counts, flats, darks = raw()
+    counts[3, 40], counts[20:23, 30:40] = 0, 99
+    mended = line_integrals(counts, flats, darks)
+    assert (mended.dead.size, mended.lost, mended.floored) == (0, 1, 30)
+    assert mended.sinogram[3, 40] == pytest.approx(CLEAN[3, 40], abs=0.005)
+    assert mended.sinogram[20:23, 30:40].min() > 9
+
+
+def test_swapped_flats_and_darks_are_named():
+    counts, flats, darks = raw()
+    with pytest.raises(ProxedgeError, match="swapped"):
+        line_integrals(counts, darks, flats)
+
+
+@given(arrays(float, (9, 8), elements=st.sampled_from([0, -3, 1e-30, 5, 900, np.nan, np.inf])))
+def test_any_counts_give_finite_values_or_a_refusal(counts):
+    try:
+        sinogram = line_integrals(counts[2:], counts[:2]).sinogram
+    except ProxedgeError:
+        return
+    assert np.isfinite(sinogram).all()
+
+
+def test_air_columns_stand_in_for_a_flat_and_follow_a_drifting_beam():
+    counts = np.linspace(5e3, 4e3, 60)[:, None] * np.exp(-CLEAN)
+    np.testing.assert_allclose(less_air(line_integrals(counts).sinogram, 5, 0), CLEAN, atol=1e-5)
+
+
+def test_stripes_go_and_the_object_stays():
+    stripes = np.zeros(80, np.float32)
+    stripes[[8, 35, 36, 47]] = 0.1, -0.08, -0.08, 0.12
+    assert abs(without_stripes(CLEAN + stripes, 2) - CLEAN).mean(0).max() < 0.03
+    assert abs(without_stripes(CLEAN, 2) - CLEAN).max() < 0.02
