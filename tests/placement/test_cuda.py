@@ -42,9 +42,9 @@ def assert_all_on_cuda(proto, precision="float32"):
     assert session.get_providers()[0] == CUDA
     placed = placement(session)
     assert list(placed) == [CUDA]
-    # The record has been known to leave nodes out, so count a kind that is never folded away.
-    convolutions = sum(node.op_type == "Conv" for node in proto.graph.node)
-    assert placed[CUDA].count("Conv") == convolutions
+    # The record has been known to leave nodes out. Each set of filters needs a node of its own.
+    filters = {node.input[1] for node in proto.graph.node if node.op_type == "Conv"}
+    assert placed[CUDA].count("Conv") >= len(filters)
     options = session.get_provider_options()[CUDA]
     assert options["use_tf32"] == ("1" if precision == "tf32" else "0")
     assert options["enable_cuda_graph"] == "1"

@@ -1,0 +1,1 @@
+"""proxedge's speed and memory beside its peers': `python -m benchmarks.speed`."""

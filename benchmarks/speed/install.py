@@ -1,0 +1,25 @@
+"""The installed size beside deepinv's."""
+
+import subprocess
+import tomllib
+from collections.abc import Iterator
+
+from benchmarks.speed import peers
+from benchmarks.speed.bench import Bench, Row
+from benchmarks.speed.sizes import installed_bytes
+from proxedge.runtime.providers import installed
+
+
+def size(bench: Bench) -> Iterator[Row]:
+    names = ("Installed size with `[cpu]`", "deepinv with CPU torch")
+    if not installed("onnxruntime"):
+        yield Row(*names, "", "", "not run", "< 0.5×", None, "The size needs the cpu extra.")
+        return
+    project = tomllib.loads((peers.ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    ours = installed_bytes(project["dependencies"] + project["optional-dependencies"]["cpu"])
+    own = [path for path in (peers.ROOT / "proxedge").rglob("*.*") if path.suffix != ".pyc"]
+    ours += sum(path.stat().st_size for path in own)
+    command = [peers.PYTHON, "-m", "benchmarks.speed.sizes", "deepinv"]
+    theirs = int(subprocess.check_output(command, cwd=peers.ROOT))
+    shown = (f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", f"{ours / theirs:.2f}×")
+    yield Row(*names, *shown, "< 0.5×", 2 * ours < theirs)
