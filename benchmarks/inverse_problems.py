@@ -128,7 +128,7 @@ def main(picture: str | None = None) -> None:
     if picture:
         from benchmarks.gallery import draw_rows
 
-        draw_rows(picture, gallery[:4], (-1000, 600), inches=2.3)
+        draw_rows(picture, gallery[:3], (-1000, 600), inches=2.3)
 
 
 if __name__ == "__main__":

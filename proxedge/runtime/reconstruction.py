@@ -42,6 +42,8 @@ class SliceResult:
     record: dict[str, Any]
     solution: np.ndarray
     """The operator's unknowns, which hold more than the image: MRI's phase, or a blur's margin."""
+    direct: np.ndarray | None = None
+    """After an iterative method, the direct reconstruction to set beside it."""
 
 
 def _check_model(method: Learned, model: Model | None) -> Model:
@@ -183,7 +185,12 @@ class Reconstructor:
             record = max(records, key=lambda record: record.get("residual", 0))
             record["noise_std"] = float(noise[index])
             record["data_residual"] = self._data_residual(operator, solution, data[index])
-            results.append(SliceResult(samples.mean(0), lower, upper, record, solution))
+            if problem.ceiling is None:
+                direct = scale.to_physical(problem.start[index])
+            else:
+                direct = self._direct([operator], data[index : index + 1])[0].solution
+            direct = operator.shown(direct)
+            results.append(SliceResult(samples.mean(0), lower, upper, record, solution, direct))
         return results
 
     def _data_residual(self, operator: Operator, solution: np.ndarray, data: np.ndarray) -> float:

@@ -53,6 +53,13 @@ def test_a_slice_depends_on_neither_its_neighbours_nor_the_threads(run, method):
     np.testing.assert_allclose(alone.image, together[1].image, atol=0.1)
 
 
+def test_an_iterative_result_carries_the_direct_image(run):
+    (iterated,), (direct,) = (
+        run(small_protocol(name), slices=slice(1)) for name in ("tv", "direct")
+    )
+    np.testing.assert_allclose(iterated.direct, direct.image, atol=0.01)
+
+
 def test_samples_differ_and_a_seed_repeats_them(run):
     first, again, other = (run(METHODS["diffusion"], seed=seed)[0] for seed in (1, 1, 2))
     assert np.median(first.upper - first.lower) > 0

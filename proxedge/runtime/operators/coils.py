@@ -23,7 +23,7 @@ def centre_of(mask: np.ndarray) -> tuple[slice, slice]:
     heights, widths = (range(1, min(length, LARGEST_CENTRE) + 1) for length in mask.shape)
     best = (0, 0, 0, 0)
     for height in heights:
-        full = mask[middle(len(mask), height)].all(0)
+        full = np.logical_and.reduce(mask[middle(len(mask), height)])
         width = sum(bool(full[middle(len(full), side)].all()) for side in widths)
         best = max(best, (min(height, width), height * width, height, width))
     return middle(mask.shape[0], best[2]), middle(mask.shape[1], best[3])

@@ -97,10 +97,11 @@ class CartesianMri(Operator):
     def for_slice(self, entry: np.ndarray) -> tuple[Self, np.ndarray]:
         data = ((entry[0] if self.maps_given else entry) * self.mask).astype(np.complex64)
         centre, shape = data[self._centre], self.mask.shape
+        gain: np.ndarray | float = 1.0
         if self.maps_given:
             maps, gain = normalised(entry[1])
         else:
-            maps, gain = espirit(centre, shape) if len(data) > 1 else np.ones_like(data), 1.0
+            maps = espirit(centre, shape) if len(data) > 1 else np.ones_like(data)
         phase = np.angle((maps.conj() * coarse_images(centre, shape)).sum(0))
         return self.with_maps(maps * np.exp(1j * phase), gain), data
 
