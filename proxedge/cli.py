@@ -33,6 +33,9 @@ Device = Annotated[
     Option(case_sensitive=False, help="auto is CUDA if it works. A named device must work."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Cluster = Annotated[
+    str | None, Option(help="A Dask scheduler's address, or a number of local workers.")
+]
 Pair = tuple[float, float] | None
 
 
@@ -166,6 +169,7 @@ def reconstruct(
         Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
     ] = None,
     seed: Seed = 0,
+    cluster: Cluster = None,
 ) -> None:
     """Reconstruct scans. The same command resumes a run that was stopped."""
     _wrote(proxedge.reconstruct(**_given(context)))
@@ -207,6 +211,7 @@ def calibrate(
     ] = False,
     device: Device = "auto",
     seed: Seed = 0,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Find intervals that keep a promise, from results whose truth is known."""
@@ -251,9 +256,10 @@ def prior(
 def report(
     file: Annotated[Path, Argument(help="A result or a calibration.")],
     out: Annotated[Path, Option(help="The HTML page to write.")],
+    scan: Annotated[Path | None, Option(help="The result's scan, to draw the residual.")] = None,
 ) -> None:
     """Write one self-contained page about a result or a calibration."""
-    _wrote([proxedge.report(file, out=out)])
+    _wrote([proxedge.report(file, out=out, scan=scan)])
 
 
 @app.command()

@@ -9,7 +9,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.matlab import read_matlab
-from proxedge.files.npz import _header, _member, _opened, read_npz
+from proxedge.files.npz import open_member, open_npz, read_member_header, read_npz
 from proxedge.files.stored import Index, Stored, reading
 
 SUFFIXES = (".npz", ".npy", ".mat")
@@ -24,11 +24,11 @@ def read_arrays(path: Path) -> dict[str, Stored]:
         return read_matlab(path)
     if suffix == ".npy":
         return {BARE: _npy(path)}
-    with _opened(path) as archive:
+    with open_npz(path) as archive:
         headers = {}
         for name in archive.files:
-            with _member(archive, name) as member:
-                headers[name] = _header(member)
+            with open_member(archive, name) as member:
+                headers[name] = read_member_header(member)
     return {name: _in_npz(path, name, *header) for name, header in headers.items()}
 
 
@@ -44,7 +44,7 @@ def only_array(arrays: Mapping[str, Stored]) -> str | None:
 
 def _npy(path: Path) -> Stored:
     with reading(path, ".npy"), path.open("rb") as stream:
-        shape, _, dtype = _header(stream)
+        shape, _, dtype = read_member_header(stream)
     if dtype.hasobject:
         raise ProxedgeError(
             f"{path} holds Python objects, which are never unpickled. Save a plain array with "
@@ -63,8 +63,8 @@ def _in_npz(
 ) -> Stored:
     def frames() -> Iterator[np.ndarray]:
         size = math.prod(shape[1:]) * dtype.itemsize
-        with _opened(path) as archive, _member(archive, name) as member:
-            _header(member)
+        with open_npz(path) as archive, open_member(archive, name) as member:
+            read_member_header(member)
             for _ in range(shape[0]):
                 yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
 

@@ -20,7 +20,7 @@ MAX_BYTES = 4 * 2**30
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+def open_npz(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
             yield archive
@@ -37,18 +37,18 @@ def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
 
 def array_names(path: Path) -> list[str]:
     """The names in a file, without reading any array."""
-    with _opened(path) as archive:
+    with open_npz(path) as archive:
         return list(archive.files)
 
 
-def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def read_member_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """An array's shape, whether it is in Fortran order, and its type."""
     formats = np.lib.format
     first = formats.read_magic(member) == (1, 0)
     return (formats.read_array_header_1_0 if first else formats.read_array_header_2_0)(member)
 
 
-def _member(archive: np.lib.npyio.NpzFile, name: str) -> IO[bytes]:
+def open_member(archive: np.lib.npyio.NpzFile, name: str) -> IO[bytes]:
     assert archive.zip is not None
     if f"{name}.npy" not in archive.zip.namelist():
         raise ValueError(f"'{name}' is not an array")
@@ -56,8 +56,8 @@ def _member(archive: np.lib.npyio.NpzFile, name: str) -> IO[bytes]:
 
 
 def _declared_bytes(archive: np.lib.npyio.NpzFile, name: str) -> int:
-    with _member(archive, name) as member:
-        shape, _, dtype = _header(member)
+    with open_member(archive, name) as member:
+        shape, _, dtype = read_member_header(member)
     return math.prod(shape) * dtype.itemsize
 
 
@@ -71,7 +71,7 @@ def _refuse_oversize(size: int, path: Path) -> None:
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Read those of `names` that the file holds. Their size is checked before allocating."""
-    with _opened(path) as archive:
+    with open_npz(path) as archive:
         present = [name for name in archive.files if name in names]
         _refuse_oversize(sum(_declared_bytes(archive, name) for name in present), path)
         return {name: archive[name] for name in present}

@@ -12,7 +12,7 @@ from proxedge.files.npz import array_names, as_json, as_slices, as_text, read_np
 
 RECORD_FORMAT = 1
 _MASKS = ("labels", "region")
-_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "truth", *_MASKS)
+_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "truth", *_MASKS)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Result:
     """In a certified result, the ends before the calibration widened them."""
     source: dict[str, Any] | None = field(default=None, repr=False)
     """Whose images these are and where they lie. It can identify a patient."""
+    direct: np.ndarray | None = None
+    """Beside an iterative method's image, the direct reconstruction of the same data."""
 
 
 def read_result(path: Path) -> Result:

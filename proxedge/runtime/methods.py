@@ -92,5 +92,14 @@ class Diffusion(Learned):
         own = {"edge-aware": {"cg_steps": 5}, "dps": {"steps": 100}}
         return own.get(str(table.get("sampler", "edge-aware")), {}) | table
 
+    @model_validator(mode="after")
+    def _dps_is_checked(self) -> Self:
+        if self.sampler == "dps" and self.precision != "float32":
+            raise ValueError(
+                f"has DPS in {self.precision}, and no probe checks a model's derivative in that "
+                "precision. Remove `precision`, or choose another sampler."
+            )
+        return self
+
 
 Method = Direct | TotalVariation | Pgd | Admm | Diffusion

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.arrays import Array, pad
+from proxedge.runtime.arrays import Array, maximum, pad
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.model import Model
 from proxedge.runtime.network import Network
@@ -17,12 +17,27 @@ from proxedge.runtime.tracing import Shape
 Denoiser: TypeAlias = Callable[[Array, Array], Array]
 """`(images, sigma) → images`, where `sigma` broadcasts against the batch."""
 
+_MOST_GAIN = 4
+
+
+def _blurred(x: Array) -> Array:
+    """A binomial blur with a standard deviation of √2 pixels."""
+    x = pad(x, (4, 4), (4, 4))
+    for _ in range(8):
+        x = x[..., 1:, :] + x[..., :-1, :]
+        x = x[..., 1:] + x[..., :-1]
+    return x / 4**8
+
 
 class Prior:
     """Images are `[batch, *shape]`, where `shape` is (rows, columns) or (3, rows, columns).
 
     An LPN or a plain denoiser knows one noise level σ₀. At level σ it is s·f(x/s) with s = σ/σ₀,
     which is a prox whenever f is. Padding with zeros and cropping keeps that too.
+
+    A plain denoiser fails outside the range that it was trained on. Below σ₀ it is therefore shown
+    an image with only the fine detail scaled up, clipped near that range. Below σ₀/4 the scale
+    stays, and a share of its correction is applied.
     """
 
     def __init__(self, model: Model, shape: Shape, engine: Engine) -> None:
@@ -74,6 +89,21 @@ class Prior:
         return [pieces, (sigma.reshape(-1, 1) * each).reshape(-1)]
 
     def __call__(self, x: Array, sigma: Array) -> Array:
+        if self.manifest.kind != "denoiser":
+            return self._denoised(x, sigma)
+        assert self.manifest.sigma is not None
+        own = self.manifest.sigma / self.scale.span
+        level = maximum(sigma, own / _MOST_GAIN)
+        low, high = self.manifest.network_range
+        least, most = (
+            (end - self.scale.zero) / self._gain(level)
+            for end in (low - (high - low) / 10, high + (high - low) / 10)
+        )
+        shown = x - maximum(1 - level / own, 0) * _blurred(x)
+        shown = -maximum(-maximum(shown, least), -most)
+        return x + sigma / level * (self._denoised(shown, level) - shown)
+
+    def _denoised(self, x: Array, sigma: Array) -> Array:
         clean = self.network(*self._inputs(x, sigma))
         clean = clean - self.scale.zero if self.scale.zero else clean
         return self._join(clean) / self._gain(sigma)

@@ -27,7 +27,7 @@ from proxedge.version import __version__
 
 _PACKAGES = (
     *BUILDS,
-    *("onnx", "numpy", "scipy", "torch", "onnxscript", "dask"),
+    *("onnx", "numpy", "scipy", "torch", "diffusers", "dask"),
     *("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
     *TENSORRT_BUILDS,
 )

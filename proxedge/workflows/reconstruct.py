@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from proxedge.files.outputs import Format, Output
 from proxedge.files.results import RECORD_FORMAT, Result
 from proxedge.files.slices import check_shape
 from proxedge.runtime.engine import choose_engine
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor, SliceResult
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.apply import certify, check_protocol, warn_about, whole_verdict
 from proxedge.workflows.batch import for_each_file
+from proxedge.workflows.cluster import Remote, connected, side_by_side
 from proxedge.workflows.inputs import Input, files_of, open_scan, scan_inputs
 from proxedge.workflows.journal import Journal, journal_folder, scratch_for
 from proxedge.workflows.paths import (
@@ -34,40 +36,51 @@ from proxedge.workflows.paths import (
 )
 from proxedge.workflows.progress import progress
 from proxedge.workflows.provenance import seen_in
-from proxedge.workflows.recipes import ProtocolLike, load_recipe
+from proxedge.workflows.recipes import ProtocolLike, load_protocol, load_recipe
 
-_ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper")
+_ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct")
 
 
 class Job:
     """One protocol, device, seed and calibration, for any number of scans."""
 
     def __init__(
-        self, protocol: ProtocolLike, calibration: PathLike | None, device: str, seed: int
+        self,
+        protocol: ProtocolLike,
+        calibration: PathLike | None,
+        device: str,
+        seed: int,
+        client: Any = None,
     ) -> None:
+        """With a Dask `client`, its workers do the arithmetic, and `device` is theirs."""
         self.protocol, self.model = load_recipe(protocol)
         self.calibration = None if calibration is None else read_calibration(calibration)
-        self.engine = choose_engine(device, getattr(self.protocol.method, "precision", "float32"))
         self.seed = seed
-        self._latest: Reconstructor | None = None
+        self._latest: Reconstructor | Remote | None = None
+        self._new: Callable[[Protocol], Reconstructor | Remote]
+        if client is None:
+            engine = choose_engine(device, getattr(self.protocol.method, "precision", "float32"))
+            self._new = lambda resolved: Reconstructor(resolved, self.model, engine)
+        else:
+            self._new = lambda resolved: Remote(client, resolved, self.model, device)
 
-    def prepare(self, scan: Scan) -> tuple[Reconstructor, dict[str, Any]]:
+    def prepare(self, scan: Scan) -> tuple[Reconstructor | Remote, dict[str, Any]]:
         """The scan's reconstructor, which the next scan of its geometry reuses, and its record."""
-        resolved = self.protocol.resolved(scan)
-        if self._latest is None or self._latest.protocol != resolved:
-            self._latest = Reconstructor(resolved, self.model, self.engine)
+        resolved, latest = self.protocol.resolved(scan), self._latest
+        if latest is None or latest.protocol != resolved:
+            self._latest = latest = self._new(resolved)
         for name, stack in (("truth", scan.truth), ("labels", scan.labels)):
             if stack is not None and stack.shape[-2:] != resolved.image.size:
                 raise ProxedgeError(
                     f"The scan's {name} is {stack.shape[-2:]}, and the protocol's size is "
                     f"{resolved.image.size}. Use the protocol that matches the scan."
                 )
-        record = {"format": RECORD_FORMAT, **self._latest.record}
+        record = {"format": RECORD_FORMAT, **latest.record}
         record |= {"origin": scan.origin, "seed": self.seed, "notes": dict(scan.notes)}
         record["subject_seen_in"] = seen_in(self.model, scan.subject, scan.truth)
         if self.calibration is not None:
             check_protocol(self.calibration, record, "this reconstruction")
-        return self._latest, record
+        return latest, record
 
     def finish(self, one: SliceResult, record: dict[str, Any]) -> tuple[dict, dict[str, Any]]:
         """A slice's arrays, certified if there is a calibration, and its entry in the record."""
@@ -80,7 +93,7 @@ class Job:
         )
         assert certified.record is not None
         entry = one.record | {"calibration": certified.record["calibration"]}
-        return {name: getattr(certified, name)[0] for name in _ARRAYS}, entry
+        return {n: x[0] for n in _ARRAYS if (x := getattr(certified, n)) is not None}, entry
 
 
 def whole_record(job: Job, record: dict[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -186,24 +199,28 @@ def reconstruct(
     device: str = "auto",
     format: Format | None = None,
     seed: int = 0,
+    cluster: str | int | None = None,
 ) -> list[Path]:
     """Write a result for each scan file, image file or DICOM series, and return their paths.
 
     Without `format`, the suffix of `out` decides, and a folder gets npz. Several slices in DICOM
     or PNG make a folder. Slices stream through. A run that was stopped goes on where it was, and
-    skips finished results.
+    skips finished results. `cluster` is a Dask scheduler's address, or a number of local workers.
     """
-    chosen = output_format(out, format)
-    job = Job(protocol, calibration, device, seed)
-    inputs = scan_inputs(scans, job.protocol, out)
-    bounds = bool(getattr(job.protocol.method, "samples", None))
+    chosen, loaded = output_format(out, format), load_protocol(protocol)
+    inputs = scan_inputs(scans, loaded, out)
+    bounds = bool(getattr(loaded.method, "samples", None))
     files = output_files(inputs, out, chosen)
     outputs = {i: Output(file, chosen, 1, bounds) for i, file in zip(inputs, files, strict=True)}
     places = [place for output in outputs.values() for place in output.places()]
     refuse_sharing(places)
     others = [Path(calibration).expanduser()] if calibration else []
     refuse_overwriting([*files_of(inputs), *others], places)
-    with progress(None, "Reconstructing", "files", len(inputs)) as bar:
+    with (
+        connected(cluster) as client,
+        progress(None, "Reconstructing", "files", len(inputs)) as bar,
+    ):
+        job = Job(protocol, calibration, device, seed, client)
 
         def one(item: Input) -> Path:
             try:
@@ -211,4 +228,4 @@ def reconstruct(
             finally:
                 bar.update()
 
-        return for_each_file(inputs, one)
+        return side_by_side(client, inputs, one) if client else for_each_file(inputs, one)
