@@ -21,11 +21,12 @@ from proxedge.calib.regions import choose_region, tissue_masks
 from proxedge.calib.subjects import refuse_twins, slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files import arrays, hdf5, sinograms
+from proxedge.files.images import open_images
 from proxedge.files.scans import read_scan, write_scan
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch import for_each_file
 from proxedge.workflows.forecast import describe_forecast, forecast
-from proxedge.workflows.inputs import Input, files_of, scan_inputs
+from proxedge.workflows.inputs import Input, files_of, image_inputs, scan_inputs
 from proxedge.workflows.intervals import require_same_protocol
 from proxedge.workflows.paths import Paths, given_paths, output_files, refuse_overwriting
 from proxedge.workflows.progress import progress
@@ -86,6 +87,9 @@ class Sampling:
 
     def _write_scans(self, folder: Path) -> list[Path]:
         if not (files := self.scans):
+            # A scan's truth may be resized, so the images themselves are checked too.
+            model, items = self.job.model, image_inputs(self.inputs, folder)
+            refuse_trained_on({str(x): seen_in(model, None, open_images(x).values) for x in items})
             return simulate(self.inputs, protocol=self.protocol, out=folder, seed=self.plan.seed)
         outputs, protocol = (
             dict(zip(files, output_files(files, folder), strict=True)),

@@ -153,11 +153,12 @@ def test_nothing_is_learnt_from_the_subjects_of_the_bound(method):
     assert first.step != second.step
 
 
-def test_the_whole_default_keeps_its_promise_on_fresh_subjects():
+def test_the_whole_default_keeps_its_promise_on_fresh_subjects(monkeypatch):
     """Nothing is remembered here, and the subjects are shuffled and split by `calibrate` itself.
 
     A pixel's truth is Gaussian about 0, so the true risk has a closed form.
     """
+    monkeypatch.setattr("proxedge.calib.calibration.new_certificate", lambda *_: {})  # for speed
     rng, scales, pixels = np.random.default_rng(0), [0.3, 1, 6], np.array([[1.0, 1, 2, 2]])
     ends, risks = np.tile(0.2 * pixels, (8, 1, 1)), []
     for _ in range(RUNS):

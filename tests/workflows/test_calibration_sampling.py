@@ -19,7 +19,7 @@ from tests.toys import SMALL_CT, gaussian_model, phantoms
 
 LEVELS = {"epsilon": 0.5, "delta": 0.3}
 SUBJECTS = 5
-TRAINED_ON = phantoms(1, seed=99)
+TRAINED_ON = phantoms(1, side=64, seed=99)
 MRI = {"scanner": {"kind": "mri-cartesian", "coils": 2, "noise_std": 0.01}, "image": {"size": 32}}
 
 
@@ -94,7 +94,7 @@ def test_a_dry_run_says_what_is_needed_and_writes_nothing(images, protocol, tmp_
     [
         ("carol", phantoms(1, seed=50), {}, "carol shows a subject that the model was trained on"),
         ("dave", phantoms(1, seed=50), {}, "dave shows a subject"),
-        ("renamed", TRAINED_ON, {}, "renamed shows a subject"),
+        ("renamed", TRAINED_ON, {}, "renamed.npz shows a subject"),
         ("twin", phantoms(1, seed=1), {}, "'patient-1' and 'twin' share a slice"),
         ("new", phantoms(1, seed=50), {"epsilon": 0.05}, "Too few subjects: for"),
         ("new", phantoms(1, seed=50), {"tissues": [3]}, "have any label 3"),
@@ -107,6 +107,14 @@ def test_a_doomed_run_is_refused_before_sampling(images, protocol, name, pixels,
     with pytest.raises(ProxedgeError, match=message):
         proxedge.calibrate(images, **settings)
     assert list(images.parent.iterdir()) == [images]
+
+
+def test_a_result_says_if_the_model_was_trained_on_its_renamed_subject(protocol, tmp_path):
+    larger = {**protocol, "image": {"size": 64, "pixel_mm": 4.0}}
+    np.savez(tmp_path / "renamed.npz", hu=TRAINED_ON)
+    scans = proxedge.simulate(tmp_path / "renamed.npz", protocol=larger, out=tmp_path / "scans")
+    (result,) = proxedge.reconstruct(scans, protocol=larger, out=tmp_path / "results")
+    assert read_result(result).record["subject_seen_in"] == "training"
 
 
 def test_images_without_a_protocol_are_told_to_add_one(images):
