@@ -100,14 +100,16 @@ def _solve(
     if isinstance(method, Pgd):
         solution = pgd(problem, prior, schedule, engine, step=method.step, potential=potential)
     else:
-        options = {"rho": method.rho, "cg_steps": method.cg_steps}
-        solution = admm(problem, prior, schedule, engine, potential=potential, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"rho": method.rho, "cg_steps": method.cg_steps}
+        solution = admm(problem, prior, schedule, engine, potential=potential, **options)
     return _described(solution)
 
 
 def _described(solution: Solution) -> list[tuple[np.ndarray, dict[str, Any]]]:
     described = []
-    for image, converged, residuals, objectives in zip(*vars(solution).values(), strict=True):
+    for index, image in enumerate(solution.image):
+        converged = solution.converged[index]
+        residuals, objectives = solution.residuals[index], solution.objectives[index]
         record = {
             "stop": "converged" if converged else "step limit",
             "converged": bool(converged),

@@ -132,6 +132,8 @@ def reconstruct_array(
 ) -> Result:
     """Reconstruct measurements that are in memory, `[slices, ...]` or one slice's alone.
 
+    K-space of three axes is one slice's coils.
+
     >>> tables = {"scanner": {"kind": "ct-parallel"}, "image": {"size": 32}}
     >>> reconstruct_array(np.zeros((30, 46)), protocol=tables).image.shape
     (1, 32, 32)
@@ -139,7 +141,8 @@ def reconstruct_array(
     job = Job(protocol, calibration, device, seed)
     scanner = job.protocol.scanner
     data = np.asarray(data)
-    rank = 3 if data.ndim == 4 else 2  # coils, or colour
+    has_coils = scanner.data_key == "kspace" and data.ndim == 3
+    rank = 3 if has_coils or data.ndim == 4 else 2  # coils, or colour
     stack = Stack.of(as_slices(data, scanner.data_key, Path("the array"), rank=rank, real=False))
     return reconstruct_scan(job, Scan(stack, scanner.data_key))
 
