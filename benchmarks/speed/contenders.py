@@ -43,7 +43,12 @@ def _module(name: str, channels_last: bool = True) -> nn.Module:
     with torch.device("cpu"):
         module: nn.Module = new_network(model.manifest.kind, model.manifest.sigma or 0)
         module = module.frozen() if isinstance(module, FrameLPN) else module
-    weights = {w.name: torch.tensor(to_array(w)) for w in model.proto.graph.initializer}
+    weights = {
+        key: torch.tensor(to_array(weight))
+        for key in module.state_dict()
+        for weight in model.proto.graph.initializer
+        if f".{weight.name}".endswith(f".{key}")  # the exporter's wrappers add prefixes
+    }
     module.load_state_dict(weights, strict=False)  # the caller compares the answers
     module = _laid_out(module, channels_last)
     if model.manifest.kind != "lpn":

@@ -10,6 +10,11 @@ from benchmarks.speed.sizes import installed_bytes
 from proxedge.runtime.providers import installed
 
 
+def _in_peers(name: str) -> int:
+    command = [peers.PYTHON, "-m", "benchmarks.speed.sizes", name]
+    return int(subprocess.check_output(command, cwd=peers.ROOT))
+
+
 def size(bench: Bench) -> Iterator[Row]:
     names = ("Installed size with `[cpu]`", "deepinv with CPU torch")
     if not installed("onnxruntime"):
@@ -19,7 +24,9 @@ def size(bench: Bench) -> Iterator[Row]:
     ours = installed_bytes(project["dependencies"] + project["optional-dependencies"]["cpu"])
     own = [path for path in (peers.ROOT / "proxedge").rglob("*.*") if path.suffix != ".pyc"]
     ours += sum(path.stat().st_size for path in own)
-    command = [peers.PYTHON, "-m", "benchmarks.speed.sizes", "deepinv"]
-    theirs = int(subprocess.check_output(command, cwd=peers.ROOT))
+    theirs, note = _in_peers("deepinv"), "Size: torch is PyPI's, less all that belongs to CUDA."
+    if (torch := installed("torch").get("torch", "")).endswith("+cpu"):
+        theirs += installed_bytes(["torch"]) - _in_peers("torch")
+        note = f"Size: torch is {torch}."
     shown = (f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", f"{ours / theirs:.2f}×")
-    yield Row(*names, *shown, "< 0.5×", 2 * ours < theirs)
+    yield Row(*names, *shown, "< 0.5×", 2 * ours < theirs, note)

@@ -14,9 +14,8 @@ from proxedge.runtime.tracing import trace
 _SIDES = {"lpn": 512, "diffusion": 128}  # as in the reconstructions
 
 
-def _peak(bench: Bench) -> float:
-    """The best rate of a large matrix product in PyTorch, NumPy or ONNX Runtime, in FLOP/s."""
-    side = 256 if bench.small else 2048 if bench.engine.device == "cpu" else 8192
+def _peak(bench: Bench, side: int) -> float:
+    """The best rate of a matrix product in PyTorch, NumPy or ONNX Runtime, in FLOP/s."""
     matrix = np.random.default_rng(0).random((side, side), np.float32)
     products = [bench.peers.prepare("matrix_product", matrix=matrix)]
     if bench.engine.device == "cpu":
@@ -64,6 +63,7 @@ def _rows(bench: Bench, name: str, peak: float) -> Iterator[Row]:
 
 
 def networks(bench: Bench) -> Iterator[Row]:
-    peak = _peak(bench)
+    sides = (512, 1024, 2048) if bench.engine.device == "cpu" else (4096, 8192)
+    peak = max(_peak(bench, side) for side in sides[: 1 if bench.small else None])
     for name in bundled_names():
         yield from _rows(bench, name, peak)

@@ -30,9 +30,9 @@ def install() -> None:
 
 
 def with_threads(threads: int) -> dict[str, str]:
-    """The variables for a new process on so many threads."""
+    """The variables for a new process on so many threads, which keeps its byte code."""
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    return os.environ | dict.fromkeys(pools, str(threads))
+    return os.environ | dict.fromkeys(pools, str(threads)) | {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 class Peers:

@@ -1,7 +1,7 @@
 """The bytes that an install takes: `python -m benchmarks.speed.sizes REQUIREMENT...`.
 
-Byte code is left out on both sides. So is all that belongs to CUDA, which leaves of PyPI's torch
-what a CPU build holds.
+Byte code is left out on both sides. So is all that belongs to CUDA, which leaves PyPI's torch
+about 100 MB smaller than a CPU build.
 """
 
 import re
