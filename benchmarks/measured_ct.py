@@ -65,7 +65,7 @@ def tooth() -> Panels:
 
     rows = [
         best("FBP, {filter} filter", [{"name": "direct", "filter": name} for name in FILTERS]),
-        best("TV, strength {strength}", [{"name": "tv", "strength": s} for s in (0.5, 1, 2)]),
+        best("TV, strength {strength}", [{"name": "tv", "strength": s} for s in (1, 2, 4)]),
         best("LPN", [sparse["method"]]),
     ]
     print_table(["From 46 views", "Distance from the 181-view FBP (%)"], [r[:2] for r in rows])
@@ -151,7 +151,7 @@ def draw(path: Path, panels: Panels, percentile: float) -> None:
         axis.set_title(title)
         axis.set_axis_off()
     figure.savefig(path, dpi=100)
-    Image.open(path).convert("L").quantize(48).save(path, optimize=True)
+    Image.open(path).convert("L").point(lambda grey: grey & 0xF8).save(path, optimize=True)
 
 
 def main() -> None:
