@@ -1,16 +1,20 @@
 """A model: one ONNX graph and its manifest."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import onnx
-from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.manifest import FORMAT, METADATA_KEY, Manifest
+
+if TYPE_CHECKING:
+    import onnx
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +29,11 @@ class Model:
     manifest: Manifest
 
     @classmethod
-    def from_bytes(cls, content: bytes, label: str = "The model") -> "Model":
+    def from_bytes(cls, content: bytes, label: str = "The model") -> Model:
         """Parse the content of a file that `proxedge export` wrote."""
+        import onnx
+        from google.protobuf.message import DecodeError
+
         try:
             proto = onnx.load_model_from_string(content)
             text = {entry.key: entry.value for entry in proto.metadata_props}[METADATA_KEY]
@@ -46,6 +53,8 @@ class Model:
         raise ProxedgeError(f"{label} {cause}. Make it with `proxedge export`.")
 
     def to_bytes(self) -> bytes:
+        import onnx
+
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         onnx.helper.set_model_props(proto, {METADATA_KEY: self.manifest.model_dump_json()})
@@ -62,6 +71,8 @@ class Model:
 
     def graph_for(self, outputs: Sequence[int]) -> onnx.GraphProto:
         """The part of the graph that these outputs need."""
+        import onnx
+
         graph = self.proto.graph
         wanted = [graph.output[index] for index in outputs]
         needed, nodes = {output.name for output in wanted}, []
