@@ -19,9 +19,10 @@ from benchmarks.speed.scans import for_deepinv, phantom_scan
 
 _SLACK = 1.15
 _MEASURED_RUN = """
-import re, sys, time, pathlib, proxedge
+import re, sys, time, pathlib, onnx, proxedge
 scan, protocol, out, device, clock = sys.argv[1:]
-reconstruct = proxedge.reconstruct
+from proxedge.runtime.providers import onnxruntime
+reconstruct, _ = proxedge.reconstruct, onnxruntime()  # imports would flatter the scaling
 clock = time.perf_counter if clock == "wall" else time.process_time
 began = clock()
 reconstruct(scan, protocol=protocol, out=out, device=device)

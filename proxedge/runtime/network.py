@@ -9,8 +9,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
-from onnx import TensorProto, numpy_helper
 
 from proxedge.errors import DeviceError
 from proxedge.runtime.arrays import Array, concatenate
@@ -21,6 +19,7 @@ from proxedge.runtime.providers import provider_errors
 from proxedge.runtime.tracing import Shape, Tensor, nested, trace
 
 if TYPE_CHECKING:
+    import onnx
     from onnxruntime import InferenceSession
 
 _CPU_PIXELS = 128 * 128  # more at once only pushes the activations out of the CPU's cache
@@ -28,6 +27,8 @@ _CPU_PIXELS = 128 * 128  # more at once only pushes the activations out of the C
 
 def _in_float16(graph: onnx.GraphProto) -> None:
     """Turn a graph's float32 weights and constants to float16, in place."""
+    from onnx import TensorProto, numpy_helper
+
     graphs = [graph, *nested(graph.node)]
     nodes = [node for each in graphs for node in each.node]
     scales = {name for node in nodes if node.op_type == "Resize" for name in node.input[1:]}
@@ -64,10 +65,12 @@ class Network:
     @cached_property
     def bytes_per_pixel(self) -> int:
         """A rough bound on the activations: four float32 tensors as large as the largest."""
+        from onnx.shape_inference import infer_shapes
+
         manifest = self.model.manifest
         shape = (1, manifest.channels, *(manifest.tile or [64 * manifest.multiple] * 2))
         inputs = [shape, (1,)] if manifest.kind == "diffusion" else [shape]
-        graph = onnx.shape_inference.infer_shapes(self.traced(inputs, 0), data_prop=True).graph
+        graph = infer_shapes(self.traced(inputs, 0), data_prop=True).graph
         made = {name for node in graph.node for name in node.output}
         sizes = [
             math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim)
@@ -87,6 +90,8 @@ class Network:
         return concatenate([call([x[i : i + size] for x in inputs], output) for i in starts])
 
     def _inline(self, inputs: Sequence[Tensor], output: int) -> Tensor:
+        from onnx import TensorProto
+
         image, graph = inputs[0], self.model.graph_for([output])
         is_potential = self.model.manifest.kind == "lpn" and output == 1
         shape = image.shape[:1] if is_potential else image.shape
