@@ -1,7 +1,7 @@
 """The warning for unlike scans: `python -m benchmarks.calibration_warning [SUBJECTS]`.
 
 It calibrates on the splits of `benchmarks.ct_diffusion`. False alarms are counted on the held-out
-subjects. For the power, one slice each of SUBJECTS others (default 16) is sampled for each change.
+subjects. For the power, one slice each of SUBJECTS others (default 10) is sampled for each change.
 """
 
 import sys
@@ -29,7 +29,7 @@ def alarms(calibration: calib.Calibration, case: calib.Case, *, singly: bool) ->
     return [p_value(calibration.reference, x.mean(axis=0), len(x))[0] <= ALARM for x in scans]
 
 
-def main(count: int = 16) -> None:
+def main(count: int = 10) -> None:
     same = subjects("test", "openkbp")[:count]
     others = {
         "1.5 times the noise": changed("noisier", same, noise_std=0.03),
