@@ -68,7 +68,7 @@ class Remote:
     @cached_property
     def _model(self) -> Future | None:
         # A task, unlike scattered data, outlives the workers that hold its value.
-        return self.model and self.client.submit(bytes, self.model.to_bytes())
+        return self.client.submit(bytes, self.model.to_bytes()) if self.model else None
 
     def _submit(self, data: np.ndarray | None, seed: int) -> Future:
         arguments = (self.protocol, self._model, self.device, data, seed)
