@@ -101,7 +101,8 @@ class Prior:
         )
         shown = x - maximum(1 - level / own, 0) * _blurred(x)
         shown = -maximum(-maximum(shown, least), -most)
-        return x + sigma / level * (self._denoised(shown, level) - shown)
+        share = sigma / level  # squared, since a small correction is σ² times the score
+        return x + share * share * (self._denoised(shown, level) - shown)
 
     def _denoised(self, x: Array, sigma: Array) -> Array:
         clean = self.network(*self._inputs(x, sigma))

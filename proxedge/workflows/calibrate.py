@@ -57,12 +57,14 @@ def calibrate(
     dry_run: bool = False,
     device: str = "auto",
     seed: int = 0,
+    cluster: str | int | None = None,
 ) -> dict[str, Any]:
     """Calibrate on result files, write the calibration to `out`, and return its certificate.
 
     With a `protocol`, the inputs are images or fully sampled scans instead. They are simulated or
     undersampled, then sampled, in the folder `work`; the same call resumes. A `dry_run` writes
     nothing, and returns how many subjects are needed and how long the sampling should take.
+    `device` and `cluster` are those of `reconstruct`.
 
     The settings are those of `proxedge.calib.calibrate`. With `one_subject_per_file`, a file that
     names no subject is a subject of its own; files that name the same one still count once.
@@ -90,7 +92,9 @@ def calibrate(
     else:
         from proxedge.workflows.sampling import Sampling
 
-        sampling = Sampling(inputs, protocol, plan, region, one_subject_per_file, device, out)
+        sampling = Sampling(
+            inputs, protocol, plan, region, one_subject_per_file, device, out, cluster
+        )
         if dry_run:
             return sampling.dry_run()
         files = sampling.run(Path(work or out.with_name(f"{out.stem}-work")).expanduser())

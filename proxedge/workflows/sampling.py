@@ -51,10 +51,12 @@ class Sampling:
         one_subject_per_file: bool,
         device: str,
         out: Path,
+        cluster: str | int | None,
     ) -> None:
         self.protocol, self.plan, self.region, self.device = protocol, plan, region, device
-        self.one_subject_per_file = one_subject_per_file
-        self.job = Job(protocol, None, device, plan.seed)
+        self.one_subject_per_file, self.cluster = one_subject_per_file, cluster
+        # With a cluster, this machine may have none of the workers' devices.
+        self.job = Job(protocol, None, device if cluster is None else "auto", plan.seed)
         if not getattr(self.job.protocol.method, "samples", None):
             raise ProxedgeError(
                 "The protocol's method draws no samples, so it gives no intervals to calibrate. "
@@ -83,6 +85,7 @@ class Sampling:
         waiting = [scan for scan in scans if not (work / "results" / scan.name).exists()]
         print(describe_forecast(self._forecast(subjects, waiting)), file=sys.stderr)
         options: dict[str, Any] = {"device": self.device, "seed": self.plan.seed}
+        options["cluster"] = self.cluster
         return reconstruct(scans, protocol=self.protocol, out=work / "results", **options)
 
     def _write_scans(self, folder: Path) -> list[Path]:

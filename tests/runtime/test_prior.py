@@ -21,7 +21,7 @@ def test_a_plain_denoiser_is_itself_at_its_own_level_and_fades_below_it(network_
     prior = Prior(model, (12, 9), HOST)
     np.testing.assert_allclose(prior(IMAGES, each(0.1, IMAGES)), 0.1 + 0.8 * IMAGES, atol=1e-6)
     changes = [np.abs(prior(IMAGES, each(s, IMAGES)) - IMAGES).mean() for s in (0.1, 0.02, 0.002)]
-    assert changes[0] > changes[1] == pytest.approx(10 * changes[2], rel=1e-3)
+    assert changes[0] > changes[1] == pytest.approx(100 * changes[2], rel=1e-3)
 
     levels, traced = each([0.2, 0.01], IMAGES), Prior(model, (12, 9), TRACED)
     loop = TRACED.loop(lambda x, sigma: {"x": traced(x, sigma)}, x=IMAGES, sigma=levels)

@@ -20,7 +20,7 @@ def test_a_result_is_readable_with_numpy_alone(scan, tmp_path):
     (path,) = proxedge.reconstruct(scan, protocol=PGD, out=tmp_path / "results", device="cpu")
     result = np.load(path)
     assert path == tmp_path / "results" / "p1.npz"
-    assert sorted(result) == ["image", "labels", "record", "subject", "truth"]
+    assert sorted(result) == ["direct", "image", "labels", "record", "subject", "truth"]
     assert result["subject"] == "p1"
     record = json.loads(result["record"].item())
     assert (record["provider"], record["origin"]) == ("CPUExecutionProvider", "simulated")
@@ -86,3 +86,22 @@ def test_simulate_says_when_it_changes_an_image_s_size(tmp_path):
     np.savez(tmp_path / "x.npz", hu=phantoms(1, 64), pixel_mm=[2.0])
     with pytest.warns(UserWarning, match="200% of their true size"):
         proxedge.simulate(tmp_path / "x.npz", protocol=PGD, out=tmp_path / "scans")
+
+
+def test_a_truth_is_never_set_beside_an_image_of_another_pixel_size(scan, tmp_path):
+    protocol = {"scanner": {"kind": "ct-parallel"}, "image": {"pixel_mm": 3}}
+    with pytest.raises(proxedge.ProxedgeError, match="would not lie over the image"):
+        proxedge.reconstruct(scan, protocol=protocol, out=tmp_path / "a.npz")
+    np.savez(tmp_path / "image.npz", hu=phantoms(1), pixel_mm=2)
+    protocol["scanner"]["kind"] = "identity"
+    with pytest.warns(UserWarning, match="pixel_mm = 3, but the scan has 2"):
+        proxedge.reconstruct(tmp_path / "image.npz", protocol=protocol, out=tmp_path / "a.npz")
+
+
+def test_a_signed_image_is_sampled_within_the_model_s_range():
+    truth = phantoms(1) / 500
+    noisy = truth + np.random.default_rng(0).normal(0, 0.2, truth.shape)
+    method = {"name": "diffusion", "model": "ct-diffusion", "samples": 3, "alpha": 0.5}
+    protocol = {"scanner": {"kind": "identity", "noise_std": 0.2}, "method": method}
+    image = proxedge.reconstruct_array(noisy, protocol=protocol, device="cpu").image
+    assert np.sqrt(np.mean((image - truth) ** 2)) < 0.16
