@@ -14,6 +14,7 @@ from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images import UNITS_OF_KEY
 from proxedge.files.kspace import kspace_scan, read_mask
 from proxedge.files.npz import as_json, as_text, write_npz
+from proxedge.files.slices import guess_units
 from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
 from proxedge.files.subjects import subject_of
 from proxedge.runtime.scan import Scan
@@ -150,10 +151,17 @@ def _measurements(arrays: Mapping[str, Stored], name: str) -> Scan:
     if len(stored.shape) == 1:
         stored = Stored.of(stored.read()[None], stored.path, name)
     data = _slices(stored)
+    if data.shape[-1] == 3 < min(data.shape[:-1][-2:]):
+        raise ProxedgeError(
+            f"{stored} has shape {stored.shape}, so its colours seem to come last. Save [slices, "
+            "3, rows, columns]."
+        )
     image: dict[str, Any] = {"channels": 3} if len(data.shape) == 4 else {}
     mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
     if name in UNITS_OF_KEY:
         image["units"] = UNITS_OF_KEY[name]
+    elif len(data.shape) == 3 and data.shape[1] > 3 and guess_units(data, "image") == "HU":
+        image["units"] = "HU"  # random projections have one row a channel, and either sign
     return Scan(data, "measurements", image=image, mask=mask)
 
 

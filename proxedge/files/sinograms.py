@@ -1,5 +1,6 @@
 """CT scans among a file's named arrays: line integrals, or counts with flats and darks."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,7 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
     counts = name in NAMES[1:] or calibrated or (name != "sinogram" and stored.dtype.kind in "iu")
     data = as_stack(stored, axis=axis, finite=not counts)
     _refuse_volumetric(arrays, stored, scanner, rows=len(data), radiographs=axis == 1)
+    _refuse_ignoring(arrays, data.shape[1:], counts=counts)
     flats, darks = (_frames(arrays.get(n), data, axis) for n in ("flats", "darks"))
     image: dict[str, Any] = {}
     if "effectivePixelSizePost" in arrays:
@@ -71,7 +73,7 @@ def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
 
 def _slice_axis(stored: Stored, name: str, views: int) -> int:
     """Projections are `[views, rows, columns]`, and all else has its slices first."""
-    if len(stored.shape) != 3:
+    if len(stored.shape) != 3 or 0 in stored.shape:
         return 0
     first, second, last = stored.shape
     if stored.path.suffix.lower() == ".mat" and last < min(first, second):
@@ -110,6 +112,25 @@ def _refuse_volumetric(
         raise ProxedgeError(
             f"{stored.path} is a cone-beam scan with {rows} detector rows, and only slice-by-slice "
             "geometries are supported. Save its central row alone, which is a fan beam."
+        )
+
+
+def _refuse_ignoring(arrays: Mapping[str, Stored], shape: tuple[int, ...], *, counts: bool) -> None:
+    """Other arrays are passed over, unless the image would then be wrong."""
+    has_angles = any(name in arrays for name in ANGLES)
+    for name, stored in arrays.items():
+        word, wanted = name.lower(), None
+        if ("angle" in word or "theta" in word) and math.prod(stored.shape) == shape[0]:
+            wanted = None if has_angles else "the views' angles, in degrees, as 'angles_deg'"
+        elif counts and "dark" in word and "darks" not in arrays:
+            wanted = "the counts without the beam as 'darks'"
+        if wanted:
+            raise ProxedgeError(f"{stored} is not a name that is read. Save {wanted}.")
+    mask = arrays.get("mask")
+    if mask and mask.shape[-2:] in (shape, shape[:1], (shape[0], 1)) and not mask.read().all():
+        raise ProxedgeError(
+            f"{mask} leaves rays out, and a CT scan takes no mask. Save only the views that were "
+            "measured, with their 'angles_deg'."
         )
 
 

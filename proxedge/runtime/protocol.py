@@ -35,7 +35,8 @@ def _validated(settings: type[S], name: str, table: Mapping[str, Any]) -> S:
             raise ProxedgeError(f"[{name}] {first['ctx']['error']}") from None
         key = first["loc"][0]
         if first["type"] == "missing" and key not in table:
-            raise ProxedgeError(f"[{name}] has no {key}. Add one.") from None
+            hint = ': an .onnx file, or a bundled name such as "ct-lpn"' if key == "model" else ""
+            raise ProxedgeError(f"[{name}] has no {key}. Add one{hint}.") from None
         cause = first["msg"].replace("Input", "It")
         raise ProxedgeError(
             f"[{name}] {key} = {table[str(key)]!r:.60} is wrong. {cause}."
@@ -85,7 +86,7 @@ class Protocol:
         """This protocol with every value that it leaves out, from the scan or by default."""
         if scan is not None and scan.key != self.scanner.data_key:
             raise ProxedgeError(
-                f"The scan holds '{scan.key}', and a {self.scanner.kind} scanner takes "
+                f"The scan holds '{scan.key}', and the {self.scanner.kind} scanner takes "
                 f"'{self.scanner.data_key}'. Use the protocol that matches the scan."
             )
         given = self.image.model_dump(exclude_none=True)

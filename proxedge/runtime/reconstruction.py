@@ -59,6 +59,13 @@ def _check_model(method: Learned, model: Model | None) -> Model:
     return model
 
 
+def _signed_scale(image: np.ndarray) -> Scale:
+    """As `scale_of`, but an image that lies well below 0 is lifted into the networks' range."""
+    scale = scale_of(image, "magnitude")
+    low, tenth, high = map(float, np.percentile(image, [0.5, 10, 99.5]))
+    return Scale(low, high - low or scale.span) if tenth < -0.4 * scale.span else scale
+
+
 class Reconstructor:
     """Reconstructs any number of slices of one geometry. Set-up is done once, and kept.
 
@@ -135,7 +142,13 @@ class Reconstructor:
 
     def _direct(self, operators: Sequence[Operator], data: np.ndarray) -> list[SliceResult]:
         native = self.protocol.scanner.scale(self.protocol.image)
-        solutions = native.to_physical(self.operator.direct(data))
+        with np.errstate(over="ignore", invalid="ignore"):
+            solutions = native.to_physical(self.operator.direct(data))
+        if not np.isfinite(solutions).all():
+            raise ProxedgeError(
+                f"The data reach {np.abs(data).max():.3g}, and their image is beyond the range of "
+                "float32. Check their units."
+            )
         return [
             SliceResult(operator.shown(solution), None, None, {"stop": "direct"}, solution)
             for operator, solution in zip(operators, solutions, strict=True)
@@ -155,6 +168,11 @@ class Reconstructor:
             data = data - operator.forward(native.to_working(background))
         problem = Problem.of(operator, data, noise)
         scales = [absolute or scale_of(image, "magnitude") for image in problem.start]
+        if not absolute and self.protocol.scanner.data_key == "measurements":
+            scales = [_signed_scale(image) for image in problem.start]
+            if any(scale.zero for scale in scales):
+                zeros = [np.full(operator.image_shape, scale.zero, np.float32) for scale in scales]
+                problem = Problem.of(operator, data - operator.forward(np.stack(zeros)), noise)
         return problem.scaled(np.array([native.span / scale.span for scale in scales])), scales
 
     def _iterative(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -75,6 +76,7 @@ class Job:
                     f"The scan's {name} is {stack.shape[-2:]}, and the protocol's size is "
                     f"{resolved.image.size}. Use the protocol that matches the scan."
                 )
+        _check_pixels(scan, resolved.image.pixel_mm)
         record = {"format": RECORD_FORMAT, **latest.record}
         record |= {"origin": scan.origin, "seed": self.seed, "notes": dict(scan.notes)}
         record["subject_seen_in"] = seen_in(self.model, scan.subject, scan.truth)
@@ -94,6 +96,21 @@ class Job:
         assert certified.record is not None
         entry = one.record | {"calibration": certified.record["calibration"]}
         return {n: x[0] for n in _ARRAYS if (x := getattr(certified, n)) is not None}, entry
+
+
+def _check_pixels(scan: Scan, pixel_mm: float | None) -> None:
+    """A sinogram can go onto any grid but for its truth. Other data only change their label."""
+    stated = scan.image.get("pixel_mm")
+    if not stated or not pixel_mm or abs(pixel_mm / stated - 1) < 1e-3:
+        return
+    clash = f"The protocol has pixel_mm = {pixel_mm:g}, but the scan has {stated:g}"
+    if scan.key != "sinogram":
+        warnings.warn(f"{clash}. Nothing is resampled. Leave pixel_mm out.", stacklevel=2)
+    elif scan.truth is not None or scan.labels is not None:
+        raise ProxedgeError(
+            f"{clash}, so its truth would not lie over the image. Correct the protocol, or leave "
+            "pixel_mm out of it."
+        )
 
 
 def whole_record(job: Job, record: dict[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:

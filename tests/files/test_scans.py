@@ -142,6 +142,11 @@ FAN = {"source_to_axis_mm": 400, "source_to_detector_mm": 600}
         ({"sinogram": SINOGRAM, "geometry": "spiral"}, "helical"),
         ({"sinogram": COUNTS, "angles_deg": ANGLES}, "6 views first"),
         ({"sinogram": SINOGRAM, "angles_deg": ["a"]}, "not a number"),
+        ({"sinogram": SINOGRAM, "angle_deg": ANGLES}, "'angle_deg' .* as 'angles_deg'"),
+        ({"projections": COUNTS, "flats": 900, "dark": 9}, "'dark' .* as 'darks'"),
+        ({"sinogram": SINOGRAM, "mask": np.arange(6) % 2}, "takes no mask"),
+        ({"sinogram": np.zeros((0, 6, 10))}, "none of them empty"),
+        ({"measurements": np.ones((8, 8, 3))}, "colours seem to come last"),
         ({"sinogram": SINOGRAM + 0j}, "complex"),
         ({"sinogram": SINOGRAM[0]}, r"shape \(10,\)"),
         ({"sinogram": SINOGRAM, "truth": np.ones((2, 4, 4))}, "1 slice.* and 2 of 'truth'"),
@@ -154,6 +159,11 @@ FAN = {"source_to_axis_mm": 400, "source_to_detector_mm": 600}
 def test_what_cannot_be_reconstructed_is_named(read, arrays, message):
     with pytest.raises(ProxedgeError, match=message):
         read("sinogram", **arrays)
+
+
+def test_measurements_with_air_are_hounsfield_units_unless_they_are_projections(read):
+    assert read(measurements=np.full((8, 8), -1000.0)).image == {"units": "HU"}
+    assert read(measurements=np.full((1, 64), -1000.0)).image == {}
 
 
 def test_matlab_slices_in_the_last_axis_are_named(tmp_path):

@@ -141,6 +141,18 @@ def test_a_peak_far_from_the_centre_is_warned_of():
         protocol().prepared(scan_of(np.roll(kspace_of(IMAGES[:1, None]), -8, -2)))
 
 
+def test_an_image_that_was_not_shifted_before_its_transform_is_warned_of(recwarn):
+    protocol().prepared(scan_of(kspace_of(IMAGES[:1, None])))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="image's corners"):
+        protocol().prepared(scan_of(np.fft.fftshift(np.fft.fft2(IMAGES[0]))[None, None]))
+
+
+def test_slices_that_were_read_as_coils_are_named():
+    with pytest.raises(ProxedgeError, match=r"\[slices, 1, rows, columns\]"):
+        resolved(scan_of(kspace_of(IMAGES[None])), coils=1)
+
+
 @pytest.mark.parametrize("shape", [(2, 8, 6), (2, 3, 8, 6)])
 @pytest.mark.parametrize("stated", [False, True])
 def test_a_mask_is_not_applied_along_the_wrong_axis(shape, stated):

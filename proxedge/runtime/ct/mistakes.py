@@ -66,3 +66,33 @@ def refuse_counts(sinogram: np.ndarray) -> None:
             "The sinogram is brightest at its edges, so it seems to hold counts. Set counts = true "
             "under [scanner], or counts = false if these are line integrals."
         )
+
+
+def refuse_unlogged(sinogram: np.ndarray) -> None:
+    """Air, at the detector's ends, reads 1 before the logarithm. An object only ever adds to it."""
+    air, mean = np.median(sinogram[:, [0, -1]]), sinogram.mean(dtype=float)
+    if air - mean <= max(0.02, 0.4 * sinogram.std(dtype=float)):
+        return
+    if abs(air - 1) < 0.1 and np.percentile(sinogram, 90) < 1.1:
+        fault = "is 1 at its edges and less within, so it seems to be transmission"
+    elif mean < -0.1:
+        fault = "is negative where the object is"
+    else:
+        return
+    raise ProxedgeError(
+        f"The sinogram {fault}. Save −log(transmission), or set counts = false under [scanner] if "
+        "these are line integrals."
+    )
+
+
+def refuse_full_turn(sinogram: np.ndarray) -> None:
+    """Parallel views half a turn apart mirror each other. In half a turn, those a quarter apart can
+    only do so if they are also equal."""
+    half = len(sinogram) // 2
+    first, second = sinogram[:half].astype(float), sinogram[half : 2 * half]
+    mirrored, plain = (np.square(first - views).mean() for views in (second[:, ::-1], second))
+    if half >= 4 and mirrored < 0.1 * plain and plain > 1e-4 * first.var():
+        raise ProxedgeError(
+            "The second half of the views mirrors the first, so the scan seems to be a full turn. "
+            "Set arc_deg = 360 under [scanner], or arc_deg = 180 if it is not."
+        )

@@ -59,6 +59,18 @@ def _check_centre(kspace: np.ndarray) -> None:
         )
 
 
+def _check_origin(kspace: np.ndarray) -> None:
+    """Neighbouring samples alternate in sign if the object lies in the image's corners."""
+    k = kspace.astype(complex)
+    along = np.vdot(k[:, 1:], k[:, :-1]).real, np.vdot(k[..., 1:], k[..., :-1]).real
+    if max(along) < -0.25 * np.vdot(k, k).real:
+        warnings.warn(
+            "The k-space puts the object in the image's corners. Make it with "
+            "fftshift(fft2(ifftshift(image))), or change the sign of every other row and column.",
+            stacklevel=2,
+        )
+
+
 class Mri(Scanner):
     kind: Literal["mri-cartesian"] = "mri-cartesian"
     coils: Annotated[int, Field(ge=1, le=128)] | None = None
@@ -85,7 +97,8 @@ class Mri(Scanner):
         shape = scan.data.shape[-2:]
         data = scan.data.map(lambda one: np.asarray(one, np.complex64).reshape(-1, *shape))
         mask = Mask.of(_sampled(data, shape) if scan.mask is None else scan.mask, shape).array
-        _check_centre(next(iter(data)) * mask)
+        _check_centre(first := next(iter(data)) * mask)
+        _check_origin(first)
         if scan.maps is not None and self.maps != "espirit":
             if scan.maps.shape != scan.data.shape:
                 raise ProxedgeError(
@@ -136,6 +149,11 @@ class Mri(Scanner):
             raise ProxedgeError(
                 f"The protocol has acceleration = {self.acceleration:g}, but the scan has "
                 f"{1 / share:.2g}. Correct the protocol, or leave acceleration out of it."
+            )
+        if self.coils == len(scan.data) == 1 < scan.data.shape[-3]:
+            raise ProxedgeError(
+                f"The protocol has coils = 1, but the scan has {scan.data.shape[-3]}. If those are "
+                "slices, save them as [slices, 1, rows, columns]. Else leave coils out."
             )
         scanner = self.filled_from({"coils": scan.data.shape[-3]})
         mask = Mask.of(scan.mask, scan.mask.shape)

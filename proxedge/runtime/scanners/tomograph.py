@@ -133,6 +133,8 @@ class Tomograph(Scanner):
             data = scan.data.map(lambda one: one[kept])
             scan = noted(scan, "view_step", self.view_step, data=data, scanner=stated)
         scan = self._corrected(scan)
+        if self.usual_arc_deg == 180 and scanner.angles_deg is None and self.arc_deg is None:
+            mistakes.refuse_full_turn(next(iter(scan.data)))
         if self._finds_axis and "axis" not in scan.notes:
             # Slices share the axis, and their sum is the sinogram of the sum of their images.
             total = sum(np.asarray(one, float) for one in scan.data)
@@ -158,7 +160,8 @@ class Tomograph(Scanner):
                 )
             scan = with_line_integrals(scan)
         elif self.counts is None and scan.origin == "measured" and "counts" not in scan.notes:
-            mistakes.refuse_counts(next(iter(scan.data)))
+            mistakes.refuse_counts(first := next(iter(scan.data)))
+            mistakes.refuse_unlogged(first)
         mistakes.refuse_transposed(next(iter(scan.data)))
         scan = corrected(scan, "air_columns", self.air_columns, lambda y: less_air(y, *air))
         scan = corrected(scan, "ring_width", width, lambda y: without_stripes(y, width or 0))

@@ -172,6 +172,9 @@ SQUARE = np.ones((60, 1)) * (
         (FAN, scan_of(DATA, np.radians(TURN)), "radians"),
         (FAN | {"arc_deg": 6.283}, scan_of(DATA), "radians"),
         (PARALLEL, scan_of(1e4 * np.exp(-DATA)), "seems to hold counts"),
+        (PARALLEL, scan_of(np.exp(-DATA), TURN), "seems to be transmission"),
+        (PARALLEL, scan_of(-DATA, TURN), "negative where the object is"),
+        (PARALLEL, scan_of(DATA), "Set arc_deg = 360"),
         (PARALLEL, scan_of(np.exp(-DATA), counts=True), "no flats"),
         (PARALLEL, scan_of(DATA, counts=True, flats=Stack.of(np.ones((1, 2, 79)))), "same rows"),
         (PARALLEL | {"air_columns": 40}, scan_of(DATA), "covers all 80"),
@@ -190,6 +193,20 @@ SQUARE = np.ones((60, 1)) * (
 def test_a_mistake_is_named(scanner, scan, message):
     with pytest.raises(ProxedgeError, match=message):
         reconstructed(scan, scanner, name="tv", steps=1)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [SQUARE, np.tile(SQUARE[::2], (2, 1)), DATA[:30], DATA[:30, 30:50], 0 * DATA - 0.2, 0 * DATA],
+    ids=["centred", "fourfold", "plain", "truncated", "drifting air", "empty"],
+)
+def test_half_a_turn_of_line_integrals_is_taken_for_no_mistake(data):
+    assert np.isfinite(reconstructed(scan_of(data), PARALLEL).image).all()
+
+
+def test_an_image_that_overflows_is_not_returned():
+    with pytest.raises(ProxedgeError, match="beyond the range of float32"):
+        reconstructed(scan_of(1e37 * DATA, TURN), PARALLEL, {"size": 64})
 
 
 @pytest.mark.filterwarnings("ignore:2 dead detector")
