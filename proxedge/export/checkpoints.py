@@ -1,6 +1,8 @@
 """The checkpoints that `proxedge train` writes. They are only ever loaded with `weights_only`."""
 
 import argparse
+import re
+import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +13,7 @@ from proxedge.errors import ProxedgeError
 
 FORMAT = 1
 _KEY = "proxedge_checkpoint"
+_PARTS = ("recipe", "step", "weights", "data", "earlier", "validation_psnr")
 
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 _PLAIN_DATA: list[Any] = [
@@ -26,14 +29,20 @@ _PLAIN_DATA: list[Any] = [
 def load_tensors(path: Path) -> Any:
     """What `torch.save` stored, if it is only tensors and plain containers."""
     try:
-        with torch.serialization.safe_globals(_PLAIN_DATA):
+        with (
+            torch.serialization.safe_globals(_PLAIN_DATA),
+            warnings.catch_warnings(action="ignore"),  # they advise loading it in unsafe ways
+        ):
             return torch.load(path, map_location="cpu", weights_only=True)
     except FileNotFoundError as error:
         raise ProxedgeError(f"{path} does not exist. Check the path.") from error
     except Exception as error:  # a damaged file fails in many ways
+        cause = "is damaged, is not a PyTorch checkpoint, or holds Python objects"
+        if named := re.search(r"GLOBAL ([\w.]{1,100}) ", str(error), re.ASCII):
+            cause = f"holds Python objects ({named[1]})"
         raise ProxedgeError(
-            f"{path} is damaged, is not a PyTorch checkpoint, or holds Python objects, which are "
-            "never unpickled. Save the weights with torch.save(model.state_dict(), path)."
+            f"{path} {cause}, which are never unpickled. Save the weights alone, with "
+            "torch.save(model.state_dict(), path)."
         ) from error
 
 
@@ -47,6 +56,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise ProxedgeError(f"{path} was not written by `proxedge train`. Name another file.")
     if content[_KEY] > FORMAT:
         raise ProxedgeError(f"{path} was written by a later release. Upgrade proxedge.")
+    if missing := [part for part in _PARTS if part not in content]:
+        raise ProxedgeError(f"{path} has lost its {missing[0]}. Use the file as `train` wrote it.")
     return content
 
 

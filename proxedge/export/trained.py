@@ -1,5 +1,6 @@
 """Exporting the checkpoints that `proxedge train` writes."""
 
+import warnings
 from typing import Any
 
 from proxedge.errors import ProxedgeError
@@ -29,6 +30,12 @@ def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
 
 def export_trained(checkpoint: dict[str, Any], options: Options, name: str) -> Model:
     recipe, data = checkpoint["recipe"], checkpoint["data"]
+    if checkpoint["step"] < recipe["steps"]:
+        warnings.warn(
+            f"Training stopped after {checkpoint['step']} of {recipe['steps']} steps. Run the same "
+            "`train` command to finish it.",
+            stacklevel=2,
+        )
     network = trained_network(checkpoint)
     kept = ("recipe", "step", "data", "earlier", "validation_psnr")
     is_lpn = recipe["kind"] == "lpn"

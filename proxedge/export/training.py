@@ -39,6 +39,8 @@ def new_network(kind: str, sigma: float) -> FrameLPN | UNet:
 
 
 def _torch_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise DeviceError(f"Cannot train on '{name}'. Choose auto, cpu or cuda.")
     if name == "cuda" and not torch.cuda.is_available():
         raise DeviceError(
             "PyTorch finds no CUDA device. Install a CUDA build of torch, or use --device cpu."

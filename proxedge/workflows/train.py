@@ -102,13 +102,23 @@ def train(
         raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn or diffusion.")
     steps = _DEFAULTS[kind][0] if steps is None else steps
     learning_rate = _DEFAULTS[kind][1] if learning_rate is None else learning_rate
-    if not (steps > 0 and batch > 0 and learning_rate > 0 and sigma > 0 and seed >= 0):
-        raise ProxedgeError("Give a positive steps, batch, learning rate and sigma, and seed ≥ 0.")
+    if not (steps > 0 and batch > 0 and learning_rate > 0 and 0 <= seed < 2**63):
+        raise ProxedgeError("Give a positive steps, batch and learning rate, and 0 ≤ seed < 2⁶³.")
+    if not 0 < sigma <= 1:
+        raise ProxedgeError(
+            f"--sigma {sigma:g} is not between 0 and 1. Give the noise as a share of the images' "
+            "range: 0.03 is 60 HU."
+        )
+    out = Path(out).expanduser()
+    if out.is_dir() or out.suffix.lower() in (".onnx", ".npz", ".safetensors", ".py"):
+        raise ProxedgeError(
+            f"--out {out} cannot be a checkpoint. Name a .pt file, from which `proxedge export` "
+            "then makes the model."
+        )
     recipe = Recipe(kind, steps, batch, learning_rate, seed, sigma, bfloat16)
     training, held_out, data = _split(images, validation, seed)
     trainer = Trainer(recipe, training, held_out, device)
 
-    out = Path(out).expanduser()
     earlier: list[dict[str, Any]] = []
     if start_from is not None:
         start = read_checkpoint(Path(start_from).expanduser())
@@ -118,8 +128,8 @@ def train(
             )
         trainer.start_from(start["weights"])
         earlier = [*start["earlier"], {key: start[key] for key in ("recipe", "step", "data")}]
-    if out.exists():
-        saved = read_checkpoint(out)
+    # A run that saved no step, such as one that diverged at once, holds nothing to keep.
+    if out.exists() and (saved := read_checkpoint(out))["step"]:
         if (saved["recipe"], saved["data"], saved["earlier"]) != (asdict(recipe), data, earlier):
             raise ProxedgeError(
                 f"{out} holds a run with other images or settings. Choose another --out, and add "

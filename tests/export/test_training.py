@@ -70,3 +70,35 @@ def test_a_pickled_object_is_never_loaded(tmp_path):
     torch.save(torch.nn.Linear(1, 1), tmp_path / "whole.pt")
     with pytest.raises(proxedge.ProxedgeError, match="never unpickled"):
         proxedge.export_model(tmp_path / "whole.pt", out=tmp_path / "x.onnx")
+
+
+def test_a_run_that_diverged_is_not_passed_off_as_trained_and_can_be_retried(images, tmp_path):
+    options = {"out": tmp_path / "x.pt", "steps": 3, "batch": 1}
+    with pytest.raises(proxedge.ProxedgeError, match="Lower --learning-rate"):
+        proxedge.train("lpn", images, learning_rate=1e9, **options)
+    with pytest.warns(UserWarning, match="stopped after 0 of 3 steps"):
+        proxedge.export_model(options["out"], out=tmp_path / "x.onnx")
+    proxedge.train("lpn", images, **options)
+    assert read_checkpoint(options["out"])["step"] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("x.pt", {"device": "gpu"}, "Cannot train on 'gpu'"),
+        ("x.pt", {"sigma": 60}, "0.03 is 60 HU"),
+        ("x.pt", {"seed": 2**70}, "seed"),
+        ("x.onnx", {}, r"Name a \.pt file"),
+        ("", {}, r"Name a \.pt file"),
+    ],
+)
+def test_bad_settings_are_refused_before_training(images, tmp_path, name, options, message):
+    with pytest.raises(proxedge.ProxedgeError, match=message):
+        proxedge.train("lpn", images, out=tmp_path / name, steps=1, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stripped_checkpoint_is_named(tmp_path):
+    torch.save({"proxedge_checkpoint": 1, "weights": {}}, tmp_path / "x.pt")
+    with pytest.raises(proxedge.ProxedgeError, match="lost its recipe"):
+        proxedge.export_model(tmp_path / "x.pt", out=tmp_path / "x.onnx")
