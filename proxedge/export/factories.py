@@ -26,6 +26,11 @@ def explained(cause: str, remedy: str) -> Iterator[None]:
         yield
     except ProxedgeError:
         raise
+    except SystemExit as error:
+        raise ProxedgeError(
+            f"{cause}: it exits, as a script that reads its own arguments does. Put that part "
+            'under `if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
         raise ProxedgeError(f"{cause} ({summary(error)}). {remedy}") from error
 

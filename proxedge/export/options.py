@@ -76,6 +76,8 @@ class Options(BaseModel):
             )
         if self.value_range and self.units is None:
             raise ValueError("--value-range needs --units: HU for CT, or else image")
+        if self.value_range and self.units == "magnitude":
+            raise ValueError("magnitudes have no fixed scale, so leave out --value-range")
         return self
 
     @classmethod

@@ -66,8 +66,14 @@ def reference(
 
 
 def kinks(model: Model) -> list[str]:
-    """The operations of the network's own that may make its slope jump."""
-    return sorted({node.op_type for node in model.proto.graph.node if node.name} & KINKED)
+    """The operations of the network's own that may make its slope jump. One on weights cannot."""
+    graph = model.proto.graph
+    reached, found = {graph.input[0].name}, set()
+    for node in graph.node:
+        if node.name and node.op_type != "Shape" and reached.intersection(node.input):
+            reached.update(node.output)
+            found.add(node.op_type)
+    return sorted(found & KINKED)
 
 
 def slope_error(value: np.ndarray, expected: np.ndarray, kinked: bool) -> float:

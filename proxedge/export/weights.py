@@ -14,8 +14,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.export.checkpoints import load_tensors
 
 _WRAPPERS = {"module", "_orig_mod"}  # of DataParallel, AveragedModel and torch.compile
-_EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
-_SHADOW = "shadow_params"  # an average that is kept as a list, in the order of the parameters
+_AVERAGE = re.compile(r"((?<![A-Za-z])ema|Ema|(?<![A-Z])EMA)(?![a-z])|shadow_params")
 
 Weights = dict[str, Tensor]
 
@@ -32,7 +31,7 @@ def read_weights(path: Path) -> Any:
             return load_file(path)
         if path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as arrays:
-                numeric = ((n, x) for n, x in arrays.items() if x.dtype.kind in "biuf")
+                numeric = ((n, x) for n, x in arrays.items() if np.asarray(x).dtype.kind in "biuf")
                 return {name: torch.from_numpy(array) for name, array in numeric}
     except (SafetensorError, zipfile.BadZipFile, ValueError, TypeError, OSError, EOFError) as error:
         raise ProxedgeError(
@@ -62,12 +61,14 @@ def _copies(stored: Weights, parameters: list[str], trained: list[str]) -> dict[
             if all(prefix + parameter in stored for parameter in parameters):
                 inside = (name for name in stored if name.startswith(prefix))
                 copies[prefix] = {name.removeprefix(prefix): stored[name] for name in inside}
-        elif f".{name}".endswith(f".{_SHADOW}.0"):
-            prefix = name.removesuffix("0")
-            listed = [x for name, x in stored.items() if name.startswith(prefix)]
-            for names in (parameters, trained):
-                if len(names) == len(listed):
-                    copies[prefix] = dict(zip(names, listed, strict=True))
+    # Averages are also kept as lists in the parameters' order, or under names with no dots.
+    for prefix in filter(_AVERAGE.search, dict.fromkeys(n[: n.rfind(".") + 1] for n in stored)):
+        held = {n.removeprefix(prefix): x for n, x in stored.items() if n.startswith(prefix)}
+        for names in (parameters, trained):
+            places = [str(index) for index in range(len(names))]
+            keys = places if list(held) == places else [n.replace(".", "") for n in names]
+            if names and held.keys() >= set(keys):
+                copies.setdefault(prefix, {n: held[k] for n, k in zip(names, keys, strict=True)})
     return copies
 
 
@@ -78,8 +79,9 @@ def _label(prefix: str) -> str:
 def _chosen(copies: dict[str, Weights], parameters: list[str], key: str | None, path: Path) -> str:
     """The copy that `key` names, or else the running average, or else the only one."""
     if key is None:
-        prefixes = [prefix for prefix in copies if _EMA.search(prefix) or _SHADOW in prefix]
-        prefixes = prefixes or list(copies)
+        # By count, since ema.ema_model is kept beside ema.online_model.
+        marks = {prefix: len(_AVERAGE.findall(prefix)) for prefix in copies}
+        prefixes = [prefix for prefix in copies if marks[prefix] == max(marks.values())]
     else:
         start = "" if key == "." else _unwrapped(key) + "."
         prefixes = [start] if start in copies else [p for p in copies if p.startswith(start)]
@@ -113,6 +115,15 @@ def load_weights(module: nn.Module, content: Any, key: str | None, path: Path) -
         held = f"its names start with {', '.join(list(stored)[:3])}" if stored else "it is empty"
         raise ProxedgeError(f"{misfit} it lacks {next(absent, parameters[-1])}; {held}. {remedy}")
     prefix = _chosen(copies, parameters, key, path)
+    if key is None and not _AVERAGE.search(prefix):
+        sizes = {state[own[name]].shape for name in parameters if state[own[name]].numel() > 1}
+        for name, x in stored.items():
+            if _AVERAGE.search(name) and x.shape in sizes and name.removeprefix(prefix) not in own:
+                raise ProxedgeError(
+                    f"{path} seems to hold a running average ({name}) that does not fit the "
+                    "network. Save it as a state dict, or take the plain weights with "
+                    f"--weights-key {_label(prefix)}"
+                )
     # An average often leaves out the buffers, which then come from the network beside it.
     weights = {name: x for copy in (*copies.values(), copies[prefix]) for name, x in copy.items()}
     endings = {name.rpartition(".")[2] for name in parameters} | {"weight", "bias"}

@@ -86,7 +86,7 @@ def inspect(file: PathLike) -> dict[str, Any]:
         )
     if path.suffix.lower() == ".toml":
         return _protocol(path)
-    if path.suffix.lower() == ".pt":
+    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
         raise ProxedgeError(
             f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
         )

@@ -90,3 +90,15 @@ def test_a_fixed_size_needs_a_tile():
         to_model(module, **UNIT)
     assert to_model(module, tile=(6, 10), **UNIT).manifest.tile == (6, 10)
     assert module.training, "the caller's module is left as it was"
+
+
+def test_a_kink_counts_on_the_image_and_not_on_the_weights():
+    class Rectified(nn.Conv2d):
+        def forward(self, x):
+            return total(nn.functional.softplus(self._conv_forward(x, self.weight.abs(), None)))
+
+    assert to_model(Rectified(1, 2, 3), **UNIT).manifest.checks["smooth"].holds
+    norm = Formula(lambda x: torch.linalg.vector_norm(x, dim=3).sum((1, 2)))
+    assert not to_model(norm, **UNIT).manifest.checks["smooth"].holds
+    signed = Formula(lambda x: total(x * x.sign()))
+    assert not to_model(signed, **UNIT).manifest.checks["smooth"].holds

@@ -91,6 +91,7 @@ def test_a_network_that_no_graph_can_follow_is_refused(function, message):
             "--network-range cannot be.*lower end first",
         ),
         (denoiser(), UNIT | {"units": "HU"}, "needs --value-range"),
+        (denoiser(), UNIT | {"units": "magnitude", "value_range": (0, 7)}, "no fixed scale"),
         (denoiser(), UNIT | {"vjp": True}, "--vjp does not apply"),
         (denoiser(), UNIT | {"kind": "lpn"}, "returns an image"),
         (denoiser(), UNIT | {"weights": "lost.pt"}, "lost.pt is not a file"),
@@ -103,3 +104,9 @@ def test_bad_input_gets_one_message_and_no_file(tmp_path, monkeypatch, source, o
     with pytest.raises(ProxedgeError, match=message):
         proxedge.export_model(source, out="x.onnx", **options)
     assert not (tmp_path / "x.onnx").exists()
+
+
+def test_a_script_that_exits_on_import_gets_a_remedy(tmp_path):
+    (tmp_path / "script.py").write_text("raise SystemExit(0)")
+    with pytest.raises(ProxedgeError, match="__main__"):
+        proxedge.export_model(f"{tmp_path / 'script.py'}:network", out=tmp_path / "x.onnx")

@@ -1,5 +1,6 @@
 import argparse
 import io
+import os
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch.optim.swa_utils import AveragedModel
 
-from proxedge import ProxedgeError
+from proxedge import ProxedgeError, inspect
 from proxedge.export.weights import load_weights, read_weights
 from tests.export.networks import denoiser
 
@@ -42,6 +43,16 @@ def loaded(path, key=None):
             {"model": OTHER | BUFFERS, "ema": {"shadow_params": list(PARAMETERS.values())}},
             "ema.shadow_params",
         ),
+        ({"model": OTHER | BUFFERS, "ema_params": list(PARAMETERS.values())}, "ema_params"),
+        (
+            prefixed("model.", OTHER | BUFFERS)
+            | {"model_ema." + name.replace(".", ""): x for name, x in PARAMETERS.items()}
+            | {"model_ema.decay": torch.tensor(0.99)},
+            "model_ema",
+        ),
+        ({"ema": {"online_model": OTHER, "ema_model": WANTED}}, "ema.ema_model"),
+        ({"net": OTHER, "netEMA": WANTED}, "netEMA"),
+        ({"net": WANTED, "ema_loss": torch.ones(1)}, "net"),
         ([WANTED, {"state": {0: {"exp_avg": torch.ones(3)}}}, 7], "0"),
     ],
 )
@@ -91,3 +102,34 @@ def test_a_cut_file_is_named(tmp_path, name, length):
     (tmp_path / name).write_bytes(whole.getvalue()[:length])
     with pytest.raises(ProxedgeError, match="damaged"):
         read_weights(tmp_path / name)
+
+
+def test_an_average_that_does_not_fit_is_not_passed_over(tmp_path):
+    torch.save({"net": WANTED, "ema": {"0.weight": OTHER["0.weight"]}}, tmp_path / "w.pt")
+    with pytest.raises(ProxedgeError, match=r"running average.*--weights-key net"):
+        loaded(tmp_path / "w.pt")
+    torch.testing.assert_close(loaded(tmp_path / "w.pt", "net")[1], WANTED)
+
+
+def test_a_pickle_that_would_run_code_is_named_and_not_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"net": WANTED, "extra": Payload()}, tmp_path / "w.pt")
+    with pytest.raises(ProxedgeError, match=r"mkdir\), which are never unpickled"):
+        read_weights(tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_archive_of_no_arrays_is_empty(tmp_path):
+    torch.save(WANTED, tmp_path / "w.npz")
+    with pytest.raises(ProxedgeError, match="it is empty"):
+        loaded(tmp_path / "w.npz")
+
+
+@pytest.mark.parametrize("name", ["w.pth", "w.safetensors"])
+def test_inspect_sends_weights_to_export(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(ProxedgeError, match="Run `proxedge export`"):
+        inspect(tmp_path / name)

@@ -7,7 +7,8 @@ from onnx import TensorProto
 
 from proxedge.export.gradients.tape import Rule, Step, Tape
 
-KINKED = {"Abs", "Clip", "LeakyRelu", "Max", "Min", "PRelu", "Relu", "Selu", "Where"}
+KINKED = {"Abs", "Clip", "LeakyRelu", "Max", "Min", "PRelu", "ReduceL2", "Relu", "Selu", "Where"}
+KINKED |= {"Ceil", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "Sign"}
 """Operations whose slope may jump."""
 
 
