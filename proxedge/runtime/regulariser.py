@@ -10,6 +10,7 @@ from proxedge.runtime.prior import Prior
 from proxedge.runtime.problem import each, inner
 
 _MEMORY = 12
+_FARTHEST = 1e12  # beyond this, float32 could not sum the squares
 
 
 def regulariser(x: np.ndarray, u: np.ndarray, potential: np.ndarray) -> np.ndarray:
@@ -50,7 +51,8 @@ def invert(
     """Solve f(u) = x for f = ∇Ψ, by L-BFGS on the convex Ψ(u) − ⟨x, u⟩.
 
     The line search reads slopes alone: in float32, Ψ stops showing progress long before its
-    gradient does. Returns u, the relative residual, and the number of calls.
+    gradient does. It gives up where u runs off to infinity, as it does if x is no value of f.
+    Returns u, the relative residual, and the number of calls.
     """
     size = max(_dot(x, x) ** 0.5, 1e-3 * x.size**0.5)
     u, gradient, calls = x, f(x) - x, 1
@@ -59,6 +61,8 @@ def invert(
         direction = _quasi_newton(gradient, pairs)
         slope, length, short, long = _dot(gradient, direction), 1.0, 0.0, np.inf
         while calls < most_calls:
+            if not (slope < 0 and length * float(np.abs(direction).max()) < _FARTHEST):
+                return u, residual, calls
             new, calls = f(u + length * direction) - x, calls + 1
             share = _dot(new, direction) / slope
             if -0.5 <= share <= 0.9:

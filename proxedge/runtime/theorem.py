@@ -33,8 +33,14 @@ def coverage(method: Method, manifest: Manifest | None) -> dict[str, Any]:
     if obstacle := _obstacle(method, manifest):
         return {"covered": False, "reason": f"No convergence theorem covers this run: {obstacle}."}
     assert isinstance(method, PlugAndPlay)
-    return {
-        "covered": True,
-        "reason": f"The model is a proximal operator by construction, and the steps after the "
-        f"first {method.warm_up_steps} meet the theorem's condition on the step size.",
-    }
+    reason = (
+        "The model is a proximal operator by construction, and the steps after the first "
+        f"{method.warm_up_steps} meet the theorem's condition on the step size."
+    )
+    if isinstance(method, Admm):
+        # The data step's condition number is below 2, so three steps leave 2·(3 − 2√2)³ or less.
+        reason += (
+            " The theorem takes the data step as exact; here conjugate gradients leave at most "
+            "about 1% of its error each time."
+        )
+    return {"covered": True, "reason": reason}

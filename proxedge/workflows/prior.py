@@ -23,15 +23,30 @@ from proxedge.workflows.progress import progress
 
 
 def _scale(images: Images, manifest: Manifest) -> Scale:
-    if (images.units == "HU") != (manifest.units == "HU"):
+    """The working scale, as `reconstruct` finds it for this model and these units."""
+    if (images.units, manifest.units) == ("HU", "image"):
+        warnings.warn(
+            f"{manifest.name} states no CT window, so its range is taken to be -1000 to 1000 HU. "
+            "To state one, export it with --units HU --value-range LOW HIGH.",
+            stacklevel=2,
+        )
+    elif (images.units == "HU") != (manifest.units == "HU"):
         raise ProxedgeError(
             f"{manifest.name} is a prior of images in '{manifest.units}', and these are in "
             f"'{images.units}'. Use a model that was trained on such images."
         )
-    if manifest.units == "image":
-        low, high = manifest.value_range
-        return Scale(low, high - low)
-    return scale_of(np.asarray(images.values), manifest.units)
+    values = np.asarray(images.values)
+    if not images.units == manifest.units == "image":
+        return scale_of(values, "HU" if images.units == "HU" else "magnitude")
+    low, high = manifest.value_range
+    least, most = float(values.min()), float(values.max())
+    if max(low - least, most - high) > 5 * (high - low):
+        warnings.warn(
+            f"The images run from {least:g} to {most:g}, and {manifest.name} knows {low:g} to "
+            f"{high:g}. Scale them, or export it with --units image --value-range LOW HIGH.",
+            stacklevel=2,
+        )
+    return Scale(low, high - low)
 
 
 def prior(
@@ -64,10 +79,15 @@ def prior(
             map(scale.to_working, source.values), "Inverting", "slices", len(source.values)
         )
         found = [evaluate(denoiser, image, tolerance, steps) for image in slices]
+        if not all(np.isfinite([one.value, one.residual]).all() for one in found):
+            raise ProxedgeError(
+                f"{manifest.name} overflows on these images. Give them in the model's units."
+            )
         return [origin | {"slice": index} | asdict(one) for index, one in enumerate(found)]
 
-    if isinstance(images, np.ndarray):
-        values = as_slices(images, "image", Path("the array"), rank=2 + (manifest.channels == 3))
+    if hasattr(images, "__array__"):  # a tensor too
+        rank = 2 + (manifest.channels == 3)
+        values = as_slices(np.asarray(images), "image", Path("the array"), rank=rank)
         entries = evaluated(Images(values, manifest.units, ""))
     else:
         files = for_each_file(
@@ -77,7 +97,8 @@ def prior(
     if short := sum(not entry["converged"] for entry in entries):
         warnings.warn(
             f"{short} of {len(entries)} inversions did not converge, so their values are too low. "
-            "Raise --steps.",
+            "Raise --steps. If the residual stays, the network never returns such an image, and R "
+            "is infinite.",
             stacklevel=2,
         )
     return entries

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import proxedge
+from proxedge.files.models import model_path, read_model, write_model
 from proxedge.runtime.regulariser import invert, regulariser
 from tests.toys import phantoms
 
@@ -41,3 +44,31 @@ def test_what_has_no_regulariser_is_refused(tmp_path):
     np.savez(tmp_path / "mr.npz", magnitude=np.ones((16, 16)))
     with pytest.raises(proxedge.ProxedgeError, match="'HU', and these are in 'magnitude'"):
         proxedge.prior(tmp_path / "mr.npz", model="ct-lpn")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_image_that_f_never_returns_ends_the_inversion():
+    u, residual, calls = invert(np.tanh, np.full((1, 4, 4), 2, np.float32), 1e-4, 500)
+    assert np.isfinite(u).all()
+    assert residual >= 0.5
+    assert calls < 50
+
+
+def test_a_model_with_no_units_sees_images_as_reconstruct_shows_them(tmp_path):
+    bundled, plain = read_model(model_path("ct-lpn")), tmp_path / "plain.onnx"
+    manifest = bundled.manifest.model_copy(update={"units": "image", "value_range": (0, 1)})
+    write_model(plain, replace(bundled, manifest=manifest))
+
+    def value(**arrays):
+        np.savez(tmp_path / "x.npz", **arrays)
+        return proxedge.prior(tmp_path / "x.npz", model=plain)[0]["value"]
+
+    hu = phantoms(1, 24)
+    unit = (hu + 1000) / 2000
+    with pytest.warns(UserWarning, match="-1000 to 1000 HU"):
+        assert value(hu=hu) == pytest.approx(value(image=unit), rel=1e-3)
+    assert value(magnitude=3000 * unit) == pytest.approx(value(magnitude=unit / 1e5), rel=1e-3)
+    with pytest.warns(UserWarning, match="knows 0 to 1"):
+        value(image=255 * unit)
+    with pytest.warns(UserWarning, match="knows"), pytest.raises(proxedge.ProxedgeError):
+        value(image=1e25 * unit)
