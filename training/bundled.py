@@ -1,8 +1,9 @@
 """The recipe of the bundled models: `python -m training.bundled NAME`.
 
-It runs `proxedge train` unless the checkpoint beside this file is finished, then `proxedge export`.
+It runs `proxedge train` unless there is a checkpoint beside this file, then `proxedge export`.
 """
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,13 +25,20 @@ MR_CREDIT = (
     f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
     "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
 )
+# Each stage starts from the weights of the one before.
+STAGES = {
+    "ct-diffusion": [
+        ["--steps", "30000"],
+        ["--steps", "20000", "--learning-rate", "0.001", "--seed", "1"],
+    ]
+}
 
 
 def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
     """The options of `proxedge train`, the training and validation files, and the credit."""
     training, development = subjects("training"), subjects("development")
     if name == "ct-diffusion":
-        return ["diffusion", "--steps", "30000", "--bfloat16"], training, development, CT_CREDIT
+        return ["diffusion", "--bfloat16"], training, development, CT_CREDIT
     if name == "ct-lpn":
         # The coarse OpenKBP scans are half of all subjects, and would set the filters alone.
         left_out = subjects("training", "openkbp")[15:]
@@ -44,15 +52,22 @@ def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
     raise SystemExit(f"There is no recipe for {name}.")
 
 
+def proxedge(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "proxedge", *map(str, arguments)], check=True)
+
+
 def main(name: str) -> None:
     options, training, validation, credit = recipe(name)
     checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
     held_out = [word for path in validation for word in ("--validation", path)]
-    for arguments in (
-        ["train", *options, *training, *held_out, "--out", checkpoint],
-        ["export", checkpoint, "--out", model, "--credit", credit],
-    ):
-        subprocess.run([sys.executable, "-m", "proxedge", *map(str, arguments)], check=True)
+    if not checkpoint.exists():
+        start: list[object] = []
+        for index, stage in enumerate(STAGES.get(name, [[]])):
+            out = HERE.parent / "out" / f"{name}-{index}.pt"
+            proxedge("train", *options, *stage, *start, *training, *held_out, "--out", out)
+            start = ["--start-from", out]
+        shutil.copyfile(out, checkpoint)
+    proxedge("export", checkpoint, "--out", model, "--credit", credit)
 
 
 if __name__ == "__main__":

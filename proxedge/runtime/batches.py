@@ -23,13 +23,17 @@ class Batches:
     compete. When images are fewer than threads, each image gets several.
     """
 
-    def __init__(self, engine: Engine, bytes_each: int) -> None:
+    def __init__(self, engine: Engine, bytes_each: int, on_host: int = 1) -> None:
+        """`on_host` images may share a batch there, which spares small ones Python's overhead."""
         self.engine = engine
         budget = engine.memory if engine.traced else min(engine.memory, _HOST_MEMORY)
         fits = max(1, budget // bytes_each)
-        self.size = min(fits, 64) if engine.traced else 1
-        self.workers = 1 if engine.traced else min(engine.threads, fits)
+        self.size = min(fits, 64) if engine.traced else min(fits, on_host)
+        self.workers = 1 if engine.traced else min(engine.threads, fits // self.size)
         self._engines = {engine.threads: engine}
+        # glibc hands freed memory back to the system at once, unless it has seen a larger block
+        # freed. Without this one, a quarter of a sampler's time goes to page faults.
+        np.empty(30 * 2**20, np.uint8)
 
     @property
     def capacity(self) -> int:

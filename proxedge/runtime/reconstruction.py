@@ -28,6 +28,7 @@ from proxedge.runtime.units import HU, Scale, scale_of
 from proxedge.runtime.varying import feeding, joined
 from proxedge.version import __version__
 
+_HOST_BATCH_PIXELS = 4 * 128**2
 _STATE_BYTES_PER_PIXEL = 256  # a solver's vectors, and the operator's padded spectra
 _STATE_BYTES_PER_INPUT = 32  # each coil's map, image and spectrum
 
@@ -93,7 +94,9 @@ class Reconstructor:
         if prior := self._prior(self._engine):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
-        self._batches = Batches(self._engine, bytes_each)
+        for_each_thread = (self._samples or 1) // (2 * self._engine.threads)
+        small = _HOST_BATCH_PIXELS // math.prod(self.operator.image_shape)
+        self._batches = Batches(self._engine, bytes_each, max(1, min(for_each_thread, small)))
 
     def _prior(self, engine: Engine) -> Prior | None:
         with self._lock:

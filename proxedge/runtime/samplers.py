@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.arrays import Array, dot, maximum, pad, sqrt
+from proxedge.runtime.arrays import Array, dot, maximum, pad, ratio, sqrt
 from proxedge.runtime.engine import Engine
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.prior import Prior
@@ -26,7 +26,10 @@ from proxedge.runtime.problem import (
 Sampler: TypeAlias = Literal["edge-aware", "diffpir", "dds", "dps"]
 
 _DDS_FRESH = 0.85**2
-_FLAT, _SHARP, _EDGE = 0.05, 5.0, 0.35
+# The edge-aware sampler's constants were chosen for short calibrated intervals on development CT.
+_FLAT, _SHARP, _EDGE = 0.15, 1.5, 0.25
+_AT_FLOOR, _NEAR_FLOOR = 0.02, 0.05
+_OVERSHOOT, _HEAT = 0.75, 1.08
 
 
 @dataclass(frozen=True)
@@ -55,22 +58,30 @@ def _diffpir(
     return fixed.fitted(fixed.prior(x, sigma), target, shift) + below * noise
 
 
-def _edge_variance(image: Array) -> Array:
-    """How unsure a denoiser is of each pixel, in units of σ²: little where the image is flat."""
+def _variance(image: Array, floor: float | None) -> Array:
+    """How unsure a denoiser is of each pixel, in units of σ²: little if it is flat, or is air."""
     down, across = image[..., 1:, :] - image[..., :-1, :], image[..., 1:] - image[..., :-1]
     down, across = down * down, across * across
     rows = pad(down, (1, 0), (0, 0)) + pad(down, (0, 1), (0, 0))
     edge = sqrt(rows + pad(across, (0, 0), (1, 0)) + pad(across, (0, 0), (0, 1)))
-    return _FLAT + _SHARP * edge / (edge + _EDGE)
+    variance = _FLAT + _SHARP * edge / (edge + _EDGE)
+    if floor is None:
+        return variance
+    return variance * (1 + _AT_FLOOR - maximum(1 - (image - floor) / _NEAR_FLOOR, 0))
 
 
 def _edge_aware(
     fixed: _Fixed, x: Array, target: Array, noise: Array, sigma: Array, below: Array, shift: Array
 ) -> Array:
-    """DiffPIR with a variance for each pixel, so that the data correct edges and not flat parts."""
+    """DiffPIR with a variance for each pixel, so that the data correct edges and not flat parts.
+
+    The next denoising undoes much of a correction, so all but the last are overdone. A little more
+    noise than the level's brings the samples' spread nearer to their error.
+    """
     clean = fixed.prior(x, sigma)
     clean = clean if fixed.floor is None else maximum(clean, fixed.floor)
-    return fixed.fitted(clean, target, shift, sqrt(_edge_variance(clean))) + below * noise
+    fitted = fixed.fitted(clean, target, shift, sqrt(_variance(clean, fixed.floor)))
+    return fitted + _OVERSHOOT * ratio(below, below) * (fitted - clean) + _HEAT * below * noise
 
 
 def _dds(

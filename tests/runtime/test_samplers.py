@@ -44,7 +44,7 @@ def draw(problem, prior, sampler, count):
 
 @pytest.mark.parametrize(
     ("sampler", "bias", "spread"),
-    [("edge-aware", 0.12, 0.66), ("diffpir", 0.03, 0.64), ("dds", 0.11, 0.77), ("dps", 0.22, 1.02)],
+    [("edge-aware", 0.11, 0.69), ("diffpir", 0.03, 0.64), ("dds", 0.11, 0.77), ("dps", 0.22, 1.02)],
 )
 def test_distance_from_the_exact_posterior(problem, sampler, bias, spread):
     basis = np.eye(64, dtype=np.float32).reshape(-1, 8, 8)
