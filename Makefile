@@ -7,7 +7,7 @@ demo: .venv/runtime-installed
 	$(BIN)/proxedge demo
 
 test: .venv/tests-installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/tests-installed
 	$(BIN)/ruff check .
