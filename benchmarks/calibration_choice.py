@@ -46,7 +46,7 @@ def at_equal_risk(cases: Sequence[Case], total: int = 96, **options: Any) -> np.
     for fold in range(FOLDS):
         turned = everyone[fold * TESTING :] + everyone[: fold * TESTING]
         rule, anchor = fit_rule(source, turned[TESTING:][:fitting], plan, total - fitting)
-        sampler = Sampler(2**16, np.random.default_rng(0))
+        sampler = Sampler(2**16, seed=0)
         pixels = draw_pixels(source, turned[:TESTING], rule, ["bone"], sampler)
         ends, (body, bone) = rule.ends(pixels.view), pixels.weights
         steps = anchor.covering_steps(ends, pixels.truth)

@@ -89,7 +89,9 @@ def calibrate(
 
 def calibrate_as(plan: Plan, source: Source) -> Calibration:
     require_ct_units(plan, source.units)
-    subjects = shuffled_subjects(source.cases, source.region, plan.seed, plan.tissues)
+    subjects = shuffled_subjects(
+        source.cases, source.region, plan.seed, plan.tissues, source.threads
+    )
     fitted = fit(source, subjects, plan)
     return Calibration(
         fitted.rule,

@@ -13,6 +13,7 @@ from proxedge.calib.regions import CT_TISSUES, REGION
 from proxedge.calib.rules import Rule
 from proxedge.calib.shifts import Anchor, shift_at
 from proxedge.calib.subjects import Subject
+from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 
 _DESCRIBED_PIXELS = 2**18
@@ -49,11 +50,12 @@ def fit(source: Source, subjects: Sequence[Subject], plan: Plan) -> Fit:
     rule, anchor = fit_rule(source, subjects[:split], plan, len(held_out))
     described = CT_TISSUES.values() if source.units == "HU" else ()
     tissues = tuple(dict.fromkeys([*plan.tissues, *described]))
-    sampler = Sampler(-(-_DESCRIBED_PIXELS // len(held_out)), np.random.default_rng(plan.seed))
-    rows = [
-        subject_curves(source, each, rule, anchor, tissues, sampler, len(parts))
-        for each in held_out
-    ]
+    sampler = Sampler(-(-_DESCRIBED_PIXELS // len(held_out)), plan.seed)
+
+    def curves_of(subject: Subject) -> list[LossCurve | None]:
+        return subject_curves(source, subject, rule, anchor, tissues, sampler, len(parts))
+
+    rows = list(in_order(curves_of, held_out, source.threads))
     curves = {part: [own for row in rows if (own := row[at])] for at, part in enumerate(parts)}
     step = max(least_step(each, plan.passes) for each in curves.values())
     return Fit(rule, anchor, step, split, curves, tissues, sampler)

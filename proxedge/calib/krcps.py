@@ -19,6 +19,7 @@ from proxedge.calib.shifts import Anchor
 from proxedge.calib.spreads import LearnedSpread, RawSpread
 from proxedge.calib.subjects import Subject
 from proxedge.calib.surrogate import surrogate_anchor
+from proxedge.calib.threads import in_order
 from proxedge.calib.thresholds import otsu_cuts, quantile_cuts
 
 DEFAULT_GROUPS = 8
@@ -39,10 +40,9 @@ def fit_rule(
     rule = Rule(plan.shift)
     if plan.grouping in BY_POSITION:
         rule = replace(rule, positions=_position_groups(source, subjects, plan))
-    rng = np.random.default_rng(plan.seed)
     if plan.method == "k-rcps-paper":
         pixels = draw_pixels(
-            source, subjects, rule, (), Sampler(_SURROGATE_PIXELS // len(subjects), rng)
+            source, subjects, rule, (), Sampler(_SURROGATE_PIXELS // len(subjects), plan.seed)
         )
         values = surrogate_anchor(
             rule.ends(pixels.view), pixels.truth, pixels.weights[0], plan.epsilon, rule.count
@@ -51,11 +51,11 @@ def fit_rule(
     if plan.shift == "scale" or plan.grouping == "difficulty":
         rule = replace(rule, spread=LearnedSpread.blank(relative=source.units == "magnitude"))
     pixels = draw_pixels(
-        source, subjects, rule, plan.tissues, Sampler(_PIXELS // len(subjects), rng)
+        source, subjects, rule, plan.tissues, Sampler(_PIXELS // len(subjects), plan.seed)
     )
     counts = [max(remaining * having // len(subjects), 1) for having in pixels.subjects]
     targets = np.array([max(plan.acceptable_risk(n), plan.epsilon / 20) for n in counts])
-    return _fit_on_pixels(pixels, rule, plan, targets, source.units, rng)
+    return _fit_on_pixels(pixels, rule, plan, targets, source.units)
 
 
 def _fit_on_pixels(
@@ -64,11 +64,11 @@ def _fit_on_pixels(
     plan: Plan,
     targets: np.ndarray,
     units: str | None,
-    rng: np.random.Generator,
 ) -> tuple[Rule, Anchor]:
     """The spread, the groups that follow the anatomy, and the anchor on the 0-1 risk."""
     view, truth, weights = pixels.view, pixels.truth, pixels.weights
     if isinstance(rule.spread, LearnedSpread):
+        rng = np.random.default_rng(plan.seed)
         spread = fit_spread(rule.spread, view.table, truth - view.image, weights, targets, rng)
         rule = replace(rule, spread=spread)
     anywhere = weights.sum(axis=0)
@@ -102,8 +102,10 @@ def draw_pixels(
     tissues: Sequence[str],
     sampler: Sampler,
 ) -> Pixels:
-    for subject in subjects:
+    def watch(subject: Subject) -> None:
         deque(sampler.watch(subject, source.pieces(subject, rule, tissues)), maxlen=0)
+
+    deque(in_order(watch, subjects, source.threads), maxlen=0)
     return sampler.pixels()
 
 

@@ -1,6 +1,5 @@
 """A bounded, weighted sample of many subjects' pixels."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -38,6 +37,8 @@ class Source:
     cases: Sequence[Case]
     region: str
     units: str | None
+    threads: int = 1
+    """How many subjects may be read and worked on at once. It changes no result."""
 
     def pieces(self, subject: Subject, rule: Rule, tissues: Sequence[str]) -> Iterator[Piece]:
         for case in subject.read(self.cases):
@@ -68,19 +69,20 @@ class Sampler:
     """Keeps about `quota` pixels of each subject, or all that it has if they are fewer."""
 
     quota: int
-    rng: np.random.Generator
-    _kept: list[tuple[np.ndarray, ...]] = field(default_factory=list)
-    _having: Counter[int] = field(default_factory=Counter)
+    seed: int
+    _kept: dict[int, tuple[np.ndarray, ...]] = field(default_factory=dict)
+    """By the subject's place, so that the order in which threads finish changes nothing."""
 
     def watch(self, subject: Subject, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """Pass a subject's pieces on, and keep some of their pixels."""
         kept, slices = [], np.zeros(1)
+        rng = np.random.default_rng([self.seed, subject.place])
         for piece in pieces:
             total, having = len(piece.truth), np.count_nonzero(piece.counts, axis=1)
             wanted = -(-self.quota * int(having.max()) // max(subject.slices, int(having.max()), 1))
             at = np.arange(total)
             if total > wanted:
-                at = np.sort(self.rng.choice(total, wanted, replace=False))
+                at = np.sort(rng.choice(total, wanted, replace=False))
             weights = np.array([piece.weights(part, at) for part in range(len(having))], "f4")
             kept.append(
                 (*piece.view.take(at), piece.truth[at], weights * (total / max(len(at), 1)))
@@ -88,13 +90,13 @@ class Sampler:
             slices = slices + having
             yield piece
         *arrays, weights = _joined(kept)
-        self._kept.append((*arrays, weights / np.maximum(slices, 1).astype(np.float32)[:, None]))
-        self._having.update(np.flatnonzero(slices).tolist())
+        weights /= np.maximum(slices, 1).astype(np.float32)[:, None]
+        self._kept[subject.place] = (*arrays, weights, slices[:, None] > 0)
 
     def pixels(self) -> Pixels:
-        *view, truth, weights = _joined(self._kept)
+        *view, truth, weights, having = _joined([self._kept[at] for at in sorted(self._kept)])
         weights /= np.maximum(weights.sum(axis=1, keepdims=True, dtype=float), 1e-30)
-        return Pixels(View(*view), truth, weights, [self._having[at] for at in range(len(weights))])
+        return Pixels(View(*view), truth, weights, having.sum(axis=1).tolist())
 
 
 def _joined(rows: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:

@@ -27,12 +27,15 @@ def body_mask(hu: np.ndarray) -> np.ndarray:
     hu = np.asarray(hu)
     if hu.ndim < 2:
         raise ProxedgeError(f"The image has shape {hu.shape}. Give it rows and columns.")
-    body = np.empty(hu.shape, bool)
-    framed = np.ones((hu.shape[-2] + 2, hu.shape[-1] + 2), bool)
+    body = ~(hu <= BODY_HU)
     for index in np.ndindex(hu.shape[:-2]):
-        framed[1:-1, 1:-1] = hu[index] <= BODY_HU
-        air, _ = label(framed)
-        body[index] = air[1:-1, 1:-1] != air[0, 0]
+        rows, columns = (np.flatnonzero(body[index].any(axis)) for axis in (1, 0))
+        if rows.size:
+            box = body[index][rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+            framed = np.ones(np.add(box.shape, 2), bool)
+            framed[1:-1, 1:-1] = ~box
+            air, _ = label(framed)
+            box[:] = air[1:-1, 1:-1] != air[0, 0]
     return body
 
 

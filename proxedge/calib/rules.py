@@ -12,8 +12,8 @@ from proxedge.calib.shifts import Ends
 from proxedge.calib.spreads import Spread, spread_from
 from proxedge.errors import ProxedgeError
 
-_BLOCK = 2**14
-"""Pixels worked on at once: few enough to stay in the processor's cache."""
+_BLOCK = 2**17
+"""Pixels worked on at once: enough that threads seldom wait for the interpreter's lock."""
 
 
 class View(NamedTuple):

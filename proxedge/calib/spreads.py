@@ -10,6 +10,8 @@ from proxedge.calib.features import FEATURES, SIZES, brightness, features, slice
 
 MOST_CORRECTION = 4.0
 _RAW_MARGIN = 0.1
+_IN_CACHE = 2**13
+"""So many pixels' hidden units stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,12 @@ class LearnedSpread:
         return np.clip(inputs, *self.limits[:, :, None], out=inputs)
 
     def sides(self, table: np.ndarray) -> np.ndarray:
-        inputs, units = self.inputs(table), len(self.hidden)
-        hidden = self.hidden @ inputs
-        logs = self.output[:, :units] @ hidden.clip(0, np.inf, out=hidden)
-        logs += self.output[:, units:] @ inputs
+        logs, units = np.empty((2, table.shape[1]), np.float32), len(self.hidden)
+        for start in range(0, table.shape[1], _IN_CACHE):
+            inputs = self.inputs(table[:, (at := slice(start, start + _IN_CACHE))])
+            hidden = self.hidden @ inputs
+            hidden.clip(0, np.inf, out=hidden)
+            logs[:, at] = self.output[:, :units] @ hidden + self.output[:, units:] @ inputs
         factors = np.exp(np.clip(logs, -MOST_CORRECTION, MOST_CORRECTION))
         return np.maximum(self.start(table) * factors * table[-1], np.float32(1e-36))
 

@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from proxedge.calib.cases import Case, by_slice
 from proxedge.calib.novelty import slice_summaries
 from proxedge.calib.regions import REGION, rough_region, tissue_masks
+from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 
 _LEAST_VALUES = 8
@@ -20,6 +22,8 @@ _LEAST_VALUES = 8
 class Subject:
     """Where a subject's cases are. Their arrays are not held, so a sequence can load on demand."""
 
+    place: int
+    """Its place in the shuffled order."""
     indices: tuple[int, ...]
     parts: frozenset[str]
     """Which of the region and the tissues asked for it has."""
@@ -39,6 +43,7 @@ class Subject:
 class _Found:
     content: tuple[list[int], int]
     index: int
+    name: str = field(compare=False)
     parts: frozenset[str] = field(compare=False)
     summaries: np.ndarray = field(compare=False)
 
@@ -57,7 +62,7 @@ def slice_digests(slices: Iterable[np.ndarray]) -> list[int]:
 
 
 def shuffled_subjects(
-    cases: Sequence[Case], region: str, seed: int, tissues: Sequence[str] = ()
+    cases: Sequence[Case], region: str, seed: int, tissues: Sequence[str] = (), threads: int = 1
 ) -> list[Subject]:
     """The subjects that have a pixel that counts, sorted by a hash of their data, then shuffled.
 
@@ -66,23 +71,26 @@ def shuffled_subjects(
     """
     found = defaultdict(list)
     owners: dict[int, str] = {}
-    for index, case in enumerate(cases):
-        if (entry := _survey(case, index, region, tissues)).parts:
-            name = f"case {index}" if case.subject is None else f"'{case.subject}'"
-            found[name].append(entry)
+    surveys = in_order(
+        lambda at: _survey(cases[at], at, region, tissues), range(len(cases)), threads
+    )
+    with closing(surveys):
+        for entry in (entry for entry in surveys if entry.parts):
+            found[entry.name].append(entry)
             for digest in entry.content[0]:
-                refuse_twins(owners.setdefault(digest, name), name)
+                refuse_twins(owners.setdefault(digest, entry.name), entry.name)
     ordered = sorted(map(sorted, found.values()), key=lambda own: [each.content for each in own])
-    subjects = [
+    shuffled = (ordered[at] for at in np.random.default_rng(seed).permutation(len(ordered)))
+    return [
         Subject(
+            place=place,
             indices=tuple(each.index for each in own),
             parts=frozenset(part for each in own for part in each.parts),
             digests=frozenset(digest for each in own for digest in each.content[0]),
             summaries=np.concatenate([each.summaries for each in own]),
         )
-        for own in ordered
+        for place, own in enumerate(shuffled)
     ]
-    return [subjects[at] for at in np.random.default_rng(seed).permutation(len(subjects))]
 
 
 def refuse_twins(first: str, second: str) -> None:
@@ -103,7 +111,9 @@ def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Fou
         counted = by_slice(masks[REGION]).any(axis=1)
         digests += slice_digests(piece.known_truth[at] for at in np.flatnonzero(counted))
         summaries.append(slice_summaries(piece, masks[REGION]))
-    checksum = 0
-    for array in (case.lower, case.upper, case.known_truth):
+    rows, checksum = np.concatenate(summaries), 0
+    # It only orders cases whose digests tie, so they need be read in full only if they have none.
+    for array in (rows,) if digests else (case.lower, case.upper, case.known_truth):
         checksum = zlib.crc32(array.data, checksum)
-    return _Found((digests, checksum), index, frozenset(parts), np.concatenate(summaries))
+    name = f"case {index}" if case.subject is None else f"'{case.subject}'"
+    return _Found((digests, checksum), index, name, frozenset(parts), rows)

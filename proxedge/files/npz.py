@@ -41,6 +41,12 @@ def array_names(path: Path) -> list[str]:
         return list(archive.files)
 
 
+def unpacked_bytes(path: Path) -> int:
+    with open_npz(path) as archive:
+        assert archive.zip is not None
+        return sum(member.file_size for member in archive.zip.infolist())
+
+
 def read_member_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """An array's shape, whether it is in Fortran order, and its type."""
     formats = np.lib.format

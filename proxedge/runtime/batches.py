@@ -15,10 +15,6 @@ T = TypeVar("T")
 
 _HOST_MEMORY = 2**29
 
-# glibc hands freed memory back to the system at once, unless it has seen a larger block freed.
-# Without this one, a quarter of a sampler's time goes to page faults.
-np.empty(30 * 2**20, np.uint8)
-
 
 class Batches:
     """On a device, images go through together. On the host, each thread takes whole images.

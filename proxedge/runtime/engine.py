@@ -36,6 +36,10 @@ TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "tf32": 2e-3, "float16": 2
 
 _KEPT_GRAPHS = 3
 
+# glibc hands freed memory back to the system at once, unless it has seen a larger block freed.
+# Without this one, up to a quarter of the time goes to page faults.
+np.empty(30 * 2**20, np.uint8)
+
 
 def relative_error(value: np.ndarray, reference: np.ndarray) -> float:
     """The largest difference over the reference's largest value, or infinity for a NaN."""

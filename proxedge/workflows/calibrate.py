@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadpoolctl import threadpool_limits
+
 from proxedge import __version__
 from proxedge.calib.calibration import calibrate_as
 from proxedge.calib.pixels import Source
@@ -15,8 +17,9 @@ from proxedge.calib.plan import Plan, make_plan
 from proxedge.calib.regions import REGIONS, choose_region
 from proxedge.errors import ProxedgeError
 from proxedge.files.calibrations import write_calibration
-from proxedge.files.npz import array_names
+from proxedge.files.npz import array_names, unpacked_bytes
 from proxedge.files.results import read_record, read_result, read_subject
+from proxedge.runtime.engine import usable_cpus
 from proxedge.workflows.forecast import describe_forecast, forecast
 from proxedge.workflows.intervals import cases_with_truth, record_of, require_same_protocol
 from proxedge.workflows.paths import PathLike, Paths, input_files, refuse_overwriting
@@ -25,6 +28,7 @@ from proxedge.workflows.provenance import refuse_trained_on, warn_of_validation
 if TYPE_CHECKING:
     from proxedge.workflows.recipes import ProtocolLike
 
+_MOST_THREADS, _HELD_BYTES = 4, 2**28
 _ORIGINS = {
     "simulated": "The calibration scans were simulated from images, so measured scans are not "
     "covered.",
@@ -121,8 +125,11 @@ def _calibrate_results(
                 "its own."
             )
 
-    with cases_with_truth(files, subjects, region, check, "Calibrating") as cases:
-        calibration = calibrate_as(plan, Source(cases, region, units))
+    with (
+        cases_with_truth(files, subjects, region, check, "Calibrating") as cases,
+        threadpool_limits(1),  # each thread takes whole subjects
+    ):
+        calibration = calibrate_as(plan, Source(cases, region, units, _threads(files)))
     certificate = {
         **calibration.certificate,
         "assumptions": [*calibration.certificate["assumptions"], _ORIGINS[made]],
@@ -134,6 +141,12 @@ def _calibrate_results(
         "protocol": first.get("protocol"),
     }
     return write_calibration(out, replace(calibration, certificate=certificate)).certificate
+
+
+def _threads(files: Sequence[Path]) -> int:
+    """Each holds a whole file, so large files get fewer."""
+    fitting = _HELD_BYTES // max(map(unpacked_bytes, files))
+    return max(1, min(usable_cpus(), _MOST_THREADS, fitting))
 
 
 def _how_made(record: dict[str, Any]) -> str:

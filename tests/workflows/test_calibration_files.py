@@ -75,6 +75,15 @@ def test_renamed_files_give_the_same_calibration(stored, tmp_path):
     assert again == stored.certificate
 
 
+def test_threads_change_nothing(site, tmp_path, monkeypatch):
+    certificates = []
+    for threads in (1, 3):
+        monkeypatch.setattr("proxedge.workflows.calibrate.usable_cpus", lambda n=threads: n)
+        out = tmp_path / f"{threads}.npz"
+        certificates.append(calibrate(site / "results", **LEVELS, opt_subjects=5, out=out))
+    assert certificates[0] == certificates[1]
+
+
 def test_too_few_subjects_are_refused_before_any_image_is_read(tmp_path):
     for index in range(30):
         np.savez(tmp_path / f"{index}.npz", lower=[np.nan], subject=str(index % 3))
