@@ -72,7 +72,7 @@ def demo(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Calibrate on phantoms, check the risk, and reconstruct a real slice."""
+    """Calibrate on phantoms, and reconstruct a real slice."""
     from proxedge.workflows.demo import describe_demo
 
     _report(proxedge.demo(out=out, device=device), as_json, describe_demo)
@@ -134,7 +134,7 @@ def export(
     credit: Annotated[str | None, Option(help="Whose data it was trained on.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a trained model as one ONNX file, checked against PyTorch."""
+    """Write a model as one ONNX file, checked against PyTorch."""
     from proxedge.workflows.inspect import describe_file
 
     _report(proxedge.export_model(**_given(context)), as_json, describe_file)
@@ -214,7 +214,7 @@ def calibrate(
     cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
-    """Find intervals that keep a promise, from results whose truth is known."""
+    """Find intervals that keep a promise, from known truths."""
     from proxedge.workflows.calibrate import describe_certificate
 
     _report(proxedge.calibrate(**_given(context)), as_json, describe_certificate)
@@ -258,13 +258,13 @@ def report(
     out: Annotated[Path, Option(help="The HTML page to write.")],
     scan: Annotated[Path | None, Option(help="The result's scan, to draw the residual.")] = None,
 ) -> None:
-    """Write one self-contained page about a result or a calibration."""
+    """Write one HTML page about a result or a calibration."""
     _wrote([proxedge.report(file, out=out, scan=scan)])
 
 
 @app.command()
 def doctor(as_json: Json = False) -> None:
-    """Say what is installed, which devices work, and how to mend those that don't."""
+    """Say which devices work, and how to mend those that don't."""
     from proxedge.workflows.doctor import describe_doctor
 
     found = proxedge.doctor()
@@ -277,7 +277,7 @@ def inspect(
     file: Annotated[str, Argument(help="Any file of proxedge's, or a bundled model's name.")],
     as_json: Json = False,
 ) -> None:
-    """Say what a model, protocol, scan, result or calibration holds."""
+    """Describe a model, protocol, scan, result or calibration."""
     from proxedge.workflows.inspect import describe_file
 
     _report(proxedge.inspect(file), as_json, describe_file)
