@@ -28,7 +28,7 @@ MR_CREDIT = (
 # Each stage starts from the weights of the one before.
 STAGES = {
     "ct-diffusion": [
-        ["--steps", "30000"],
+        ["--steps", "30000", "--bfloat16"],
         ["--steps", "20000", "--learning-rate", "0.001", "--seed", "1"],
     ]
 }
@@ -38,7 +38,7 @@ def recipe(name: str) -> tuple[list[str], list[Path], list[Path], str]:
     """The options of `proxedge train`, the training and validation files, and the credit."""
     training, development = subjects("training"), subjects("development")
     if name == "ct-diffusion":
-        return ["diffusion", "--bfloat16"], training, development, CT_CREDIT
+        return ["diffusion"], training, development, CT_CREDIT
     if name == "ct-lpn":
         # The coarse OpenKBP scans are half of all subjects, and would set the filters alone.
         left_out = subjects("training", "openkbp")[15:]
