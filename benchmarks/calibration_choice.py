@@ -1,6 +1,6 @@
 """How the default was chosen: `python -m benchmarks.calibration_choice [RESULTS]`.
 
-Only development subjects are used: those in the folder RESULTS, or else 8 slices of each are
+Only development subjects are used: those in the folder RESULTS, or else 4 slices of each are
 sampled. They are too few to certify, so each option is fitted on some and then shifted, on the
 others, to the very risk that its bound would accept from 96 subjects. Folds are averaged.
 """
@@ -58,7 +58,7 @@ def at_equal_risk(cases: Sequence[Case], total: int = 96, **options: Any) -> np.
 
 def main(folder: str | None = None) -> None:
     if folder is None:
-        scans = simulated(subjects("development", "openkbp"), CT_128, 8)
+        scans = simulated(subjects("development", "openkbp"), CT_128, 4)
         results = sampled(scans, Path("out") / "ct_diffusion-development")
     else:
         results = [read_result(path) for path in sorted(Path(folder).glob("*.npz"))]
