@@ -1,4 +1,4 @@
-"""Working on several subjects at once."""
+"""Working on several subjects or batches at once."""
 
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,13 +1,13 @@
 """Sharing slices and samples between threads or device batches, within a memory budget."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 import scipy.fft
 
+from proxedge.calib.threads import in_order
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine import Engine
 
@@ -66,7 +66,4 @@ class Batches:
             with scipy.fft.set_workers(threads):
                 return work(engine, indices)
 
-        if workers == 1:
-            return [result for batch in batches for result in run(batch)]
-        with ThreadPoolExecutor(workers) as pool:
-            return [result for results in pool.map(run, batches) for result in results]
+        return [result for results in in_order(run, batches, workers) for result in results]
