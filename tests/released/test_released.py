@@ -1,0 +1,103 @@
+"""What each release stored and offered still holds. `pin.py` wrote the folders beside this file."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import proxedge
+from tests.released.surface import MODULES, flags, names_in
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cases.json"))
+CASES = {
+    f"{release.name}/{name}": case | {"release": release, "name": name}
+    for release in RELEASES
+    for name, case in json.loads((release / "cases.json").read_text()).items()
+}
+CALIBRATED = [
+    key
+    for key, case in CASES.items()
+    if (case["release"] / f"{case['name']}.calibration.npz").exists()
+]
+# Processors round differently, and nonlinear steps enlarge that: up to 5e-4 of the image's range
+# between NumPy and a traced graph.
+TOLERANCE = 1e-3
+
+
+def reconstructed(case, folder, **options):
+    scan = case["release"] / "scans" / case["scan"]
+    (path,) = proxedge.reconstruct(
+        scan, protocol=case["protocol"], out=folder, device="cpu", **options
+    )
+    with np.load(path) as stored:
+        return dict(stored) | {"record": json.loads(stored["record"].item())}
+
+
+def worst_error(result, case, stage=""):
+    """As a share of the pinned image's range."""
+    with np.load(case["release"] / "results.npz") as pinned:
+        keys = {name: f"{case['name']}{stage}.{name}" for name in ("image", "lower", "upper")}
+        errors = [
+            np.abs(result[name] - pinned[key]).max() for name, key in keys.items() if key in pinned
+        ]
+        return max(errors) / np.ptp(pinned[f"{case['name']}.image"])
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_a_stored_scan_gives_its_fingerprint_and_its_result(key, tmp_path):
+    result = reconstructed(CASES[key], tmp_path)
+    assert result["record"]["fingerprint"] == CASES[key]["fingerprint"]
+    assert worst_error(result, CASES[key]) < TOLERANCE
+
+
+@pytest.mark.parametrize("method", ["tv", "pgd", "admm", "diffusion"])
+@pytest.mark.parametrize("scanner", ["ct-parallel", "mri-coils", "blur"])
+def test_a_change_of_a_fifth_in_a_tuned_strength_would_show(scanner, method, tmp_path):
+    case = CASES[f"0.1.0/{scanner}-{method}"]
+    changed = case["protocol"] | {"method": case["protocol"]["method"] | {"strength": 1.2}}
+    assert worst_error(reconstructed(case | {"protocol": changed}, tmp_path), case) > TOLERANCE
+
+
+@pytest.mark.parametrize("key", CALIBRATED)
+def test_a_stored_calibration_goes_on_certifying(key, tmp_path):
+    case = CASES[key]
+    result = reconstructed(
+        case, tmp_path, calibration=case["release"] / f"{case['name']}.calibration.npz"
+    )
+    assert result["record"]["calibration"]["covered"]
+    assert result["record"]["fingerprint"] == case["fingerprint"]
+    assert worst_error(result, case, ".certified") < 5 * TOLERANCE  # λ multiplies the raw ends
+
+
+def surface_of(release):
+    return json.loads((release / "surface.json").read_text())
+
+
+@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_call_that_worked_still_binds(release, module):
+    if module == "proxedge.export":
+        pytest.importorskip("torch")
+    now = names_in(module)
+    for name, before in surface_of(release)["python"][module].items():
+        assert name in now
+        current = {parameter["name"]: (at, parameter) for at, parameter in enumerate(now[name])}
+        for place, parameter in enumerate(before):
+            at, same = current.pop(parameter["name"])
+            assert same["kind"] == parameter["kind"], (name, parameter)
+            assert parameter["default"] in (None, same["default"]), (name, parameter)
+            assert at == place or parameter["kind"] == "KEYWORD_ONLY", (name, parameter)
+        assert all(added["default"] for _, added in current.values()), name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_command_line_that_worked_still_parses(release):
+    now = flags()
+    for command, before in surface_of(release)["commands"].items():
+        for flag, old in before.items():
+            new = now[command].pop(flag)
+            assert new["values"] == old["values"], (command, flag)
+            assert old["required"] or new["default"] == old["default"], (command, flag)
+            assert set(old["choices"]) <= set(new["choices"]) or not new["choices"], (command, flag)
+        assert not any(added["required"] for added in now[command].values()), command
