@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cvxpy as cp
 import numpy as np
 
-from proxedge.calib.shifts import Ends
+from proxedge.calib.risk.shifts import Ends
 
 
 def cvxpy_anchor(

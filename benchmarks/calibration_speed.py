@@ -18,9 +18,9 @@ import numpy as np
 
 import proxedge
 from proxedge import calib
-from proxedge.calib.rules import Rule
-from proxedge.calib.surrogate import GAMMAS, surrogate_anchor
-from proxedge.files.results import Result, write_result
+from proxedge.calib.rules.rule import Rule
+from proxedge.calib.rules.surrogate import GAMMAS, surrogate_anchor
+from proxedge.files.native.results import Result, write_result
 from proxedge.workflows.phantoms import phantom
 
 LEVELS: dict[str, Any] = {"epsilon": 0.1, "delta": 0.1}
@@ -115,7 +115,7 @@ def applying() -> list[Any]:
     """Sampling four slices of 128², and certifying them one by one, as `reconstruct` does."""
     from benchmarks.scoring import CT_128, run
     from proxedge.runtime.simulation import simulate_scan
-    from proxedge.workflows.apply import certify
+    from proxedge.workflows.commands.apply import certify
     from proxedge.workflows.recipes import load_protocol
 
     cases = Generated(96, 128)

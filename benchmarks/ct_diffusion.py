@@ -16,10 +16,10 @@ from benchmarks.scoring import CT_128, best_fbp, joined, print_table, simulated
 from benchmarks.subjects import subjects
 from proxedge import calib
 from proxedge.calib.regions import CT_TISSUES
-from proxedge.files.results import Result, read_result
-from proxedge.files.scans import write_scan
+from proxedge.files.native.results import Result, read_result
+from proxedge.files.raw.scans import write_scan
 from proxedge.runtime.scan import Scan
-from proxedge.workflows.figures import result_psnr
+from proxedge.workflows.commands.demo_figure import result_psnr
 from proxedge.workflows.intervals import raw_case
 
 SPLITS, CALIBRATING, FEW = 20, 96, (30, 48)

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from proxedge.files.images import read_images
+from proxedge.files.images.opening import read_images
 
 
 def run(command: str, *inputs: Path, protocol: str, out: Path) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 
 from benchmarks.scoring import Tables, print_table, run
 from benchmarks.subjects import subjects
-from proxedge.files.images import read_images
+from proxedge.files.images.opening import read_images
 from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.operators.imaging import Blurred
-from proxedge.runtime.primitives import Chain
+from proxedge.runtime.operators.primitives import Chain
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.imaging import Blur
+from proxedge.runtime.scanners.imaging.base import Blur
 from proxedge.runtime.settings import Grid
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.units import Units, scale_of

@@ -14,11 +14,11 @@ from PIL import Image
 
 from benchmarks.scoring import FILTERS, Tables, print_table
 from benchmarks.subjects import DATA
-from proxedge.files.results import Result
-from proxedge.files.scans import read_scan
+from proxedge.files.native.results import Result
+from proxedge.files.raw.scans import read_scan
 from proxedge.runtime import Protocol
 from proxedge.runtime.resample import resample
-from proxedge.workflows.reconstruct import Job, reconstruct_scan
+from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HTC_SCANS = ("ta_30deg", "ta_60deg", "tb_30deg", "tb_90deg", "tc_30deg")

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from proxedge.files.images import read_images
-from proxedge.files.results import Result
+from proxedge.files.images.opening import read_images
+from proxedge.files.native.results import Result
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.figures import result_psnr
+from proxedge.workflows.commands.demo_figure import result_psnr
+from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
+from proxedge.workflows.commands.simulate import simulate_source
 from proxedge.workflows.recipes import load_protocol
-from proxedge.workflows.reconstruct import Job, reconstruct_scan
-from proxedge.workflows.simulate import simulate_source
 
 Tables = Mapping[str, Any]
 

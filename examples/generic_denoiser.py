@@ -12,7 +12,7 @@ import proxedge
 from benchmarks.scoring import CT_256, best_strength, joined, print_table, run, simulated
 from benchmarks.subjects import DATA, subjects
 from examples.dncnn import dncnn
-from proxedge.workflows.figures import result_psnr
+from proxedge.workflows.commands.demo_figure import result_psnr
 
 ROOT = Path(__file__).parents[1]
 

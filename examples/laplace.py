@@ -21,9 +21,9 @@ from torch import Tensor, nn
 
 import proxedge
 from proxedge.export import proximal_matching
-from proxedge.files.models import read_model
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.network import Network
+from proxedge.files.native.models import read_model
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.models.network import Network
 
 TARGET = 0.08
 NOISY, CLEAN = np.linspace(-4, 4, 161, dtype=np.float32), np.linspace(-3, 3, 25, dtype=np.float32)

@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import proxedge
-from proxedge.files.models import read_model
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.network import Network
+from proxedge.files.native.models import read_model
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.models.network import Network
 from proxedge.workflows.phantoms import phantom
 
 TARGET = 1.4

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 import proxedge
 from benchmarks.subjects import subjects
-from proxedge.files.images import read_images
+from proxedge.files.images.opening import read_images
 from proxedge.runtime.resample import resample
 
 FIGURE = Path(__file__).parents[1] / "docs" / "images" / "prior.png"

@@ -28,25 +28,25 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from proxedge.workflows.apply import apply
-    from proxedge.workflows.audit import audit
-    from proxedge.workflows.calibrate import calibrate
-    from proxedge.workflows.demo import demo
-    from proxedge.workflows.doctor import doctor
-    from proxedge.workflows.export import export_model
-    from proxedge.workflows.init import init
-    from proxedge.workflows.inspect import inspect
-    from proxedge.workflows.prior import prior
-    from proxedge.workflows.reconstruct import reconstruct, reconstruct_array
-    from proxedge.workflows.report import report
-    from proxedge.workflows.simulate import simulate
-    from proxedge.workflows.train import train
+    from proxedge.workflows.commands.apply import apply
+    from proxedge.workflows.commands.audit import audit
+    from proxedge.workflows.commands.calibrate import calibrate
+    from proxedge.workflows.commands.demo import demo
+    from proxedge.workflows.commands.doctor import doctor
+    from proxedge.workflows.commands.export import export_model
+    from proxedge.workflows.commands.init import init
+    from proxedge.workflows.commands.inspect import inspect
+    from proxedge.workflows.commands.prior import prior
+    from proxedge.workflows.commands.reconstruct import reconstruct, reconstruct_array
+    from proxedge.workflows.commands.report import report
+    from proxedge.workflows.commands.simulate import simulate
+    from proxedge.workflows.commands.train import train
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'proxedge' has no attribute '{name}'")
-    return getattr(import_module(f"proxedge.workflows.{name.partition('_')[0]}"), name)
+    return getattr(import_module(f"proxedge.workflows.commands.{name.partition('_')[0]}"), name)
 
 
 def __dir__() -> list[str]:

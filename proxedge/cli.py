@@ -73,7 +73,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Calibrate on phantoms, and reconstruct a real slice."""
-    from proxedge.workflows.demo import describe_demo
+    from proxedge.workflows.commands.demo import describe_demo
 
     _report(proxedge.demo(out=out, device=device), as_json, describe_demo)
 
@@ -135,7 +135,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model as one ONNX file, checked against PyTorch."""
-    from proxedge.workflows.inspect import describe_file
+    from proxedge.workflows.commands.inspect import describe_file
 
     _report(proxedge.export_model(**_given(context)), as_json, describe_file)
 
@@ -215,7 +215,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Find intervals that keep a promise, from known truths."""
-    from proxedge.workflows.calibrate import describe_certificate
+    from proxedge.workflows.commands.calibrate import describe_certificate
 
     _report(proxedge.calibrate(**_given(context)), as_json, describe_certificate)
 
@@ -229,7 +229,7 @@ def apply(results: Results, calibration: Calibration, out: Out) -> None:
 @app.command()
 def audit(results: Results, calibration: Calibration, as_json: Json = False) -> None:
     """Test a calibration on new subjects. Exits with 3 if it fails."""
-    from proxedge.workflows.audit import describe_audit
+    from proxedge.workflows.commands.audit import describe_audit
 
     found = proxedge.audit(results, calibration=calibration)
     _report(found, as_json, describe_audit)
@@ -246,7 +246,7 @@ def prior(
     as_json: Json = False,
 ) -> None:
     """Evaluate an LPN's regulariser R(x). Lower is likelier."""
-    from proxedge.workflows.prior import describe_prior
+    from proxedge.workflows.commands.prior import describe_prior
 
     entries = proxedge.prior(images, model=model, tolerance=tolerance, steps=steps, device=device)
     _report(entries, as_json, describe_prior)
@@ -265,7 +265,7 @@ def report(
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Say which devices work, and how to mend those that don't."""
-    from proxedge.workflows.doctor import describe_doctor
+    from proxedge.workflows.commands.doctor import describe_doctor
 
     found = proxedge.doctor()
     _report(found, as_json, describe_doctor)
@@ -278,7 +278,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Describe a model, protocol, scan, result or calibration."""
-    from proxedge.workflows.inspect import describe_file
+    from proxedge.workflows.commands.inspect import describe_file
 
     _report(proxedge.inspect(file), as_json, describe_file)
 

@@ -1,8 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from benchmarks.subjects import DATA
 
 os.environ["PROXEDGE_SUBJECT_KEY"] = "a key for the tests alone"
 
@@ -12,7 +13,6 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the real scans in ../shared/data are absent")
-    return folder
+    if not DATA.is_dir():
+        pytest.skip(f"the real scans are not in {DATA}; set PROXEDGE_DATA (see docs/data.md)")
+    return DATA

@@ -8,12 +8,12 @@ from typing import get_args
 
 import numpy as np
 
-from proxedge.files.models import model_path, read_model
+from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime import Model, Protocol, Reconstructor
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.samplers import Sampler
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.methods.samplers import Sampler
 from proxedge.runtime.simulation import simulate_scan
-from proxedge.runtime.tracing import trace
 from tests.toys import gaussian_model, model_of, phantoms
 
 PROTOCOLS = {

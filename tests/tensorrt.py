@@ -6,7 +6,7 @@ still be supported: look it up there before adding it.
 
 from onnx.helper import get_attribute_value
 
-from proxedge.runtime.tracing import nested
+from proxedge.runtime.engine.tracing import nested
 
 SUPPORTED = set(
     """Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat Constant ConstantOfShape

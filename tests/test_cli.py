@@ -66,7 +66,7 @@ def test_the_whole_path(site):
 )
 def test_inspect_knows_every_file(site, file, kind):
     from proxedge import inspect
-    from proxedge.workflows.inspect import describe_file
+    from proxedge.workflows.commands.inspect import describe_file
 
     report = inspect(site / file if "." in file else file)
     assert json.loads(json.dumps(report))["file"] == kind

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.manifest import Manifest, Probe, probe_values
-from proxedge.runtime.model import Model
-from proxedge.runtime.tracing import trace
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
+from proxedge.runtime.models.model import Model
 from proxedge.workflows.phantoms import phantom
 
 HOST, TRACED = Engine(threads=1), Engine(threads=1, traced=True)

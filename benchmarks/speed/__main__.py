@@ -13,9 +13,9 @@ from benchmarks.speed import install, networks, processes, reconstructions
 from benchmarks.speed.bench import HEADER, Bench
 from benchmarks.speed.clock import CLOCKS
 from benchmarks.speed.peers import Peers
-from proxedge.runtime.engine import choose_engine
-from proxedge.runtime.nvidia import driver
-from proxedge.runtime.providers import BUILDS, PROVIDERS, installed
+from proxedge.runtime.engine.devices import choose_engine
+from proxedge.runtime.engine.nvidia import driver
+from proxedge.runtime.engine.providers import BUILDS, PROVIDERS, installed
 
 ROWS = {
     rows.__name__: rows

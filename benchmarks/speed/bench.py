@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from benchmarks.scoring import Tables, parallel_ct
 from benchmarks.speed.clock import Timed
 from benchmarks.speed.peers import Peers
-from proxedge.runtime.engine import Engine
+from proxedge.runtime.engine.devices import Engine
 
 HEADER = ("Work", "Peer", "proxedge", "The peer", "Ratio", "Target", "Met")
 _PAUSE_SECONDS = 0.05  # for the other side's threads to stop spinning

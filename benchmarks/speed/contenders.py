@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from examples.dncnn import dncnn
 from proxedge.export.lpn import FrameLPN
 from proxedge.export.training import new_network
-from proxedge.files.models import model_path, read_model
+from proxedge.files.native.models import model_path, read_model
 
 Work = Callable[[], Any]
 _DNCNN_GAIN = 1.4  # it fails on values far above 1, so a larger gain cannot weaken it

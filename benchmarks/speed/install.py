@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from benchmarks.speed import peers
 from benchmarks.speed.bench import Bench, Row
 from benchmarks.speed.sizes import installed_bytes
-from proxedge.runtime.providers import installed
+from proxedge.runtime.engine.providers import installed
 
 
 def _in_peers(name: str) -> int:

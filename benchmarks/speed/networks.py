@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.speed.bench import Bench, Row
-from proxedge.files.models import bundled_names, model_path, read_model
-from proxedge.runtime.engine import TOLERANCE, relative_error
-from proxedge.runtime.network import Network
-from proxedge.runtime.tracing import trace
+from proxedge.files.native.models import bundled_names, model_path, read_model
+from proxedge.runtime.engine.devices import TOLERANCE, relative_error
+from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.models.network import Network
 
 _SIDES = {"lpn": 512, "diffusion": 128}  # as in the reconstructions
 

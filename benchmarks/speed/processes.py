@@ -21,7 +21,7 @@ _SLACK = 1.15
 _MEASURED_RUN = """
 import re, sys, time, pathlib, onnx, proxedge
 scan, protocol, out, device, clock = sys.argv[1:]
-from proxedge.runtime.providers import onnxruntime
+from proxedge.runtime.engine.providers import onnxruntime
 reconstruct, _ = proxedge.reconstruct, onnxruntime()  # imports would flatter the scaling
 clock = time.perf_counter if clock == "wall" else time.process_time
 began = clock()

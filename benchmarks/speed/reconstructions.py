@@ -12,7 +12,7 @@ from benchmarks.speed.clock import Timed
 from benchmarks.speed.peers import Remote
 from benchmarks.speed.scans import for_deepinv, phantom_scan, psnr, real_scan
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.methods import Diffusion, Pgd
+from proxedge.runtime.methods.base import Diffusion, Pgd
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.units import HU
 from proxedge.workflows.recipes import load_recipe

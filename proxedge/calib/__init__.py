@@ -1,12 +1,12 @@
 """Per-pixel intervals with a guarantee, from anyone's raw intervals. NumPy and SciPy alone."""
 
 from proxedge.calib.auditing import audit
-from proxedge.calib.bounds import upper_bound
 from proxedge.calib.calibration import Calibration, apply, calibrate
 from proxedge.calib.cases import Case
 from proxedge.calib.plan import subjects_needed
 from proxedge.calib.quantiles import calibrated_quantiles, least_samples
 from proxedge.calib.regions import body_mask
+from proxedge.calib.risk.bounds import upper_bound
 
 __all__ = [
     "Calibration",

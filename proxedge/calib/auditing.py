@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from proxedge.calib.bounds import lower_bound, upper_bound
 from proxedge.calib.calibration import Calibration, apply
 from proxedge.calib.cases import Case, by_slice
 from proxedge.calib.certificate import certified_tissues
 from proxedge.calib.regions import REGION, REGIONS, part_masks, slice_counts, tissue_masks
-from proxedge.calib.subjects import shuffled_subjects
+from proxedge.calib.risk.bounds import lower_bound, upper_bound
+from proxedge.calib.risk.subjects import shuffled_subjects
 from proxedge.errors import ProxedgeError
 
 _CONFIDENCE = 0.9

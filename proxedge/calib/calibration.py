@@ -13,8 +13,8 @@ from proxedge.calib.novelty import reference_table
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan, make_plan
 from proxedge.calib.regions import CT_TISSUES, choose_region
-from proxedge.calib.rules import Rule
-from proxedge.calib.subjects import shuffled_subjects
+from proxedge.calib.risk.subjects import shuffled_subjects
+from proxedge.calib.rules.rule import Rule
 from proxedge.errors import ProxedgeError
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from proxedge.calib.bounds import least_risks, named_bound
 from proxedge.calib.fitting import Fit
 from proxedge.calib.pixels import Pixels, Source
 from proxedge.calib.plan import Plan
-from proxedge.calib.rcps import losses_at
 from proxedge.calib.regions import REGION, REGIONS
-from proxedge.calib.shifts import LAST_STEP, Ends, shift_at
-from proxedge.calib.subjects import Subject
-from proxedge.calib.thresholds import exceeded_by
+from proxedge.calib.risk.bounds import least_risks, named_bound
+from proxedge.calib.risk.rcps import losses_at
+from proxedge.calib.risk.shifts import LAST_STEP, Ends, shift_at
+from proxedge.calib.risk.subjects import Subject
+from proxedge.calib.rules.thresholds import exceeded_by
 
 _ASSUMPTIONS = (
     "New subjects and the calibration subjects are independent draws from one population, with "

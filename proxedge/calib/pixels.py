@@ -8,8 +8,8 @@ import numpy as np
 
 from proxedge.calib.cases import Case
 from proxedge.calib.regions import part_masks, slice_counts
-from proxedge.calib.rules import Rule, View
-from proxedge.calib.subjects import Subject
+from proxedge.calib.risk.subjects import Subject
+from proxedge.calib.rules.rule import Rule, View
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from numbers import Integral
 
 import numpy as np
 
-from proxedge.calib.bounds import Bound, check_level, named_bound
 from proxedge.calib.regions import tissue_names
+from proxedge.calib.risk.bounds import Bound, check_level, named_bound
 from proxedge.errors import ProxedgeError
 
 METHODS = ("k-rcps", "k-rcps-paper", "rcps")

@@ -13,8 +13,8 @@ from proxedge.export.modules import export_module
 from proxedge.export.options import RANGES, Options
 from proxedge.export.weights import load_weights
 from proxedge.export.winograd import Winograd
-from proxedge.runtime.manifest import Check
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.manifest import Check
+from proxedge.runtime.models.model import Model
 
 CONFIG = "model_config.json"
 _SIGMA = 0.1  # the noise of the paper's training runs, which the files do not state

@@ -12,8 +12,8 @@ from proxedge.export.convexity import probe_prox, refuse_unless_prox
 from proxedge.export.gradients import add_pull_back
 from proxedge.export.graphs import cheapen_softplus, traced
 from proxedge.export.parity import check_parity, input_shape, random_inputs, reference
-from proxedge.runtime.manifest import Manifest, Probe, probe_values
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
+from proxedge.runtime.models.model import Model
 
 
 class _FlatPotential(nn.Module):

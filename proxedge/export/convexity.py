@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from proxedge.errors import ProxedgeError
 from proxedge.export.factories import explained
 from proxedge.export.parity import LIMIT, input_shape, kinks, random_inputs, slope_error
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.manifest import PROX_NEEDS, Check
-from proxedge.runtime.model import Model
-from proxedge.runtime.network import Network
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.models.manifest import PROX_NEEDS, Check
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.network import Network
 
 _STEP_SIZES = (0.01, 0.1, 1.0)  # of the network's range
 _ROUNDING = 1e-3  # of the Jacobian's largest eigenvalue

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
 from proxedge.export.factories import explained
-from proxedge.runtime.providers import open_session
-from proxedge.runtime.tracing import IR_VERSION, OPSET
+from proxedge.runtime.engine.providers import open_session
+from proxedge.runtime.engine.tracing import IR_VERSION, OPSET
 
 _READS = {"__bool__", "__float__", "__int__", "__index__", "__array__", "item", "tolist", "numpy"}
 

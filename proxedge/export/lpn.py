@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from proxedge.runtime.manifest import Check
+from proxedge.runtime.models.manifest import Check
 
 _SIDE, _STRIDE, _GROUPS = 8, 2, 64
 _PAD = _SIDE - _STRIDE  # so that every pixel is under equally many filters

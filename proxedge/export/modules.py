@@ -12,8 +12,8 @@ from proxedge.export.convexity import refuse_unless_prox
 from proxedge.export.diffusion import Normalised
 from proxedge.export.factories import summary
 from proxedge.export.options import CONVENTION, RANGES, Options
-from proxedge.runtime.manifest import Check, Manifest
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.manifest import Check, Manifest
+from proxedge.runtime.models.model import Model
 
 _COMMON = (*RANGES, "weights", "weights_key", "kind", "channels", "tile")
 

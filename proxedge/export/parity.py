@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from proxedge.errors import ProxedgeError
 from proxedge.export.factories import explained
 from proxedge.export.gradients.pointwise import KINKED
-from proxedge.runtime.engine import TOLERANCE, Engine, relative_error
-from proxedge.runtime.manifest import Check, Manifest
-from proxedge.runtime.model import Model
-from proxedge.runtime.network import Network
+from proxedge.runtime.engine.devices import TOLERANCE, Engine, relative_error
+from proxedge.runtime.models.manifest import Check, Manifest
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.network import Network
 
 LIMIT = TOLERANCE["float32"]
 

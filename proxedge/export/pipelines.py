@@ -9,7 +9,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.export.factories import explained
 from proxedge.export.modules import export_module
 from proxedge.export.options import CONVENTION, RANGES, Options
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.model import Model
 
 _PREDICTIONS = {"epsilon": "noise", "v_prediction": "v", "sample": "clean"}
 _SCHEDULER = "scheduler_config.json"

@@ -20,7 +20,7 @@ from proxedge.export.options import Options
 from proxedge.export.pipelines import export_pipeline, is_pipeline
 from proxedge.export.trained import export_trained
 from proxedge.export.weights import load_weights, read_weights
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.model import Model
 from proxedge.version import __version__
 
 Source: TypeAlias = nn.Module | str | PathLike[str]

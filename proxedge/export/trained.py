@@ -9,8 +9,8 @@ from proxedge.export.lpn import FrameLPN, FrozenLPN
 from proxedge.export.options import Options
 from proxedge.export.training import new_network
 from proxedge.export.unet import UNet
-from proxedge.runtime.manifest import Manifest
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.manifest import Manifest
+from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.matlab import read_matlab
-from proxedge.files.npz import open_member, open_npz, read_member_header, read_npz
+from proxedge.files.native.npz import open_member, open_npz, read_member_header, read_npz
 from proxedge.files.stored import Index, Stored, reading
 
 SUFFIXES = (".npz", ".npy", ".mat")

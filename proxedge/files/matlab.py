@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files import hdf5
-from proxedge.files.npz import MAX_BYTES
+from proxedge.files.native.npz import MAX_BYTES
+from proxedge.files.raw import hdf5
 from proxedge.files.stored import Index, Stored, reading
 
 

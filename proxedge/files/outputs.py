@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeAlias
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import writing
-from proxedge.files.images import NIFTI, TIFF, stem_of
+from proxedge.files.images.opening import NIFTI, TIFF, stem_of
 from proxedge.files.layers import Layer, span_of
-from proxedge.files.npz import write_npz
+from proxedge.files.native.npz import write_npz
 from proxedge.runtime.stack import Stack
 
 Format: TypeAlias = Literal["npz", "dicom", "nifti", "tiff", "png"]
@@ -27,7 +27,7 @@ SUFFIXES: dict[Format, tuple[str, ...]] = {
 }
 STAGED = "staged"
 """Where, in the scratch folder, a result's files are until all of them are whole."""
-_MODULES = {"npz": "results", "dicom": "dicom_derived"}
+_MODULES = {"npz": "native.results", "dicom": "dicom.derived"}
 _FOLDER_ENDINGS = {"dicom": "", "png": "_png"}  # of the formats that hold one slice a file
 _LAYERS = ("lower", "upper", "image")  # the image comes last, and shows that the rest is there
 
@@ -43,7 +43,7 @@ class Output:
 
     @property
     def _module(self) -> ModuleType:
-        name = _MODULES.get(self.format, self.format)
+        name = _MODULES.get(self.format, f"images.{self.format}")
         return importlib.import_module(f"proxedge.files.{name}")
 
     @property

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from proxedge.errors import ProxedgeError, WriteError
-from proxedge.files.npz import MAX_BYTES, as_slices
+from proxedge.files.native.npz import MAX_BYTES, as_slices
 from proxedge.runtime.stack import Stack
 
 BLOCK_BYTES = 64 * 2**20

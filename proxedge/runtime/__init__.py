@@ -1,6 +1,6 @@
 """Arrays in, arrays out: operators, models, solvers and samplers on ONNX Runtime, without torch."""
 
-from proxedge.runtime.model import Model
+from proxedge.runtime.models.model import Model
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor
 

@@ -9,12 +9,14 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.mistakes import refuse_volumetric
-from proxedge.runtime.methods import Learned, Method, PlugAndPlay, TotalVariation
-from proxedge.runtime.model import Model
+from proxedge.runtime.methods.base import Learned, Method, PlugAndPlay, TotalVariation
+from proxedge.runtime.models.model import Model
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners import ct, imaging, mri
 from proxedge.runtime.scanners.base import Scanner
+from proxedge.runtime.scanners.ct import beams as ct
+from proxedge.runtime.scanners.ct.mistakes import refuse_volumetric
+from proxedge.runtime.scanners.imaging import base as imaging
+from proxedge.runtime.scanners.mri import cartesian as mri
 from proxedge.runtime.settings import Grid, Settings, nearest
 
 REVISION = 1

@@ -13,19 +13,19 @@ import scipy.fft
 
 from proxedge.calib.quantiles import calibrated_quantiles
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.batches import Batches
-from proxedge.runtime.defaults import solve
-from proxedge.runtime.engine import Engine, choose_engine
-from proxedge.runtime.methods import Diffusion, Direct, Learned
-from proxedge.runtime.model import Model
+from proxedge.runtime.engine.batches import Batches
+from proxedge.runtime.engine.devices import Engine, choose_engine
+from proxedge.runtime.methods.base import Diffusion, Direct, Learned
+from proxedge.runtime.methods.dispatch import solve
+from proxedge.runtime.methods.problem import Problem
+from proxedge.runtime.methods.theorem import coverage
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.prior import Prior
-from proxedge.runtime.problem import Problem
+from proxedge.runtime.operators.varying import feeding, joined
 from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.streams import stream
-from proxedge.runtime.theorem import coverage
 from proxedge.runtime.units import HU, Scale, scale_of
-from proxedge.runtime.varying import feeding, joined
 from proxedge.version import __version__
 
 _HOST_BATCH_PIXELS = 4 * 128**2

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxedge.runtime.tracing import Shape
+from proxedge.runtime.engine.tracing import Shape
 
 
 def _area_weights(source: int, target: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 
 from proxedge.calib import Case, calibrated_quantiles
 from proxedge.errors import ProxedgeError
-from proxedge.files.results import RECORD_FORMAT, Result, read_result
-from proxedge.workflows.progress import progress
+from proxedge.files.native.results import RECORD_FORMAT, Result, read_result
+from proxedge.workflows.batch.progress import progress
 
 _ALPHA = 0.1
 """The level of the raw intervals taken from another program's samples."""

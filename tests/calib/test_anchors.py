@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import calib
-from proxedge.calib.anchors import shortest_anchor
-from proxedge.calib.surrogate import GAMMAS, surrogate_anchor
-from proxedge.calib.thresholds import otsu_cuts
+from proxedge.calib.rules.anchors import shortest_anchor
+from proxedge.calib.rules.surrogate import GAMMAS, surrogate_anchor
+from proxedge.calib.rules.thresholds import otsu_cuts
 from tests.calib.toys import phantoms, raw_ends
 
 TRUTH = np.float32([*np.linspace(0, 1, 500), *np.linspace(0, 8, 500)])

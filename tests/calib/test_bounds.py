@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from proxedge.calib import Case, calibrate, subjects_needed, upper_bound
-from proxedge.calib.bounds import BOUNDS, lower_bound
+from proxedge.calib.risk.bounds import BOUNDS, lower_bound
 from proxedge.errors import ProxedgeError
 
 CONFIDENT = [name for name in BOUNDS if name != "crc"]

@@ -15,10 +15,10 @@ from scipy.stats import binom
 
 from proxedge import calib
 from proxedge.calib import fitting
-from proxedge.calib.bounds import BOUNDS
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import BY_POSITION, GROUPINGS, SHIFTS, make_plan
-from proxedge.calib.subjects import shuffled_subjects
+from proxedge.calib.risk.bounds import BOUNDS
+from proxedge.calib.risk.subjects import shuffled_subjects
 
 EPSILON, DELTA, RUNS, SUBJECTS, SLICES = 0.4, 0.2, 1000, 24, 6
 CLEAN = np.repeat(np.float32([[-1000, 0, 0, 0, 50, 0, 900, 900]]), 3, axis=0)

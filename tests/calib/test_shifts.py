@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from proxedge.calib import rcps
-from proxedge.calib.shifts import LAST_STEP, Anchor, Ends, shift_at
+from proxedge.calib.risk import rcps
+from proxedge.calib.risk.shifts import LAST_STEP, Anchor, Ends, shift_at
 from tests.calib.toys import raw_ends
 
 VALUES = st.floats(-(2.0**99), 2.0**99, width=32) | st.sampled_from([0, 1, -1000, 1000.125])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from proxedge.calib import Case
-from proxedge.calib.shifts import Ends
+from proxedge.calib.risk.shifts import Ends
 
 
 def raw_ends(lower, upper, groups=None):

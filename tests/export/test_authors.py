@@ -8,8 +8,8 @@ import proxedge
 from examples.lpn_128 import save_checkpoint
 from proxedge import ProxedgeError
 from proxedge.export import to_model
-from proxedge.runtime.network import Network
-from proxedge.workflows.inspect import describe_file
+from proxedge.runtime.models.network import Network
+from proxedge.workflows.commands.inspect import describe_file
 from tests.toys import HOST, small_protocol
 
 MNIST = {"in_dim": 1, "hidden": 16, "beta": 10, "alpha": 0.01}

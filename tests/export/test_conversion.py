@@ -7,8 +7,8 @@ from proxedge.export.checkpoints import read_checkpoint
 from proxedge.export.conversion import convert
 from proxedge.export.parity import check_parity
 from proxedge.export.trained import trained_network
-from proxedge.files.models import BUNDLED, bundled_names, model_path, read_model
-from proxedge.runtime.manifest import Manifest
+from proxedge.files.native.models import BUNDLED, bundled_names, model_path, read_model
+from proxedge.runtime.models.manifest import Manifest
 
 
 class Drifting(torch.nn.Module):

@@ -6,9 +6,9 @@ from torch import nn
 import proxedge
 from proxedge import ProxedgeError
 from proxedge.export import to_model
-from proxedge.files.models import write_model
-from proxedge.runtime.network import Network
-from proxedge.runtime.prior import Prior
+from proxedge.files.native.models import write_model
+from proxedge.runtime.models.network import Network
+from proxedge.runtime.models.prior import Prior
 from tests.export.networks import Formula
 from tests.toys import HOST, small_protocol
 

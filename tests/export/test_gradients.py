@@ -9,7 +9,7 @@ from torch.nn import functional as f
 from proxedge import ProxedgeError
 from proxedge.export import to_model
 from proxedge.export.gradients import RULES
-from proxedge.runtime.network import Network
+from proxedge.runtime.models.network import Network
 from tests.toys import HOST
 
 

@@ -4,7 +4,7 @@ import torch
 
 from proxedge import ProxedgeError
 from proxedge.export import to_model
-from proxedge.runtime.network import Network
+from proxedge.runtime.models.network import Network
 from tests.toys import HOST
 
 diffusers = pytest.importorskip("diffusers")

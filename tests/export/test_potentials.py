@@ -6,9 +6,9 @@ from torch import nn
 import proxedge
 from proxedge import ProxedgeError
 from proxedge.export import to_model
-from proxedge.files.models import read_model
-from proxedge.runtime.network import Network
-from proxedge.workflows.inspect import describe_file
+from proxedge.files.native.models import read_model
+from proxedge.runtime.models.network import Network
+from proxedge.workflows.commands.inspect import describe_file
 from tests.export.networks import Convex, Formula
 from tests.toys import HOST, small_protocol
 

@@ -5,7 +5,7 @@ import torch
 import proxedge
 from proxedge.export.checkpoints import read_checkpoint
 from proxedge.export.training import Trainer
-from proxedge.workflows import train as workflow
+from proxedge.workflows.commands import train as workflow
 from tests.toys import phantoms, small_protocol
 
 

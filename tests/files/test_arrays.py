@@ -8,8 +8,9 @@ import pytest
 import scipy.io
 
 from proxedge.errors import ProxedgeError
-from proxedge.files import hdf5, stored
+from proxedge.files import stored
 from proxedge.files.arrays import BARE, read_arrays
+from proxedge.files.raw import hdf5
 
 VALUES = np.arange(60.0).reshape(3, 4, 5) * (1 + 2j)
 SAVERS = {

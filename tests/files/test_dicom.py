@@ -10,8 +10,8 @@ from pydicom.encaps import encapsulate
 
 from proxedge import ProxedgeError
 from proxedge.files import subjects
-from proxedge.files.images import open_images, read_images
-from proxedge.workflows.inputs import image_inputs
+from proxedge.files.images.opening import open_images, read_images
+from proxedge.workflows.batch.inputs import image_inputs
 from tests.dicoms import NAME, PATIENT_ID, ct_series, ct_slice, ramp, save
 
 PIXELS = ramp(6, 8).astype("i2")

@@ -10,7 +10,7 @@ from PIL import Image
 
 import proxedge
 from proxedge import ProxedgeError
-from proxedge.files.images import read_images
+from proxedge.files.images.opening import read_images
 from tests.dicoms import UNCHANGED, ramp
 
 HU = ramp(3, 6, 8)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.scans import read_scan, write_scan
+from proxedge.files.raw.scans import read_scan, write_scan
 
 PATIENT = "MRN-0047113"
 

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.subjects import subjects
 from proxedge import ProxedgeError
-from proxedge.files.models import bundled_names, model_path, read_model
-from proxedge.runtime.network import Network
+from proxedge.files.native.models import bundled_names, model_path, read_model
+from proxedge.runtime.models.network import Network
 from tests.toys import HOST
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import ProxedgeError
-from proxedge.files.images import open_images
-from proxedge.files.npz import read_npz, write_npz
+from proxedge.files.images.opening import open_images
+from proxedge.files.native.npz import read_npz, write_npz
 from proxedge.runtime.stack import Stack
 
 

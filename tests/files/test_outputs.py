@@ -15,12 +15,12 @@ from pydicom import uid
 import proxedge
 from proxedge import ProxedgeError
 from proxedge.files import planes
-from proxedge.files.dicom_derived import decimal, rescale_for
-from proxedge.files.images import read_images
-from proxedge.files.models import write_model
-from proxedge.files.results import read_result, write_result
+from proxedge.files.dicom.derived import decimal, rescale_for
+from proxedge.files.images.opening import read_images
+from proxedge.files.native.models import write_model
+from proxedge.files.native.results import read_result, write_result
 from proxedge.runtime.resample import pad_to_aspect, resample
-from proxedge.workflows.inputs import image_inputs
+from proxedge.workflows.batch.inputs import image_inputs
 from tests.dicoms import NAME, PATIENT_ID, UNCHANGED, ct_series, ct_slice, ramp, save
 from tests.toys import gaussian_model
 

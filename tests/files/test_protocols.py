@@ -1,7 +1,7 @@
 import pytest
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.protocols import read_protocol
+from proxedge.files.native.protocols import read_protocol
 
 TEXT = '[scanner]\nkind = "ct-parallel"\nviews = 60\n'
 

@@ -9,8 +9,8 @@ import scipy.io
 import tifffile
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.protocols import read_protocol
-from proxedge.files.scans import read_scan, write_scan
+from proxedge.files.native.protocols import read_protocol
+from proxedge.files.raw.scans import read_scan, write_scan
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 

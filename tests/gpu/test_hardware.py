@@ -7,13 +7,13 @@ import pytest
 
 import proxedge
 from proxedge.errors import DeviceError
-from proxedge.files.models import bundled_names
-from proxedge.runtime.batches import Batches
-from proxedge.runtime.engine import choose_engine, relative_error
-from proxedge.runtime.network import Network
-from proxedge.runtime.nvidia import driver
-from proxedge.runtime.providers import TENSORRT_BUILDS, installed
-from proxedge.workflows.doctor import doctor
+from proxedge.files.native.models import bundled_names
+from proxedge.runtime.engine.batches import Batches
+from proxedge.runtime.engine.devices import choose_engine, relative_error
+from proxedge.runtime.engine.nvidia import driver
+from proxedge.runtime.engine.providers import TENSORRT_BUILDS, installed
+from proxedge.runtime.models.network import Network
+from proxedge.workflows.commands.doctor import doctor
 from tests.graphs import CASES, assert_same_results, model_named, reconstructed
 from tests.toys import HOST, model_of, small_protocol
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from proxedge.workflows import doctor
+from proxedge.workflows.commands import doctor
 
 STUBS = Path(os.environ["PROXEDGE_STUBS"])
 WITH_TENSORRT = f"{STUBS}:{STUBS / 'tensorrt'}"
@@ -26,13 +26,13 @@ def hiding(prefix, folder):
 
 
 def test_cuda_without_its_libraries_is_refused(tmp_path):
-    program = "from proxedge.runtime.engine import choose_engine; choose_engine('cuda')"
+    program = "from proxedge.runtime.engine.devices import choose_engine; choose_engine('cuda')"
     output = output_of(program, LD_LIBRARY_PATH=hiding("libcublas", tmp_path))
     assert "DeviceError: The cuda provider" in output
 
 
 def test_tensorrt_without_its_libraries_is_not_served_by_cuda():
-    program = "from proxedge.runtime.engine import choose_engine; choose_engine('tensorrt')"
+    program = "from proxedge.runtime.engine.devices import choose_engine; choose_engine('tensorrt')"
     assert "DeviceError: The tensorrt provider" in output_of(program)
 
 
@@ -48,7 +48,7 @@ def test_tensorrt_without_its_libraries_is_not_served_by_cuda():
 )
 def test_doctor_finds_the_cause(tmp_path, hidden, variables, expected):
     program = (
-        "from proxedge.workflows.doctor import examine;"
+        "from proxedge.workflows.commands.doctor import examine;"
         "print(*examine('cuda', {'onnxruntime-gpu': '1.32.0'}).values())"
     )
     path = {"LD_LIBRARY_PATH": hiding(hidden, tmp_path)} if hidden else {}
@@ -66,8 +66,8 @@ def test_doctor_outlives_a_provider_that_crashes(monkeypatch):
 def test_tensorrt_s_options_are_accepted():
     """Its provider parses them, and is then stopped by a missing GPU before it calls TensorRT."""
     program = """
-from proxedge.runtime.providers import onnxruntime, provider_options
-from proxedge.runtime.tracing import trace
+from proxedge.runtime.engine.providers import onnxruntime, provider_options
+from proxedge.runtime.engine.tracing import trace
 runtime, proto = onnxruntime(), trace(lambda x: {"x": x + 1}, {"x": (1,)})
 runtime.capi._pybind_state.register_tensorrt_plugins_as_custom_ops = lambda *_: None
 for precision, extra in [("float32", {}), ("float16", {}), ("float32", {"trt_fp61_enable": "1"})]:

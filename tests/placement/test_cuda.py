@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from proxedge.errors import DeviceError
-from proxedge.files.models import bundled_names
-from proxedge.runtime import providers
-from proxedge.runtime.arrays import dot
-from proxedge.runtime.batches import Batches
-from proxedge.runtime.engine import Engine, choose_engine
-from proxedge.runtime.network import Network
-from proxedge.runtime.providers import open_session, placement
-from proxedge.runtime.tracing import trace
+from proxedge.files.native.models import bundled_names
+from proxedge.runtime.engine import providers
+from proxedge.runtime.engine.arrays import dot
+from proxedge.runtime.engine.batches import Batches
+from proxedge.runtime.engine.devices import Engine, choose_engine
+from proxedge.runtime.engine.providers import open_session, placement
+from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.models.network import Network
 from tests.graphs import CASES, model_named, reconstructed, recorder
 
 CUDA = "CUDAExecutionProvider"

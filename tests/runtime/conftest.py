@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from proxedge.files.models import model_path, read_model
+from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.methods import Learned
+from proxedge.runtime.methods.base import Learned
 from proxedge.runtime.simulation import simulate_scan
 from tests.toys import HOST, SMALL_CT, phantoms
 

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError, WriteError
-from proxedge.runtime import engine as engines
-from proxedge.runtime import providers
-from proxedge.runtime.batches import Batches
-from proxedge.runtime.engine import Engine, check_against_cpu, choose_engine, usable_cpus
-from proxedge.runtime.loops import DeviceLoop
-from proxedge.runtime.network import Network
-from proxedge.runtime.nvidia import Driver
-from proxedge.runtime.problem import refuse_divergence
-from proxedge.runtime.providers import open_session, provider_errors, provider_options
-from proxedge.runtime.tracing import Tensor, trace
+from proxedge.runtime.engine import devices as engines
+from proxedge.runtime.engine import providers
+from proxedge.runtime.engine.batches import Batches
+from proxedge.runtime.engine.devices import Engine, check_against_cpu, choose_engine, usable_cpus
+from proxedge.runtime.engine.loops import DeviceLoop
+from proxedge.runtime.engine.nvidia import Driver
+from proxedge.runtime.engine.providers import open_session, provider_errors, provider_options
+from proxedge.runtime.engine.tracing import Tensor, trace
+from proxedge.runtime.methods.problem import refuse_divergence
+from proxedge.runtime.models.network import Network
 from tests.graphs import assert_same_results, model_named, reconstructed, recorder
 from tests.toys import HOST, TRACED, model_of
 
@@ -160,8 +160,8 @@ sys.addaudithook(
     lambda event, arguments: event == "import" and arguments[0] == "onnxruntime"
     and seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
 )
-from proxedge.runtime.engine import try_device
-import proxedge.workflows.reconstruct
+from proxedge.runtime.engine.devices import try_device
+import proxedge.workflows.commands.reconstruct
 try_device("cpu")
 assert seen == ["1"], seen
 """

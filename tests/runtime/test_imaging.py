@@ -6,7 +6,7 @@ import scipy.signal
 
 from proxedge import ProxedgeError
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.masks import fixed_uniform
+from proxedge.runtime.operators.masks import fixed_uniform
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan

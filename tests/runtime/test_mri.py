@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import ProxedgeError
-from proxedge.files.models import model_path, read_model
+from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.engine import Engine
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.operators.coils import centre_of, espirit, ring_of_coils
 from proxedge.runtime.operators.mri import centred_fourier
 from proxedge.runtime.protocol import fingerprint

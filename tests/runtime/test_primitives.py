@@ -5,8 +5,14 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.primitives import Diagonal, Fourier, RealPart, Sparse, mirrored_filter
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.operators.primitives import (
+    Diagonal,
+    Fourier,
+    RealPart,
+    Sparse,
+    mirrored_filter,
+)
 from tests.toys import TRACED
 
 

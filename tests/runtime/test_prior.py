@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from proxedge.runtime.prior import Prior
-from proxedge.runtime.problem import each
+from proxedge.runtime.methods.problem import each
+from proxedge.runtime.models.prior import Prior
 from tests.toys import HOST, TRACED, model_of
 
 IMAGES = np.random.default_rng(0).uniform(0, 1, (2, 12, 9)).astype(np.float32)

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from proxedge import ProxedgeError
-from proxedge.files.models import model_path, read_model
+from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.manifest import Check
-from proxedge.runtime.methods import Admm, Pgd, TotalVariation
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.methods.base import Admm, Pgd, TotalVariation
+from proxedge.runtime.methods.theorem import coverage
+from proxedge.runtime.models.manifest import Check
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from proxedge.runtime.theorem import coverage
 from tests.toys import HOST, TRACED, gaussian_model, phantoms, small_protocol
 
 METHODS = {

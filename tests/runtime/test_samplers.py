@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.methods import Diffusion
-from proxedge.runtime.prior import Prior
-from proxedge.runtime.problem import Problem
-from proxedge.runtime.samplers import sample
+from proxedge.runtime.methods.base import Diffusion
+from proxedge.runtime.methods.problem import Problem
+from proxedge.runtime.methods.samplers import sample
+from proxedge.runtime.models.prior import Prior
 from tests.runtime.operators.battery import parallel
 from tests.toys import HOST, gaussian_model
 

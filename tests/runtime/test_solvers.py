@@ -3,11 +3,11 @@ import pytest
 from scipy.optimize import minimize
 
 from proxedge.errors import DivergenceError
-from proxedge.runtime.primitives import Diagonal
-from proxedge.runtime.prior import Prior
-from proxedge.runtime.problem import Problem, conjugate_gradients, descent, each
-from proxedge.runtime.solvers import Schedule, admm, pgd, pgd_step
-from proxedge.runtime.tv import tv
+from proxedge.runtime.methods.problem import Problem, conjugate_gradients, descent, each
+from proxedge.runtime.methods.solvers import Schedule, admm, pgd, pgd_step
+from proxedge.runtime.methods.tv import tv
+from proxedge.runtime.models.prior import Prior
+from proxedge.runtime.operators.primitives import Diagonal
 from proxedge.runtime.units import HU
 from tests.runtime.operators.battery import parallel
 from tests.toys import HOST, TRACED, phantoms

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from proxedge.files.models import model_path, read_model
-from proxedge.runtime.methods import Admm
-from proxedge.runtime.problem import conjugate_gradients
-from proxedge.runtime.theorem import coverage
+from proxedge.files.native.models import model_path, read_model
+from proxedge.runtime.methods.base import Admm
+from proxedge.runtime.methods.problem import conjugate_gradients
+from proxedge.runtime.methods.theorem import coverage
 
 
 def test_admm_says_how_inexact_its_data_step_is():

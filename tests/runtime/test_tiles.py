@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxedge.runtime.manifest import Manifest
-from proxedge.runtime.model import Model
-from proxedge.runtime.prior import Prior
-from proxedge.runtime.tiles import blended, shifted_grids
+from proxedge.runtime.models.manifest import Manifest
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.prior import Prior
+from proxedge.runtime.models.tiles import blended, shifted_grids
 from tests.toys import HOST, TRACED
 
 TILE = (5, 4)

@@ -5,13 +5,13 @@ import onnx
 import pytest
 
 from proxedge.errors import DeviceError
-from proxedge.files.models import bundled_names
-from proxedge.runtime import tracing
-from proxedge.runtime.engine import Engine
-from proxedge.runtime.network import Network
-from proxedge.runtime.primitives import Sparse
-from proxedge.runtime.providers import open_session
-from proxedge.runtime.tracing import Tensor, trace
+from proxedge.files.native.models import bundled_names
+from proxedge.runtime.engine import tracing
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.providers import open_session
+from proxedge.runtime.engine.tracing import Tensor, trace
+from proxedge.runtime.models.network import Network
+from proxedge.runtime.operators.primitives import Sparse
 from tests.graphs import CASES, assert_same_results, model_named, reconstructed, recorder
 from tests.tensorrt import objections
 from tests.toys import HOST

@@ -12,9 +12,9 @@ from PIL import Image
 import proxedge
 from proxedge import ProxedgeError
 from proxedge.errors import WriteError
-from proxedge.files.models import write_model
+from proxedge.files.native.models import write_model
 from proxedge.runtime.protocol import Protocol
-from proxedge.workflows.journal import Journal
+from proxedge.workflows.batch.journal import Journal
 from tests.dicoms import UNCHANGED, ct_series, ramp
 from tests.toys import gaussian_model, small_protocol
 
@@ -191,7 +191,7 @@ def test_prepared_data_are_computed_once(tmp_path, series, monkeypatch):
 
 @pytest.mark.parametrize("name", ["b.nii.gz", "b.tif", "b.dcm"])
 def test_a_volume_streams_in_and_out(tmp_path, name, monkeypatch):
-    monkeypatch.setattr("proxedge.runtime.batches.Batches.capacity", 1)
+    monkeypatch.setattr("proxedge.runtime.engine.batches.Batches.capacity", 1)
     values = np.zeros((20, 384, 384), "f4")
     np.savez_compressed(tmp_path / "a.npz", hu=values)
     written = proxedge.reconstruct(tmp_path / "a.npz", protocol=UNCHANGED, out=tmp_path / name)

@@ -8,11 +8,17 @@ import pytest
 
 from proxedge import calib
 from proxedge.errors import ProxedgeError
-from proxedge.files.calibrations import read_calibration, write_calibration
-from proxedge.files.results import Result, read_result, write_result
-from proxedge.workflows.apply import apply, certify, check_protocol, warn_about, whole_verdict
-from proxedge.workflows.audit import audit, describe_audit
-from proxedge.workflows.calibrate import calibrate, describe_certificate
+from proxedge.files.native.calibrations import read_calibration, write_calibration
+from proxedge.files.native.results import Result, read_result, write_result
+from proxedge.workflows.commands.apply import (
+    apply,
+    certify,
+    check_protocol,
+    warn_about,
+    whole_verdict,
+)
+from proxedge.workflows.commands.audit import audit, describe_audit
+from proxedge.workflows.commands.calibrate import calibrate, describe_certificate
 from tests.calib.toys import phantom
 
 LEVELS = {"epsilon": 0.3, "delta": 0.2}
@@ -78,7 +84,9 @@ def test_renamed_files_give_the_same_calibration(stored, tmp_path):
 def test_threads_change_nothing(site, tmp_path, monkeypatch):
     certificates = []
     for threads in (1, 3):
-        monkeypatch.setattr("proxedge.workflows.calibrate.usable_cpus", lambda n=threads: n)
+        monkeypatch.setattr(
+            "proxedge.workflows.commands.calibrate.usable_cpus", lambda n=threads: n
+        )
         out = tmp_path / f"{threads}.npz"
         certificates.append(calibrate(site / "results", **LEVELS, opt_subjects=5, out=out))
     assert certificates[0] == certificates[1]

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.calib.subjects import slice_digests
+from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
-from proxedge.files.models import write_model
-from proxedge.files.results import read_result
-from proxedge.files.scans import read_scan, write_scan
+from proxedge.files.native.models import write_model
+from proxedge.files.native.results import read_result
+from proxedge.files.raw.scans import read_scan, write_scan
 from proxedge.runtime.reconstruction import Reconstructor
-from proxedge.workflows.calibrate import describe_certificate
+from proxedge.workflows.commands.calibrate import describe_certificate
 from proxedge.workflows.recipes import load_protocol
-from proxedge.workflows.undersampling import undersampled
+from proxedge.workflows.site.undersampling import undersampled
 from tests.toys import SMALL_CT, gaussian_model, phantoms
 
 LEVELS = {"epsilon": 0.5, "delta": 0.3}

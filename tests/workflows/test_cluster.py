@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.files.results import read_result
+from proxedge.files.native.results import read_result
 from tests.toys import phantoms, small_protocol
 
 distributed = pytest.importorskip("distributed", reason="the cluster extra is not installed")

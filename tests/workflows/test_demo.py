@@ -4,8 +4,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from proxedge.cli import app
-from proxedge.files.results import read_result
-from proxedge.workflows import demo
+from proxedge.files.native.results import read_result
+from proxedge.workflows.commands import demo
 
 
 def test_a_small_demo_certifies_phantoms_and_not_the_real_slice(tmp_path, monkeypatch):

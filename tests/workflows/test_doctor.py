@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from proxedge.runtime.nvidia import Driver
-from proxedge.workflows import doctor
-from proxedge.workflows.doctor import Trial, describe_doctor
+from proxedge.runtime.engine.nvidia import Driver
+from proxedge.workflows.commands import doctor
+from proxedge.workflows.commands.doctor import Trial, describe_doctor
 
 GPU_BUILD = {"onnxruntime-gpu": "1.32.0"}
 MODERN = Driver((13, 0), "NVIDIA L4", (8, 9))

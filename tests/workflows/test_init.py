@@ -8,8 +8,8 @@ import pytest
 import proxedge
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.protocol import Protocol
-from proxedge.workflows.init import init
-from proxedge.workflows.inputs import open_scan, scan_inputs
+from proxedge.workflows.batch.inputs import open_scan, scan_inputs
+from proxedge.workflows.commands.init import init
 from tests.toys import phantoms
 
 PROTOCOLS = sorted((Path(__file__).parents[1] / "protocols").glob("*.toml"))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.files.models import model_path, read_model, write_model
-from proxedge.runtime.regulariser import invert, regulariser
+from proxedge.files.native.models import model_path, read_model, write_model
+from proxedge.runtime.models.regulariser import invert, regulariser
 from tests.toys import phantoms
 
 

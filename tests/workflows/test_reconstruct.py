@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.workflows.journal import Journal
+from proxedge.workflows.batch.journal import Journal
 from tests.toys import phantoms, small_protocol
 
 PGD = small_protocol("pgd", model="ct-lpn", steps=8)

@@ -7,8 +7,8 @@ import pytest
 
 import proxedge
 from proxedge.errors import ProxedgeError
-from proxedge.workflows import report_slices
-from proxedge.workflows.report import report
+from proxedge.workflows.commands.report import report
+from proxedge.workflows.report import slices as report_slices
 from tests.toys import phantoms, small_protocol
 
 TESTS = Path(__file__).parents[1]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.workflows.report import report
+from proxedge.workflows.commands.report import report
 
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array
-from proxedge.runtime.primitives import Chain, Linear
-from proxedge.runtime.tracing import Shape
+from proxedge.runtime.engine.arrays import Array
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.primitives import Chain, Linear
 
 
 class Operator(ABC):

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
-from proxedge.runtime.masks import middle
-from proxedge.runtime.tracing import Shape
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.masks import middle
 
 LEAST_CENTRE = 6
 LARGEST_CENTRE = 24

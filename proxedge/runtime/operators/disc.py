@@ -6,7 +6,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.primitives import Linear
+from proxedge.runtime.operators.primitives import Linear
 
 _SHADOW = 0.04  # the share of the largest line integral at which the shadow begins
 _ROUND = 0.02  # how far its edges may stray from a circle's, as a share of the radius

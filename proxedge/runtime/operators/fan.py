@@ -10,8 +10,17 @@ import scipy.sparse
 import scipy.special
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.nufft import nufft
+from proxedge.runtime.operators.primitives import (
+    Diagonal,
+    Fourier,
+    Linear,
+    RealPart,
+    Sparse,
+    half_spectrum_weights,
+)
 from proxedge.runtime.operators.ramp import (
     Filter,
     detector_filter,
@@ -20,15 +29,6 @@ from proxedge.runtime.operators.ramp import (
     view_shares,
     window,
 )
-from proxedge.runtime.primitives import (
-    Diagonal,
-    Fourier,
-    Linear,
-    RealPart,
-    Sparse,
-    half_spectrum_weights,
-)
-from proxedge.runtime.tracing import Shape
 
 MAX_SIDE = 1024
 _TAPS = 6

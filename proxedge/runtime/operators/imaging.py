@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import scipy.fft
 
-from proxedge.runtime.masks import fixed_uniform, lowest
+from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.operators.smooth import filled_in, smoothest_fit
-from proxedge.runtime.primitives import (
+from proxedge.runtime.operators.masks import fixed_uniform, lowest
+from proxedge.runtime.operators.primitives import (
     Chain,
     Diagonal,
     Fourier,
@@ -19,8 +19,8 @@ from proxedge.runtime.primitives import (
     half_spectrum_weights,
     mirrored_filter,
 )
+from proxedge.runtime.operators.smooth import filled_in, smoothest_fit
 from proxedge.runtime.resample import resample
-from proxedge.runtime.tracing import Shape
 
 _FAINT = 0.05  # a blur's data are weighted up to where it leaves this share of the power
 

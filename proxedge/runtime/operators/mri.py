@@ -13,11 +13,12 @@ from typing import Self
 
 import numpy as np
 
-from proxedge.runtime.arrays import Array
-from proxedge.runtime.masks import middle
+from proxedge.runtime.engine.arrays import Array
+from proxedge.runtime.engine.tracing import Shape, Tensor
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.coils import centre_of, coarse_images, espirit, normalised
-from proxedge.runtime.primitives import (
+from proxedge.runtime.operators.masks import middle
+from proxedge.runtime.operators.primitives import (
     Chain,
     Complex,
     Diagonal,
@@ -26,7 +27,6 @@ from proxedge.runtime.primitives import (
     Parts,
     Spread,
 )
-from proxedge.runtime.tracing import Shape, Tensor
 
 
 def centred_fourier(mask: np.ndarray) -> Linear:

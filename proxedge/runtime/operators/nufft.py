@@ -4,8 +4,8 @@ import numpy as np
 import scipy.fft
 import scipy.sparse
 
-from proxedge.runtime.primitives import Diagonal, Fourier, Linear, RealPart, Sparse
-from proxedge.runtime.tracing import Shape
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, RealPart, Sparse
 
 _WIDTH = 6  # taps along each axis of a grid that is twice as fine: the error is about 1e-5
 

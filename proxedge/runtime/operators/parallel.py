@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 import scipy.fft
 
+from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.nufft import nufft
-from proxedge.runtime.operators.ramp import Filter, detector_filter, ramp, view_shares, window
-from proxedge.runtime.primitives import (
+from proxedge.runtime.operators.primitives import (
     Diagonal,
     Fourier,
     Linear,
     convolution,
     half_spectrum_weights,
 )
-from proxedge.runtime.tracing import Shape
+from proxedge.runtime.operators.ramp import Filter, detector_filter, ramp, view_shares, window
 
 
 class ParallelBeam(Operator):

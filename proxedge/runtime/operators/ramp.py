@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import scipy.fft
 
-from proxedge.runtime.primitives import Diagonal, Fourier, Linear, half_spectrum_weights
+from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, half_spectrum_weights
 
 Filter: TypeAlias = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 

@@ -7,13 +7,13 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.scans import read_scan
+from proxedge.files.raw.scans import read_scan
 from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
+from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
 from proxedge.workflows.recipes import load_recipe
-from proxedge.workflows.reconstruct import Job, reconstruct_scan
 from tests.runtime.operators.rays import centres, disc_chords, distances
 from tests.toys import HOST, TRACED, phantoms
 

@@ -1,0 +1,1 @@
+"""What is learnt on S_opt. It only shortens intervals, and carries no guarantee."""

@@ -1,0 +1,1 @@
+"""DICOM: sorting files into series, reading them, and writing derived ones."""

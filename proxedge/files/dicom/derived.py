@@ -1,0 +1,215 @@
+"""Writing a result as a derived DICOM series."""
+
+import hashlib
+import json
+import math
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, config, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import validate_value
+
+from proxedge.files import planes as geometry
+from proxedge.files.dicom.series import read_header, reading_dicom
+from proxedge.files.layers import LABEL, Layer, planes_of
+
+_PRIVATE = (0x0071, "proxedge")  # its element 01 holds the record
+_SERIES = {"image": (9001, "image"), "lower": (9002, "lower bound"), "upper": (9003, "upper bound")}
+_CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
+_EMPTY_IF_UNKNOWN = (
+    *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime"),
+    *("AccessionNumber", "ReferringPhysicianName", "Laterality"),
+)
+_ACQUISITION: dict[str, dict[str, Any]] = {
+    "CT": {"KVP": None, "AcquisitionNumber": None},
+    "MR": {"ScanningSequence": "RM", "SequenceVariant": "NONE"}
+    | dict.fromkeys(["ScanOptions", "MRAcquisitionType", "EchoTrainLength"])
+    | dict.fromkeys(["RepetitionTime", "EchoTime"]),
+}
+_CHOICES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R")}
+
+
+def decimal(value: float) -> str:
+    """As many digits as fit in the 16 characters of a decimal string.
+
+    >>> decimal(-100 / 3), decimal(1 / 32767)
+    ('-33.333333333333', '3.0518509476e-05')
+    """
+    texts = (f"{value + 0.0:.{digits}g}" for digits in range(15, 0, -1))
+    return next(text for text in texts if len(text) <= 16)
+
+
+def rescale_for(low: float, high: float, whole: bool) -> tuple[float, float]:
+    """The slope and intercept that fit a range into int16, and leave whole numbers exact."""
+    if whole and high - low <= 65535:
+        return 1.0, 0.0 if low >= -32768 and high <= 32767 else low + 32768
+    reach = max(high - low, max(-low, high) / 256, 1e-30)
+    slope = 2.0 ** math.ceil(math.log2(reach / 65530))
+    centre = 0.0 if max(-low, high) <= 32765 * slope else slope * round((low + high) / 2 / slope)
+    return float(decimal(slope)), float(decimal(centre))
+
+
+def _uid(*parts: object) -> str:
+    """From the content, not from chance, so that a resumed run writes the same files."""
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(['proxedge', *parts])).int}"
+
+
+def write(layer: Layer, files: Sequence[Path]) -> None:
+    digest, whole = hashlib.sha256(), True
+    for one in layer.values:
+        digest.update(one.tobytes())
+        whole = whole and bool((one == np.rint(one)).all())
+    low, high = layer.span
+    whole = whole and low.is_integer() and high.is_integer()
+    slope, intercept = rescale_for(low, high, whole)
+    colour = len(layer.values.shape) == 4
+    if colour:
+        low, high = (0, 1) if "bits" in layer.source else layer.span
+        slope, intercept = (high - low or 1) / 255, low
+    planes = planes_of(layer.values.shape, layer.record, layer.source)
+    # A source's identifiers are copied even where they break a rule, or it would not be found.
+    with config.disable_value_validation():
+        image = _series(layer, planes, colour)
+        image.SeriesInstanceUID = _uid(layer.record["run"], layer.name, digest.hexdigest())
+        if not colour:
+            _set_scale(image, layer, slope, intercept)
+        for index, (one, path) in enumerate(zip(layer.values, files, strict=True)):
+            steps = layer.rounded((one.astype(float) - intercept) / slope)
+            if colour:
+                stored = np.moveaxis(steps.clip(0, 255), 0, -1).astype(np.uint8, order="C")
+            else:
+                stored = steps.astype("<i2")
+            kind = "RGB" if colour else "MONOCHROME2"
+            image.set_pixel_data(stored, kind, 8 * stored.itemsize, generate_instance_uid=False)
+            image.InstanceNumber = index + 1
+            image.SOPInstanceUID = _uid(image.SeriesInstanceUID, index)
+            if "FrameOfReferenceUID" in image:
+                _place(image, planes[index])
+            block = image.private_block(*_PRIVATE, create=True)
+            block.add_new(0x01, "UT", json.dumps(layer.embedded(index)))
+            image.save_as(path, enforce_file_format=True)
+
+
+def _modality(layer: Layer) -> str:
+    scanner = layer.record["protocol"]["scanner"]["kind"]
+    if layer.record["units"] == "HU" or scanner.startswith("ct-"):
+        return "CT"
+    if scanner.startswith("mri-"):
+        return "MR"
+    usual = "MR" if layer.record["units"] == "magnitude" else "OT"
+    return layer.source.get("dicom", {}).get("Modality", usual)
+
+
+def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
+    """The tags that all slices share."""
+    record, modality = layer.record, "OT" if colour else _modality(layer)
+    placed = "planes" in layer.source
+    number, title = _SERIES[layer.name]
+    if layer.name != "image":
+        title += f", {_standing(record)}"
+    tags: dict[str, Any] = {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": _CLASSES.get(modality, uid.SecondaryCaptureImageStorage),
+        **dict.fromkeys(_EMPTY_IF_UNKNOWN),
+        **_patient(layer),
+        "Modality": modality,
+        "SeriesNumber": number,
+        "SeriesDescription": f"RESEARCH ONLY proxedge {title}",
+        "ImageType": ["DERIVED", "SECONDARY", {"CT": "AXIAL"}.get(modality, "OTHER")],
+        "ImageComments": _comments(record),
+        "DerivationDescription": f"{record['protocol']['method']['name']} reconstruction: {title}",
+        "Manufacturer": "proxedge",
+        "SoftwareVersions": record["version"],
+        **_ACQUISITION.get(modality, {"ConversionType": "WSD"}),
+    }
+    if modality != "CT" or not placed:
+        tags.pop("GantryDetectorTilt", None)
+    if placed or modality in _CLASSES:
+        if not placed or "FrameOfReferenceUID" not in tags:
+            tags["FrameOfReferenceUID"] = _uid("frame", record["scan"])
+        thickness = layer.source.get("thickness")
+        tags |= {
+            "SliceThickness": thickness and decimal(thickness),
+            "PositionReferenceIndicator": "",
+        }
+        tags.pop("PatientOrientation", None)
+    else:
+        tags.pop("FrameOfReferenceUID", None)
+        if record["pixel_mm"]:
+            tags["PixelSpacing"] = [decimal(step) for step in geometry.spacing(planes[0])[::-1]]
+    if modality in _CLASSES:
+        tags.setdefault("PatientPosition", None)
+    else:
+        tags.setdefault("PatientOrientation", None)
+    image = Dataset()
+    for keyword, value in tags.items():
+        setattr(image, keyword, value)
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    return image
+
+
+def _patient(layer: Layer) -> dict[str, Any]:
+    """The source's patient and study, or else ones that no archive can take for a real patient."""
+    scan = layer.record["scan"]
+    study = {"StudyInstanceUID": _uid("study", scan), "StudyID": None}
+    if "dicom" in layer.source:
+        valid = {key: text for key, text in layer.source["dicom"].items() if _is_valid(key, text)}
+        return {"PatientID": None, **study, **valid}
+    name = f"RESEARCH-{layer.subject or scan[:12]}"
+    name = "".join(c if c.isprintable() and c not in "\\^=" else "_" for c in name)
+    name = name.encode()[:63].decode(errors="ignore")
+    return study | {"PatientID": name, "PatientName": f"{name}^", "StudyID": scan[:8]}
+
+
+def _is_valid(keyword: str, text: str) -> bool:
+    """Anonymisers leave words such as REMOVED where a date or a code belongs."""
+    if (vr := dictionary_VR(keyword)) not in ("CS", "DA", "DS", "TM"):
+        return True
+    try:
+        for part in text.split("\\"):
+            validate_value(vr, part, config.RAISE)
+    except ValueError:
+        return False
+    return text in _CHOICES.get(keyword, [text])
+
+
+def _standing(record: dict[str, Any]) -> str:
+    if "calibration" not in record:
+        return "uncalibrated"
+    return "calibrated" if record["calibration"]["covered"] else "not covered"
+
+
+def _comments(record: dict[str, Any]) -> str:
+    lines = [f"{LABEL}.", f"Protocol fingerprint {record['fingerprint']}."]
+    if verdict := record.get("calibration"):
+        lines.append(f"Certificate {verdict['id']}.")
+        lines.append(verdict["statement"] if verdict["covered"] else verdict["reason"])
+        lines.append(verdict.get("unusual") or "")
+    return " ".join(lines).strip()
+
+
+def _set_scale(image: Dataset, layer: Layer, slope: float, intercept: float) -> None:
+    is_hu, (low, high) = layer.record["units"] == "HU", layer.span
+    image.RescaleSlope, image.RescaleIntercept = decimal(slope), decimal(intercept)
+    image.RescaleType = "HU" if is_hu else "US"
+    centre, width = (40, 400) if is_hu else ((low + high) / 2, high - low or 1)
+    image.WindowCenter, image.WindowWidth = decimal(centre), decimal(width)
+    if width < 256:
+        image.VOILUTFunction = "LINEAR_EXACT"  # the default takes values for whole numbers
+
+
+def _place(image: Dataset, plane: np.ndarray) -> None:
+    steps = geometry.spacing(plane)
+    image.ImagePositionPatient = [decimal(x) for x in plane[0]]
+    image.ImageOrientationPatient = [decimal(x) for x in (plane[1:] / steps[:, None]).ravel()]
+    image.PixelSpacing = [decimal(step) for step in steps[::-1]]
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    with reading_dicom(path):
+        return json.loads(read_header(path).private_block(*_PRIVATE)[0x01].value)

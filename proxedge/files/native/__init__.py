@@ -1,0 +1,1 @@
+"""proxedge's own files: models, protocols, scans, results and calibrations."""

@@ -1,0 +1,104 @@
+"""Result files: proxedge's own, or another program's intervals or samples."""
+
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.native.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
+
+RECORD_FORMAT = 1
+_MASKS = ("labels", "region")
+_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "truth", *_MASKS)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The content of a result file. Arrays are `[slices, rows, columns]`.
+
+    In colour they are `[slices, 3, rows, columns]`, but for `labels` and `region`.
+    """
+
+    image: np.ndarray | None = None
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    samples: np.ndarray | None = None
+    """Another program's draws, `[slices, samples, rows, columns]`."""
+    truth: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    region: np.ndarray | None = None
+    subject: str | None = None
+    record: dict[str, Any] | None = None
+    """What ran (see docs/files.md); `None` for another program's result."""
+    raw_lower: np.ndarray | None = None
+    raw_upper: np.ndarray | None = None
+    """In a certified result, the ends before the calibration widened them."""
+    source: dict[str, Any] | None = field(default=None, repr=False)
+    """Whose images these are and where they lie. It can identify a patient."""
+    direct: np.ndarray | None = None
+    """Beside an iterative method's image, the direct reconstruction of the same data."""
+
+
+def read_result(path: Path) -> Result:
+    """Read a result, and check that its arrays agree with each other."""
+    stored = read_npz(path, [each.name for each in fields(Result)])
+    if not stored.keys() & {"image", "lower", "upper", "samples"}:
+        raise ProxedgeError(
+            f"{path} is not a result: it holds {', '.join(array_names(path)) or 'nothing'}, but "
+            "no 'image', 'lower' and 'upper', or 'samples'. Run `proxedge reconstruct` first."
+        )
+    arrays = {name: _slices(stored[name], name, path, 2) for name in _IMAGES if name in stored}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if "samples" in stored:
+        samples = arrays["samples"] = _slices(stored["samples"], "samples", path, 3)
+        shapes["samples"] = (len(samples), *samples.shape[2:])
+    values = {shape for name, shape in shapes.items() if name not in _MASKS}
+    if len(values) > 1 or len({(shape[0], *shape[-2:]) for shape in shapes.values()}) > 1:
+        listed = ", ".join(f"'{name}' {stored[name].shape}" for name in shapes)
+        raise ProxedgeError(
+            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
+            "columns], and samples as [slices, samples, rows, columns]."
+        )
+    record = stored.get("record")
+    return Result(
+        **arrays,
+        subject=_subject(stored, path),
+        record=None if record is None else as_json(record, "record", path, newest=RECORD_FORMAT),
+        source=_source(stored, path) if record is not None else None,
+    )
+
+
+def _slices(array: np.ndarray, name: str, path: Path, rank: int) -> np.ndarray:
+    colour = array.ndim == rank + 2 and array.shape[-3] == 3
+    return as_slices(array, name, path, rank=rank + colour)
+
+
+def _source(stored: dict[str, np.ndarray], path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(stored["source"].item())) if "source" in stored else None
+    except (TypeError, ValueError):
+        raise ProxedgeError(f"'source' in {path} is damaged. Make the file again.") from None
+
+
+def read_subject(path: Path) -> str | None:
+    """Whose result it is, without reading any image."""
+    return _subject(read_npz(path, ["subject"]), path)
+
+
+def _subject(stored: dict[str, np.ndarray], path: Path) -> str | None:
+    return (as_text(stored["subject"], "subject", path) or None) if "subject" in stored else None
+
+
+def write_result(path: Path, result: Result) -> None:
+    write_npz(path, vars(result))
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """The record of the result at `path`, or `None` if there is no readable one."""
+    try:
+        return as_json(read_npz(path, ["record"])["record"], "record", path, newest=RECORD_FORMAT)
+    except (ProxedgeError, KeyError):
+        return None

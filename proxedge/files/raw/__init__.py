@@ -1,0 +1,1 @@
+"""Measurements as scanners and other programs store them."""

@@ -1,0 +1,202 @@
+"""Scan files: reading any of them, and writing the native one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files import arrays as array_files
+from proxedge.files.arrays import BARE, only_array, read_arrays
+from proxedge.files.images.opening import UNITS_OF_KEY
+from proxedge.files.images.slices import guess_units
+from proxedge.files.native.npz import as_json, as_text, write_npz
+from proxedge.files.raw import exchange, fastmri, hdf5, mrd, sinograms
+from proxedge.files.raw.kspace import kspace_scan, read_mask
+from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
+from proxedge.files.subjects import subject_of
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
+
+FORMAT = 1
+_TIFF = (".tif", ".tiff")
+SUFFIXES = (*array_files.SUFFIXES, *_TIFF, *hdf5.SUFFIXES)
+_KEY_OF_NAME = dict.fromkeys(sinograms.NAMES, "sinogram") | {
+    "kspace": "kspace",
+    "measurements": "measurements",
+}
+_CARRIED = ("truth", "labels", "flats", "darks", "maps")
+
+
+class UnnamedArrayError(ProxedgeError):
+    """Neither the file nor the caller says what its array is."""
+
+
+def read_scan(path: Path, key: str | None = None) -> Scan:
+    """Open a scan. Its slices are read, and checked, as they are needed.
+
+    `key` says what an array with no known name is: `sinogram`, `kspace` or `measurements`.
+    """
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ProxedgeError(
+            f"{path} is no scan that proxedge reads. Save it as one of {', '.join(SUFFIXES)}."
+        )
+    if suffix in hdf5.SUFFIXES:
+        return _hdf5_scan(path)
+    arrays = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
+    name, key = _data_among(arrays, key, path)
+    if "scan" in arrays and suffix == ".npz" and arrays["scan"].dtype.kind in "SU":
+        scan = _native_scan(arrays, name, key)
+    elif key == "sinogram":
+        scan = _with_images(sinograms.sinogram_scan(arrays, name), arrays)
+    elif key == "kspace":
+        scan = _with_images(kspace_scan(arrays, name), arrays)
+    else:
+        scan = _with_images(_measurements(arrays, name), arrays)
+    for other in _CARRIED:
+        if (stack := getattr(scan, other)) is not None and len(stack) != len(scan.data):
+            raise ProxedgeError(
+                f"{path} has {len(scan.data)} slice(s) of '{name}' and {len(stack)} of '{other}'. "
+                "Save one of each for every slice."
+            )
+    if scan.truth is not None:
+        scan = replace(scan, image={"size": scan.truth.shape[-2:], **scan.image})
+    subject = as_text(arrays["subject"].read(), "subject", path) if "subject" in arrays else None
+    return replace(scan, subject=subject or None)
+
+
+def write_scan(path: Path, scan: Scan) -> None:
+    """Write the native file, from which `read_scan` gives the same scan."""
+    scanner = dict(scan.scanner)
+    angles = scanner.pop("angles_deg", None)
+    about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
+    about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
+    arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
+    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "subject")}
+    write_npz(path, arrays | {"scan": about})
+
+
+def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tuple[str, str]:
+    """The name of the data, and what they are."""
+    names = [name for name in _KEY_OF_NAME if name in arrays]
+    if len(names) == 1:
+        return names[0], _KEY_OF_NAME[names[0]]
+    if len(images := [n for n in UNITS_OF_KEY if n in arrays]) == 1 and "record" not in arrays:
+        return images[0], "measurements"
+    beside = ("mask", *_CARRIED)
+    name = (
+        BARE if BARE in arrays else only_array({n: a for n, a in arrays.items() if n not in beside})
+    )
+    if name is None or names or "record" in arrays:
+        raise ProxedgeError(
+            f"{path} is not a scan: it holds {_listed(arrays)}. Save the data under exactly one of "
+            f"the names {', '.join(map(repr, _KEY_OF_NAME))}."
+        )
+    if key is None and any(angles in arrays for angles in sinograms.ANGLES):
+        return name, "sinogram"
+    if key is None and arrays[name].dtype.kind != "c":
+        raise UnnamedArrayError(
+            f"{path} does not say what its array is. Use it with a protocol, or save it in an .npz "
+            "file under the name 'sinogram', 'counts' or 'measurements'."
+        )
+    return name, key or "kspace"
+
+
+def _listed(arrays: Mapping[str, Any]) -> str:
+    more = f" and {len(arrays) - 20} more" if len(arrays) > 20 else ""
+    return ", ".join(list(arrays)[:20]) + more or "nothing"
+
+
+def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
+    """A file that `write_scan` wrote: every array has its slices first."""
+    path = arrays[name].path
+    about = as_json(arrays["scan"].read(), "scan", path, newest=FORMAT)
+    tables: dict[str, Any] = {
+        n: about[n] for n in ("scanner", "image", "notes", "source") if n in about
+    }
+    if not all(isinstance(table, dict) for table in tables.values()):
+        raise ProxedgeError(f"{arrays['scan']} is damaged. Make the file again.")
+    if "angles_deg" in arrays:
+        tables["scanner"] = {
+            **about.get("scanner", {}),
+            "angles_deg": as_numbers(arrays["angles_deg"]),
+        }
+
+    def stack(of: str) -> Stack:
+        rank = 2 if key == "sinogram" else max(2, len(arrays[of].shape) - 1)
+        return as_stack(arrays[of], rank, finite=of not in ("counts", "flats", "darks"))
+
+    data = stack(name)
+    tables |= {other: stack(other) for other in _CARRIED if other in arrays}
+    return Scan(
+        data,
+        key,
+        origin="simulated" if about.get("origin") == "simulated" else "measured",
+        counts=name == "counts",
+        mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
+        **tables,
+    )
+
+
+def _slices(stored: Stored) -> Stack:
+    """Grey slices, or with four axes colour ones."""
+    return as_stack(stored, 3 if len(stored.shape) == 4 and stored.shape[1] == 3 else 2)
+
+
+def _measurements(arrays: Mapping[str, Stored], name: str) -> Scan:
+    stored = arrays[name]
+    if len(stored.shape) == 1:
+        stored = Stored.of(stored.read()[None], stored.path, name)
+    data = _slices(stored)
+    if data.shape[-1] == 3 < min(data.shape[:-1][-2:]):
+        raise ProxedgeError(
+            f"{stored} has shape {stored.shape}, so its colours seem to come last. Save [slices, "
+            "3, rows, columns]."
+        )
+    image: dict[str, Any] = {"channels": 3} if len(data.shape) == 4 else {}
+    mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
+    if name in UNITS_OF_KEY:
+        image["units"] = UNITS_OF_KEY[name]
+    elif len(data.shape) == 3 and data.shape[1] > 3 and guess_units(data, "image") == "HU":
+        image["units"] = "HU"  # random projections have one row a channel, and either sign
+    return Scan(data, "measurements", image=image, mask=mask)
+
+
+def _with_images(scan: Scan, arrays: Mapping[str, Stored]) -> Scan:
+    """The scan with what its file holds about the images."""
+    truth, labels = (_slices(arrays[n]) if n in arrays else None for n in ("truth", "labels"))
+    image = dict(scan.image)
+    if "pixel_mm" in arrays:
+        image["pixel_mm"] = as_number(arrays["pixel_mm"])
+    return replace(scan, truth=truth, labels=labels, image=image)
+
+
+def _hdf5_scan(path: Path) -> Scan:
+    """The layouts share their suffixes, and are told apart by their content."""
+    with hdf5.opened(path) as file:
+        datasets = hdf5.datasets(file)
+        if exchange.DATA in datasets:
+            return exchange.exchange_scan(path, datasets)
+        if fastmri.DATA in datasets:
+            scan, patient = fastmri.fastmri_scan(path, datasets)
+        elif mrd.is_ismrmrd(datasets):
+            scan, patient = mrd.ismrmrd_scan(path, datasets)
+        else:
+            raise ProxedgeError(
+                f"{path} holds {_listed(datasets)}, so it is not Data Exchange (/{exchange.DATA}), "
+                f"fastMRI (/{fastmri.DATA}) or ISMRMRD (/{mrd.DATA}). Convert it to one of them, "
+                "or save its arrays as .npz."
+            )
+    return replace(scan, subject=subject_of(patient) if patient else None)
+
+
+def _tiff(path: Path) -> Stored:
+    """Each page is a slice."""
+    from proxedge.files.images.tiff import open_pages
+
+    pages, _ = open_pages(path)
+    dtype = next(iter(pages)).dtype
+    return Stored(path, BARE, pages.shape, dtype, lambda i: np.asarray(pages)[i], pages.slices)

@@ -1,0 +1,156 @@
+"""CT scans among a file's named arrays: line integrals, or counts with flats and darks."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.native.npz import as_text
+from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
+
+NAMES = ("sinogram", "counts", "projections")
+ANGLES = ("angles_deg", "angles", "theta")
+# Each key of [scanner], and its name in the files of the Helsinki Tomography Challenge.
+_LENGTHS = {
+    "detector_mm": "pixelSizePost",
+    "source_to_axis_mm": "distanceSourceOrigin",
+    "source_to_detector_mm": "distanceSourceDetector",
+}
+_TABLE_MOTION = ("pitch", "helical_pitch", "table_feed", "table_feed_mm", "spiral_pitch_factor")
+
+
+def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None = None) -> Scan:
+    """The scan whose data are `arrays[name]`, with its slices along `axis` if that is known."""
+    stored = arrays[name]
+    if stored.dtype.kind == "c":
+        raise ProxedgeError(
+            f"{stored} is complex, so it is no sinogram. If it is k-space, name it 'kspace'."
+        )
+    scanner = _geometry(arrays)
+    if axis is None:
+        axis = _slice_axis(stored, name, len(scanner.get("angles_deg", ())))
+    calibrated = "flats" in arrays or "darks" in arrays
+    # Whole numbers that nobody has named a sinogram come straight from a detector.
+    counts = name in NAMES[1:] or calibrated or (name != "sinogram" and stored.dtype.kind in "iu")
+    data = as_stack(stored, axis=axis, finite=not counts)
+    _refuse_volumetric(arrays, stored, scanner, rows=len(data), radiographs=axis == 1)
+    _refuse_ignoring(arrays, data.shape[1:], counts=counts)
+    flats, darks = (_frames(arrays.get(n), data, axis) for n in ("flats", "darks"))
+    image: dict[str, Any] = {}
+    if "effectivePixelSizePost" in arrays:
+        image["pixel_mm"] = as_number(arrays["effectivePixelSizePost"])
+        if "reference_mask" in arrays:
+            image["size"] = list(arrays["reference_mask"].shape)
+    return Scan(data, "sinogram", scanner, image, counts=counts, flats=flats, darks=darks)
+
+
+def _text(arrays: Mapping[str, Stored], name: str) -> str:
+    stored = arrays.get(name)
+    if stored is None or stored.dtype.kind not in "SU":
+        return ""
+    return as_text(stored.read(), name, stored.path).lower()
+
+
+def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
+    scanner: dict[str, Any] = {}
+    if angles := next((arrays[name] for name in ANGLES if name in arrays), None):
+        scanner["angles_deg"] = as_numbers(angles)
+    if (unit := _text(arrays, "distanceUnit")) not in ("", "mm"):
+        raise ProxedgeError(f"{arrays['distanceUnit']} is '{unit:.20}'. Save lengths in mm.")
+    for key, other in _LENGTHS.items():
+        if stored := arrays.get(key) or arrays.get(other):
+            scanner[key] = as_number(stored)
+    if "axis" in arrays:
+        scanner["axis"] = as_number(arrays["axis"])
+    if "source_to_axis_mm" in scanner:
+        scanner["kind"] = "ct-fan"
+    return scanner
+
+
+def _slice_axis(stored: Stored, name: str, views: int) -> int:
+    """Projections are `[views, rows, columns]`, and all else has its slices first."""
+    if len(stored.shape) != 3 or 0 in stored.shape:
+        return 0
+    first, second, last = stored.shape
+    if stored.path.suffix.lower() == ".mat" and last < min(first, second):
+        raise ProxedgeError(
+            f"{stored} has size {stored.shape}, so its slices seem to come last. Save "
+            "[slices, views, detectors]: permute(x, [3 1 2])."
+        )
+    if first == second or views not in (first, second):
+        return int(name == "projections")
+    if views == first and name not in NAMES[1:]:
+        raise ProxedgeError(
+            f"{stored} has shape {stored.shape}, with its {views} views first. Save it as [slices, "
+            "views, detectors]. Raw counts as [views, rows, columns] go under 'projections'."
+        )
+    return int(views == first)
+
+
+def _refuse_volumetric(
+    arrays: Mapping[str, Stored],
+    stored: Stored,
+    scanner: Mapping[str, Any],
+    *,
+    rows: int,
+    radiographs: bool,
+) -> None:
+    """One row of a cone beam is taken as its central plane, which is a fan."""
+    geometry = _text(arrays, "geometry") + _text(arrays, "geometryType")
+    moves = any(any(as_numbers(arrays[name])) for name in _TABLE_MOTION if name in arrays)
+    if moves or "helical" in geometry or "spiral" in geometry:
+        raise ProxedgeError(
+            f"{stored.path} is a helical scan, and only slice-by-slice geometries are supported. "
+            "Rebin it to fan-beam or parallel slices first."
+        )
+    diverges = radiographs and scanner.get("kind") == "ct-fan" and "fan" not in geometry
+    if rows > 1 and (diverges or "cone" in geometry):
+        raise ProxedgeError(
+            f"{stored.path} is a cone-beam scan with {rows} detector rows, and only slice-by-slice "
+            "geometries are supported. Save its central row alone, which is a fan beam."
+        )
+
+
+def _refuse_ignoring(arrays: Mapping[str, Stored], shape: tuple[int, ...], *, counts: bool) -> None:
+    """Other arrays are passed over, unless the image would then be wrong."""
+    has_angles = any(name in arrays for name in ANGLES)
+    for name, stored in arrays.items():
+        word, wanted = name.lower(), None
+        if ("angle" in word or "theta" in word) and math.prod(stored.shape) == shape[0]:
+            wanted = None if has_angles else "the views' angles, in degrees, as 'angles_deg'"
+        elif counts and "dark" in word and "darks" not in arrays:
+            wanted = "the counts without the beam as 'darks'"
+        if wanted:
+            raise ProxedgeError(f"{stored} is not a name that is read. Save {wanted}.")
+    mask = arrays.get("mask")
+    if mask and mask.shape[-2:] in (shape, shape[:1], (shape[0], 1)) and not mask.read().all():
+        raise ProxedgeError(
+            f"{mask} leaves rays out, and a CT scan takes no mask. Save only the views that were "
+            "measured, with their 'angles_deg'."
+        )
+
+
+def _frames(stored: Stored | None, data: Stack, axis: int) -> Stack | None:
+    """Flats or darks as `[slices, frames, detectors]`."""
+    if stored is None:
+        return None
+    slices, _, detectors = data.shape
+    shape = stored.shape
+    if stored.dtype.kind in "iuf" and 0 not in shape:
+        if len(shape) == 3 and (shape[axis], shape[2]) == (slices, detectors):
+            return as_stack(stored, axis=axis, finite=False)
+        if len(shape) == 3 and slices == 1 and shape[1:] == (1, detectors):
+            return as_stack(stored, axis=1, finite=False)
+        if shape in ((), (1,), (1, 1), (detectors,), (1, detectors), (detectors, 1)):
+            return Stack.of(np.broadcast_to(stored.read().ravel(), (slices, 1, detectors)))
+        if shape == (slices, detectors) or (slices == 1 and shape[1:] == (detectors,)):
+            return Stack.of(stored.read().reshape(slices, -1, detectors))
+    layout = "[frames, rows, columns]" if axis else "[slices, frames, detectors]"
+    raise ProxedgeError(
+        f"{stored} has shape {shape}, which does not fit {slices} slice(s) of {detectors} "
+        f"detectors. Save counts as {layout}, or one frame alone."
+    )

@@ -1,0 +1,1 @@
+"""Where a step runs: on NumPy, or traced into one graph for ONNX Runtime."""

@@ -1,0 +1,192 @@
+"""ONNX Runtime sessions that run on the provider that was asked for, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from proxedge.errors import DeviceError, WriteError
+from proxedge.runtime.engine.nvidia import driver
+
+if TYPE_CHECKING:
+    import onnx
+    from onnxruntime import InferenceSession
+
+Device: TypeAlias = Literal["cpu", "cuda", "tensorrt"]
+Precision: TypeAlias = Literal["float32", "tf32", "float16"]
+
+PROVIDERS: dict[Device, str] = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+}
+BUILDS = ("onnxruntime", "onnxruntime-gpu")
+TENSORRT_BUILDS = ("tensorrt-cu13", "tensorrt-cu12", "tensorrt")
+
+_OUT_OF_MEMORY = re.compile(
+    "failed to allocate|out ?of ?memory|alloc(ation)?_failed|bad.alloc|smaller than requested",
+    re.IGNORECASE,
+)
+
+
+def installed(*distributions: str) -> dict[str, str]:
+    """The versions of those of these distributions that are installed."""
+    versions = {}
+    for name in distributions:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+@functools.cache
+def onnxruntime() -> ModuleType:
+    """Import ONNX Runtime with telemetry off, which only a variable set beforehand ensures."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        import onnxruntime as module
+    except ImportError as error:
+        raise DeviceError(
+            f"ONNX Runtime cannot be imported ({error}). In a checkout of proxedge, run: "
+            'pip install ".[cpu]" (or ".[gpu]" for an NVIDIA GPU).'
+        ) from error
+    module.disable_telemetry_events()
+    module.set_default_logger_severity(4)  # failures are raised, so they need not be logged too
+    return module
+
+
+@functools.cache
+def load_nvidia_libraries(device: Device) -> None:
+    """Load the libraries that pip installed, which are on no search path."""
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints what it cannot load
+        onnxruntime().preload_dlls()
+    if device == "tensorrt":
+        with contextlib.suppress(ImportError, OSError):  # TensorRT may be on the library path
+            import tensorrt_libs  # noqa: F401
+
+
+def cache_folder() -> Path:
+    """Where TensorRT's engines are kept."""
+    import platformdirs
+
+    root = os.environ.get("PROXEDGE_CACHE") or platformdirs.user_cache_dir("proxedge")
+    return Path(root).expanduser() / "tensorrt"
+
+
+def engine_cache(proto: onnx.ModelProto, options: dict[str, str]) -> Path:
+    """A folder for one TensorRT engine, named after everything that the engine depends on.
+
+    ONNX Runtime names engines after neither weights nor shapes, so a shared folder would serve
+    stale ones.
+    """
+    versions = installed(*BUILDS, *TENSORRT_BUILDS)
+    settings = [options, versions, os.environ.get("NVIDIA_TF32_OVERRIDE"), driver().gpu]
+    digest = hashlib.sha256(proto.SerializeToString(deterministic=True))
+    digest.update(json.dumps(settings, sort_keys=True).encode())
+    return cache_folder() / digest.hexdigest()[:32]
+
+
+def provider_options(
+    proto: onnx.ModelProto, device: Device, precision: Precision, replay: bool
+) -> list[tuple[str, dict[str, str]]]:
+    """The providers to list, with their options. `replay` captures a CUDA graph."""
+    if device == "cpu":
+        return [(PROVIDERS["cpu"], {})]
+    cuda = {"use_tf32": str(int(precision == "tf32"))}
+    if device == "cuda":
+        return [(PROVIDERS["cuda"], cuda | {"enable_cuda_graph": str(int(replay))})]
+    # TensorRT has no option for TF32, only this variable.
+    if precision != "tf32":
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    options = {
+        "trt_fp16_enable": str(precision == "float16"),
+        "trt_cuda_graph_enable": str(replay),
+        "trt_engine_cache_enable": "True",
+    }
+    cache = engine_cache(proto, options)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(
+            f"TensorRT's engines cannot be kept in {cache.parent} ({error.strerror}). Set "
+            "PROXEDGE_CACHE to a folder that you may write to."
+        ) from error
+    options["trt_engine_cache_path"] = str(cache)
+    return [(PROVIDERS["tensorrt"], options), (PROVIDERS["cuda"], cuda)]
+
+
+@contextlib.contextmanager
+def provider_errors(device: Device) -> Iterator[None]:
+    """Raise ONNX Runtime's failures as `MemoryError` or `DeviceError`."""
+    try:
+        yield
+    except (DeviceError, MemoryError):
+        raise
+    except Exception as error:  # its exception classes share no narrower base
+        cause = " ".join(str(error).split())
+        if _OUT_OF_MEMORY.search(cause):
+            raise MemoryError(cause) from error
+        raise DeviceError(
+            f"The {device} provider failed: {cause[-400:].rstrip('.')}. "
+            "Run `proxedge doctor` for the remedy."
+        ) from error
+
+
+def placement(session: InferenceSession) -> dict[str, list[str]]:
+    """The operators that each provider was given."""
+    placed: dict[str, list[str]] = {}
+    for group in session.get_provider_graph_assignment_info():
+        placed.setdefault(group.ep_name, []).extend(node.op_type for node in group.get_nodes())
+    return placed
+
+
+def open_session(
+    proto: onnx.ModelProto,
+    device: Device,
+    precision: Precision = "float32",
+    threads: int = 1,
+    replay: bool = False,
+) -> InferenceSession:
+    """A session with every node on `device`. ONNX Runtime's three silent fallbacks are errors."""
+    runtime: Any = onnxruntime()
+    wanted = PROVIDERS[device]
+    if wanted not in runtime.get_available_providers():
+        raise DeviceError(
+            f"This build of ONNX Runtime has no {device} provider. Use --device cpu, or run "
+            "`proxedge doctor` to see what to install."
+        )
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads if device == "cpu" else 1
+    options.log_severity_level = 4
+    # Workers spin between nodes, but stop at the end of a run and leave the cores to SciPy.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers = provider_options(proto, device, precision, replay)
+    if device != "cpu":
+        load_nvidia_libraries(device)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    with provider_errors(device):
+        session = runtime.InferenceSession(
+            proto.SerializeToString(), options, providers, enable_fallback=0
+        )
+    if session.get_providers()[0] != wanted:
+        raise DeviceError(
+            f"The {device} provider could not load its libraries. Use --device cpu, or run "
+            "`proxedge doctor` for the remedy."
+        )
+    if device != "cpu":
+        elsewhere = {op for name, ops in placement(session).items() if name != wanted for op in ops}
+        if elsewhere:
+            raise DeviceError(
+                f"The {device} provider cannot run {', '.join(sorted(elsewhere))}. Export the "
+                "model without these operators, or use another --device."
+            )
+    return session

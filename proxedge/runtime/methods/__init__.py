@@ -1,0 +1,1 @@
+"""Methods: from a problem and a prior to an estimate."""

@@ -1,0 +1,1 @@
+"""A model's file, its network, and the prior that solvers make of it."""

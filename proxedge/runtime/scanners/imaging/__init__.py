@@ -1,0 +1,1 @@
+"""Scanners whose measurements are degraded images, in grey or colour."""

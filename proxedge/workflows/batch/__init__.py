@@ -1,0 +1,1 @@
+"""Working through many files: finding them, going on after a fault, and sharing them out."""

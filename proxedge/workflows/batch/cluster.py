@@ -1,0 +1,171 @@
+"""Spreading slices over Dask workers, each with one engine.
+
+A slice's result depends on its own data and the seed alone, so it is the same wherever it runs, and
+Dask may simply run it again when a worker dies. Only this process touches files.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from proxedge.errors import DeviceError, ProxedgeError
+from proxedge.runtime.engine.devices import choose_engine, usable_cpus
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.reconstruction import Reconstructor, SliceResult
+from proxedge.workflows.batch.failures import Item, T, for_each_file
+from proxedge.workflows.requirements import require_extra
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_PATIENCE_S = 600
+_MOST_LOCAL = _MOST_OPEN = 64
+_one_at_a_time = threading.Lock()
+
+
+@lru_cache(maxsize=1)
+def _reconstructor(protocol: Protocol, model: bytes | None, device: str) -> Reconstructor:
+    engine = choose_engine(device, getattr(protocol.method, "precision", "float32"))
+    return Reconstructor(protocol, Model.from_bytes(model) if model else None, engine)
+
+
+def _work(
+    protocol: Protocol, model: bytes | None, device: str, data: np.ndarray | None, seed: int
+) -> tuple[dict[str, Any], SliceResult | None] | ProxedgeError:
+    """A worker's record, and a slice's result. A refusal is returned, or Dask would log it."""
+    try:
+        with _one_at_a_time:
+            ready = _reconstructor(protocol, model, device)
+            return ready.record, None if data is None else next(ready.slices([data], seed))
+    except ProxedgeError as error:
+        return error
+
+
+def workers(client: Client) -> int:
+    return len(client.nthreads())
+
+
+@dataclass(frozen=True)
+class Remote:
+    """What a `Reconstructor` is to one process."""
+
+    client: Client
+    protocol: Protocol
+    model: Model | None
+    device: str
+
+    @cached_property
+    def _model(self) -> Future | None:
+        # A task, unlike scattered data, outlives the workers that hold its value.
+        return self.client.submit(bytes, self.model.to_bytes()) if self.model else None
+
+    def _submit(self, data: np.ndarray | None, seed: int) -> Future:
+        arguments = (self.protocol, self._model, self.device, data, seed)
+        return self.client.submit(_work, *arguments, pure=False)
+
+    def _answer(self, future: Future) -> tuple[dict[str, Any], SliceResult | None]:
+        from distributed import KilledWorker
+        from distributed.client import CancelledError
+
+        try:
+            while not future.done():
+                self.client.wait_for_workers(1, _PATIENCE_S)
+                try:
+                    future.exception(5)
+                except TimeoutError:
+                    continue
+            answer = future.result()
+        except (KilledWorker, CancelledError, OSError) as error:
+            raise DeviceError(
+                f"The cluster lost its workers or its scheduler ({type(error).__name__}). See "
+                "their logs; the same command then goes on where this one stopped."
+            ) from error
+        if isinstance(answer, ProxedgeError):
+            raise answer
+        return answer
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return self._answer(self._submit(None, 0))[0]
+
+    def _result(self, future: Future) -> SliceResult:
+        record, result = self._answer(future)
+        if differing := [key for key, value in self.record.items() if record.get(key) != value]:
+            raise DeviceError(
+                f"The workers differ in their {differing[0]}. Install the same proxedge on each, "
+                "and name one --device."
+            )
+        assert result is not None
+        return result
+
+    def slices(self, data: Iterable[np.ndarray], seed: int = 0) -> Iterator[SliceResult]:
+        """Results in order, with two slices in flight for each worker."""
+        pending: deque[Future] = deque()
+        for one in data:
+            pending.append(self._submit(one, seed))
+            if len(pending) >= 2 * workers(self.client):
+                yield self._result(pending.popleft())
+        while pending:
+            yield self._result(pending.popleft())
+
+
+def side_by_side(client: Client, inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
+    """`for_each_file` with several files open at once, so that single slices fill a cluster too."""
+    pool = ThreadPoolExecutor(min(max(2 * workers(client), 4), _MOST_OPEN))
+    try:
+        started = {item: pool.submit(work, item) for item in inputs}
+        return for_each_file(inputs, lambda item: started[item].result())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def connected(cluster: str | int | None) -> Iterator[Client | None]:
+    """A client of the scheduler at an address, or of so many new local workers."""
+    if cluster is None:
+        yield None
+        return
+    require_extra("cluster", "--cluster", "distributed")
+    import dask
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        target: Any = str(cluster).strip()
+        if not target.rpartition(":")[0]:
+            if not (target.isdecimal() and 1 <= int(target) <= _MOST_LOCAL):
+                raise ProxedgeError(
+                    f"--cluster {target} is no cluster. Give a scheduler's address, as "
+                    f"tcp://HOST:PORT, or a number of local workers from 1 to {_MOST_LOCAL}."
+                )
+            threads = max(1, usable_cpus() // int(target))
+            setting = {"distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS": threads}
+            stack.enter_context(dask.config.set(setting))
+            local = LocalCluster(
+                n_workers=int(target),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            target = stack.enter_context(local)
+        try:
+            client = stack.enter_context(Client(target, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise DeviceError(
+                f"No Dask scheduler answers at {cluster}. Give its address as tcp://HOST:PORT, or "
+                "a number of local workers."
+            ) from error
+        yield client

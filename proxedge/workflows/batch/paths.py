@@ -1,0 +1,108 @@
+"""From the paths that a user gives to the files that a command reads and writes."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.dicom.series import Series
+from proxedge.files.images.opening import stem_of, suffix_of
+from proxedge.files.outputs import SUFFIXES, Format
+from proxedge.runtime.settings import nearest
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+_FILE_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
+_FILE_SUFFIXES |= {".npy", ".mat", ".h5", ".hdf5", ".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
+
+
+def given_paths(paths: Paths) -> list[Path]:
+    """Files and folders that exist. Windows shells leave patterns for the program to expand."""
+    found = []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = Path(given).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+        if not matches:
+            raise ProxedgeError(f"{path} does not exist. Check the path.")
+        found += matches
+    if not found:
+        raise ProxedgeError("No input was given. Name at least one file or folder.")
+    return found
+
+
+def input_files(paths: Paths, suffixes: Sequence[str] = (".npz",)) -> list[Path]:
+    """Files as given, and each folder's visible files in name order, every file once."""
+    found: dict[Path, Path] = {}
+    for path in given_paths(paths):
+        files = [path]
+        if path.is_dir():
+            files = sorted(
+                file
+                for file in path.iterdir()
+                if file.suffix.lower() in suffixes and not file.name.startswith(".")
+            )
+            if not files:
+                raise ProxedgeError(
+                    f"The folder {path} holds no {' or '.join(suffixes)} file. Name the folder "
+                    "that holds the files themselves."
+                )
+        for file in files:
+            found.setdefault(file.resolve(), file)
+    return list(found.values())
+
+
+def output_format(out: PathLike, format: str | None) -> Format:
+    """The format that is asked for, or else the one whose suffix `out` has, or else npz."""
+    out = Path(out).expanduser()
+    for name, suffixes in SUFFIXES.items():
+        if name == format or (format is None and suffix_of(out) in suffixes and not out.is_dir()):
+            return name
+    if format is not None:
+        raise ProxedgeError(f"There is no format '{format}'. {nearest(format, list(SUFFIXES))}")
+    return "npz"
+
+
+def output_files(
+    inputs: Sequence[Path | Series], out: PathLike, format: Format = "npz"
+) -> list[Path]:
+    """One output for each input: `out` if it names a file, else the input's stem in `out`."""
+    out, suffixes = Path(out).expanduser(), SUFFIXES[format]
+    if suffix_of(out) in suffixes and not out.is_dir():
+        if len(inputs) > 1:
+            raise ProxedgeError(
+                f"There are {len(inputs)} inputs, but --out {out} names one file. Name a folder."
+            )
+        outputs = [out]
+    elif out.is_file() or (suffix_of(out) in _FILE_SUFFIXES and not out.is_dir()):
+        raise ProxedgeError(
+            f"--out {out} names a file, but not one in {format} format. Name a folder, or a file "
+            f"ending in {suffixes[0]}."
+        )
+    else:
+        outputs = [out / (stem_of(each) + suffixes[0]) for each in inputs]
+    refuse_sharing(outputs)
+    refuse_overwriting((f for each in inputs for f in getattr(each, "files", [each])), outputs)
+    return outputs
+
+
+def refuse_sharing(outputs: Sequence[Path]) -> None:
+    """Refuse outputs of one folder whose names are equal, even if only where case is ignored."""
+    name, count = Counter(file.name.casefold() for file in outputs).most_common(1)[0]
+    if count > 1:
+        raise ProxedgeError(
+            f"{count} inputs would all be written to {outputs[0].with_name(name)}. Rename them, or "
+            "run each folder with its own --out."
+        )
+
+
+def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """Refuse to replace a file that the command reads, or a folder that holds one."""
+    sources = {file.resolve() for file in inputs}
+    sources |= {file.parent for file in sources}
+    for output in outputs:
+        if output.resolve() in sources:
+            raise ProxedgeError(f"Writing {output} would replace an input. Choose another --out.")

@@ -1,0 +1,78 @@
+"""`proxedge audit`: how a calibration does on results whose truth is known."""
+
+from typing import Any
+
+from proxedge import calib
+from proxedge.calib.regions import REGIONS
+from proxedge.files.native.calibrations import read_calibration
+from proxedge.files.native.results import read_subject
+from proxedge.workflows.batch.paths import PathLike, Paths, input_files
+from proxedge.workflows.commands.apply import check_protocol, origin_gap
+from proxedge.workflows.intervals import cases_with_truth
+
+_VERDICTS = {
+    "within": "The miss rate is within the promised {epsilon:.4g}%.",
+    "exceeds": "A miss rate EXCEEDS the promised {epsilon:.4g}%. Calibrate on such subjects.",
+    "inconclusive": "These subjects neither confirm nor refute the promised {epsilon:.4g}%.",
+    "not independent": "This is no test of the promised {epsilon:.4g}%.",
+}
+
+
+def audit(results: Paths, *, calibration: PathLike) -> dict[str, Any]:
+    """The figures of `proxedge.calib.audit` for result files, with `notes` on what limits them."""
+    stored = read_calibration(calibration)
+    files = input_files(results)
+    named = [read_subject(file) for file in files]
+    subjects = [subject or str(file) for subject, file in zip(named, files, strict=True)]
+    gaps, trained_on = set(), set()
+
+    def check(record: dict[str, Any], name: str) -> None:
+        check_protocol(stored, record, name)
+        gaps.add(origin_gap(stored.certificate, record))
+        if record.get("subject_seen_in") == "training":
+            trained_on.add(name)
+
+    region = stored.certificate["region"]
+    with cases_with_truth(files, subjects, region, check, "Auditing") as cases:
+        report = calib.audit(stored, cases)
+    notes = sorted(gap for gap in gaps if gap)
+    if reused := report["subjects_in_calibration"]:
+        notes.append(
+            f"{reused} of the {report['subjects']} subjects were in the calibration set, which "
+            "flatters the figures. Audit on new subjects."
+        )
+    if trained_on:
+        report |= {"verdict": "not independent", "passed": False}
+        notes.append(
+            f"{len(trained_on)} file(s) show subjects that the model was trained on, which "
+            "flatters the figures. Audit on new subjects."
+        )
+    if unnamed := named.count(None):
+        notes.append(f"{unnamed} file(s) name no subject. Each was taken as a subject of its own.")
+    return {"calibration": stored.certificate["id"], **report, "notes": notes}
+
+
+def describe_audit(report: dict[str, Any]) -> str:
+    """An audit as plain text."""
+    length = "mean length" + " (HU)" * (report["units"] == "HU")
+    interval = f"{report['confidence']:.0%} interval"
+    lines = [f"{'':<26}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
+    tissues = {
+        f"  {name}" + " (promised)" * row["certified"]: row
+        for name, row in report["tissues"].items()
+    }
+    for name, row in {REGIONS[report["region"]].capitalize(): report, **tissues}.items():
+        span = "{:.1%} to {:.1%}".format(*row["miss_rate_interval"])
+        lines.append(
+            f"{name:<26}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"
+            f"{row['mean_length']:>18.4g}"
+        )
+    worst = report["by_subject"][0]
+    lines += [
+        "",
+        _VERDICTS[report["verdict"]].format(epsilon=100 * report["epsilon"]),
+        f"The highest miss rate is {worst['miss_rate']:.1%}, for subject {worst['subject']}.",
+    ]
+    if not all(row["certified"] for row in tissues.values()):
+        lines.append("Nothing is promised of a tissue unless it says so: see `calibrate --tissue`.")
+    return "\n".join(lines + report["notes"])

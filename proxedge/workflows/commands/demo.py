@@ -1,0 +1,132 @@
+"""`proxedge demo`: the whole path, on data that need no download."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.files.atomic import atomic_write
+from proxedge.files.native.calibrations import read_calibration
+from proxedge.files.native.npz import write_npz
+from proxedge.files.native.results import Result, read_result, write_result
+from proxedge.runtime.engine.devices import choose_engine
+from proxedge.workflows.batch.paths import PathLike
+from proxedge.workflows.commands.apply import certify
+from proxedge.workflows.commands.audit import audit, describe_audit
+from proxedge.workflows.commands.calibrate import calibrate
+from proxedge.workflows.commands.demo_figure import draw_comparison, result_psnr
+from proxedge.workflows.commands.reconstruct import reconstruct
+from proxedge.workflows.commands.simulate import simulate
+from proxedge.workflows.phantoms import phantom
+
+_SCANNER = """\
+[scanner]
+kind = "ct-parallel"
+views = 20
+detectors = 184
+detector_mm = 2.8
+noise_std = 0.02
+
+[image]
+size = 128
+pixel_mm = 2.8
+
+[method]
+"""
+_METHODS = {
+    "fbp": 'name = "direct"\n',
+    "lpn": 'name = "pgd"\nmodel = "ct-lpn"\n',
+    "diffusion": 'name = "diffusion"\nmodel = "ct-diffusion"\nsamples = 19\nsteps = 8\n',
+}
+_PHANTOMS = {"calibration": 48, "fresh": 16}
+_EPSILON = _DELTA = 0.1
+_NOT_COVERED = "The guarantee is about phantoms, and does not cover this slice."
+
+
+def _real_slice() -> np.ndarray:
+    """The slice that pydicom ships: a vertebra, cut from a larger image."""
+    from pydicom import examples
+    from pydicom.pixels import apply_rescale
+
+    return apply_rescale(examples.ct.pixel_array, examples.ct)
+
+
+def _certified_without_cover(path: Path, calibration: Path) -> Result:
+    """Nothing in a file shows that a patient is no phantom, so the demo says it in the record."""
+    result = certify(read_result(path), read_calibration(calibration))
+    assert result.record is not None
+    result.record["calibration"] |= {"covered": False, "reason": _NOT_COVERED}
+    write_result(path, result)
+    return result
+
+
+def _write_inputs(out: Path) -> dict[str, Path]:
+    protocols = {name: out / f"{name}.toml" for name in _METHODS}
+    for name, path in protocols.items():
+        with atomic_write(path) as stream:
+            stream.write((_SCANNER + _METHODS[name]).encode())
+    rng = np.random.default_rng(0)
+    for group, count in _PHANTOMS.items():
+        for index in range(count):
+            write_npz(out / "images" / group / f"{group}-{index:02}.npz", {"hu": phantom(rng, 256)})
+    write_npz(out / "images" / "real" / "real.npz", {"hu": _real_slice()})
+    return protocols
+
+
+def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, Any]:
+    """Calibrate on phantoms, audit on fresh ones, reconstruct a real slice, and draw a figure."""
+    choose_engine(device)
+    out = Path(out).expanduser()
+    protocols = _write_inputs(out)
+    scans = {
+        group: simulate(
+            out / "images" / group, protocol=protocols["fbp"], out=out / "scans" / group
+        )
+        for group in (*_PHANTOMS, "real")
+    }
+
+    def run(inputs: list[Path], method: str, folder: str, **options: Any) -> list[Path]:
+        target = out / "results" / folder
+        return reconstruct(inputs, protocol=protocols[method], out=target, device=device, **options)
+
+    calibration = out / "calibration.npz"
+    raw = run(scans["calibration"], "diffusion", "calibration")
+    certificate = calibrate(raw, epsilon=_EPSILON, delta=_DELTA, out=calibration)
+    fresh = run(scans["fresh"], "diffusion", "fresh", calibration=calibration)
+
+    shown = [scans["fresh"][0], *scans["real"]]
+    others = {name: map(read_result, run(shown, name, name)) for name in ("fbp", "lpn")}
+    real = _certified_without_cover(run(scans["real"], "diffusion", "real")[0], calibration)
+    rows = [
+        {"fbp": fbp, "lpn": lpn, "diffusion": sampled}
+        for fbp, lpn, sampled in zip(*others.values(), [read_result(fresh[0]), real], strict=True)
+    ]
+    labels = (
+        f"A fresh phantom, from 20 views. On average over phantoms, at most {_EPSILON:.0%} of the "
+        f"body is missed, with {1 - _DELTA:.0%} confidence.",
+        f"The real slice that pydicom ships. {_NOT_COVERED}",
+    )
+    figure = out / "demo.png"
+    draw_comparison(figure, dict(zip(labels, rows, strict=True)))
+    return {
+        "certificate": certificate,
+        "audit": audit(fresh, calibration=calibration),
+        "real_slice_psnr": {name: result_psnr(result) for name, result in rows[1].items()},
+        "provider": (real.record or {})["provider"],
+        "figure": str(figure),
+    }
+
+
+def describe_demo(report: dict[str, Any]) -> str:
+    scores = ", ".join(
+        f"{name} {value:.1f} dB" for name, value in report["real_slice_psnr"].items()
+    )
+    return "\n\n".join(
+        [
+            textwrap.fill(f"Calibrated on phantoms: {report['certificate']['statement']}", 100),
+            f"On fresh phantoms:\n{describe_audit(report['audit'])}",
+            f"The real slice, on {report['provider']}: {scores}.\n{_NOT_COVERED}",
+            f"Open {report['figure']}",
+        ]
+    )

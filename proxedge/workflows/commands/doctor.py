@@ -1,0 +1,216 @@
+"""`proxedge doctor`: what is installed, which devices really work, and how to mend the others."""
+
+import ctypes
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.engine.devices import Engine, try_device, usable_cpus
+from proxedge.runtime.engine.nvidia import Driver, driver
+from proxedge.runtime.engine.providers import (
+    BUILDS,
+    PROVIDERS,
+    TENSORRT_BUILDS,
+    Device,
+    cache_folder,
+    installed,
+    load_nvidia_libraries,
+    onnxruntime,
+)
+from proxedge.version import __version__
+
+_PACKAGES = (
+    *BUILDS,
+    *("onnx", "numpy", "scipy", "torch", "diffusers", "dask"),
+    *("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
+    *TENSORRT_BUILDS,
+)
+_LEAST_DRIVER = {12: 525, 13: 580}
+_UNINSTALL = "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then"
+_TRIAL_SECONDS = 600  # TensorRT builds an engine for each model
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What happened when a device was tried."""
+
+    error: str | None = None
+    cuda: int | None = None
+    """The major version of CUDA that this build of ONNX Runtime needs."""
+    missing: tuple[str, ...] = ()
+    """NVIDIA's libraries that do not load."""
+
+
+def _missing_libraries(device: Device, cuda: int) -> tuple[str, ...]:
+    load_nvidia_libraries(device)
+    files = {
+        "CUDA": (f"libcudart.so.{cuda}", f"cudart64_{cuda}.dll"),
+        "cuBLAS": (f"libcublas.so.{cuda}", f"cublas64_{cuda}.dll"),
+        "cuDNN": ("libcudnn.so.9", "cudnn64_9.dll"),
+    }
+    if device == "tensorrt":
+        files["TensorRT"] = ("libnvinfer.so.10", "nvinfer_10.dll")
+    missing = []
+    for name, on_each_system in files.items():
+        try:
+            ctypes.CDLL(on_each_system[sys.platform == "win32"], winmode=0)
+        except OSError:
+            missing.append(name)
+    return tuple(missing)
+
+
+def _print_trial(device: Device) -> None:
+    """Run a small loop, and each bundled model's probe."""
+    from proxedge.files.native.models import bundled_names, model_path, read_model
+    from proxedge.runtime.models.network import Network
+
+    trial = Trial()
+    try:
+        if device != "cpu" and (version := getattr(onnxruntime(), "cuda_version", "")):
+            cuda = int(version.partition(".")[0])
+            trial = Trial(None, cuda, _missing_libraries(device, cuda))
+        print(json.dumps(asdict(trial)), flush=True)  # what is known, should the rest crash
+        try_device(device)
+        for name in bundled_names():
+            Network(read_model(model_path(name)), Engine(device)).check_probe()
+    except (ProxedgeError, MemoryError) as error:
+        print(json.dumps(asdict(trial) | {"error": str(error)}))
+
+
+def _trial(device: Device) -> Trial:
+    """Try a device in a process of its own, which a broken driver is free to crash."""
+    program = f"from {__name__} import _print_trial; _print_trial({device!r})"
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-c", program],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            capture_output=True,
+            errors="replace",
+            timeout=_TRIAL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return Trial(f"It gave no answer in {_TRIAL_SECONDS} s.")
+    lines = [line for line in child.stdout.splitlines() if line.startswith('{"error"')]
+    found = json.loads(lines[-1]) if lines else {}
+    if child.returncode and not found.get("error"):
+        last_words = "".join(child.stderr.strip().splitlines()[-1:])
+        found["error"] = f"It crashed with status {child.returncode}. {last_words}".strip()
+    return Trial(**found)
+
+
+def _install(extra: str) -> str:
+    return f'`pip install ".[{extra}]"` in a checkout of proxedge.'
+
+
+def _fault_of_install(device: Device, packages: dict[str, str]) -> tuple[str, str] | None:
+    """The problem and its remedy, where the list of packages already shows one."""
+    builds = [name for name in BUILDS if name in packages]
+    extra = {"cpu": "gpu" if driver().gpu else "cpu", "cuda": "gpu", "tensorrt": "tensorrt"}[device]
+    if len(builds) == 2:
+        problem = "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other."
+        return problem, f"{_UNINSTALL} {_install(extra)}"
+    if not builds and find_spec("onnxruntime") is None:
+        return "ONNX Runtime is not installed.", f"Run {_install(extra)}"
+    if builds == ["onnxruntime"] and device != "cpu":
+        return "This is ONNX Runtime's CPU build.", f"{_UNINSTALL} {_install(extra)}"
+    return None
+
+
+def _fault_of_trial(device: Device, trial: Trial, nvidia: Driver, build: str) -> tuple[str, str]:
+    """The first cause, from the driver upwards, of a trial's failure, and its remedy."""
+    error = (trial.error or "").replace("Run `proxedge doctor` for the remedy.", "").strip()
+    extra = {"cpu": "cpu", "cuda": "gpu", "tensorrt": "tensorrt"}[device]
+    cuda = trial.cuda
+    if cuda is None:
+        return error, f"{_UNINSTALL} {_install(extra)}"
+    least = f"{_LEAST_DRIVER[cuda]} or later" if cuda in _LEAST_DRIVER else f"for CUDA {cuda}"
+    older = 'use the last build for CUDA 12: `pip install "onnxruntime-gpu[cuda,cudnn]==1.26.0"`.'
+    libraries = f'Run `pip install "onnxruntime-gpu[cuda,cudnn]=={build}"`.'
+    if nvidia.cuda is None:
+        return (
+            "No NVIDIA driver is loaded.",
+            f"Install NVIDIA's driver {least}. In a container, start it with `--gpus all`.",
+        )
+    if nvidia.cuda[0] < cuda:
+        return (
+            f"This build needs CUDA {cuda}, and the driver ends at {_dotted(nvidia.cuda)}.",
+            f"Install NVIDIA's driver {least}" + (f", or {older}" if nvidia.cuda[0] == 12 else "."),
+        )
+    if nvidia.gpu is None or nvidia.capability is None:
+        return "The driver finds no GPU.", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    if cuda >= 13 and nvidia.capability < (7, 5):
+        return (
+            f"The {nvidia.gpu} is too old for CUDA {cuda}.",
+            f"Use --device cpu, or {older}" if nvidia.capability >= (6, 0) else "Use --device cpu.",
+        )
+    if {"CUDA", "cuBLAS"} & set(trial.missing):
+        return f"The libraries of CUDA {cuda} are missing; no other version will do.", libraries
+    if "cuDNN" in trial.missing:
+        return "cuDNN 9 is missing.", f'Run `pip install "nvidia-cudnn-cu{cuda}>=9,<10"`.'
+    if "TensorRT" in trial.missing:
+        return "TensorRT 10 is missing.", f'Run `pip install "tensorrt-cu{cuda}>=10,<11"`.'
+    stale = f" Delete {cache_folder()}." if device == "tensorrt" else ""
+    return error, f"Check with `nvidia-smi` that the GPU has free memory.{stale} {libraries}"
+
+
+def _dotted(version: tuple[int, int] | None) -> str | None:
+    return version and f"{version[0]}.{version[1]}"
+
+
+def examine(device: Device, packages: dict[str, str]) -> dict[str, Any]:
+    """Whether a device works, and otherwise its problem and the remedy."""
+    fault = _fault_of_install(device, packages)
+    if fault is None and (trial := _trial(device)).error:
+        fault = _fault_of_trial(device, trial, driver(), packages.get("onnxruntime-gpu", "1.*"))
+    problem, remedy = fault or (None, None)
+    return {"works": fault is None, "problem": problem, "remedy": remedy}
+
+
+def doctor() -> dict[str, Any]:
+    """Try each device. `ok` says that every device that this install is meant for works."""
+    packages, nvidia = installed(*_PACKAGES), driver()
+    devices = {device: examine(device, packages) for device in PROVIDERS}
+    expected = {
+        "cpu": True,
+        "cuda": "onnxruntime-gpu" in packages,
+        "tensorrt": "onnxruntime-gpu" in packages
+        and not packages.keys().isdisjoint(TENSORRT_BUILDS),
+    }
+    return {
+        "ok": all(found["works"] for device, found in devices.items() if expected[device]),
+        "version": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "threads": usable_cpus(),
+        "packages": packages,
+        "gpu": nvidia.gpu,
+        "driver_cuda": _dotted(nvidia.cuda),
+        "devices": devices,
+        "auto": "cuda" if devices["cuda"]["works"] else "cpu",
+        "engine_cache": str(cache_folder()),
+    }
+
+
+def describe_doctor(report: dict[str, Any]) -> str:
+    gpu = report["gpu"] and f"{report['gpu']}, with a driver for CUDA {report['driver_cuda']}"
+    lines = [
+        f"proxedge {report['version']}, Python {report['python']}, {report['platform']}",
+        "Packages: " + ", ".join(f"{name} {v}" for name, v in report["packages"].items()),
+        f"Threads: {report['threads']}",
+        f"GPU: {gpu or 'none found'}",
+        "",
+    ]
+    for device, found in report["devices"].items():
+        lines.append(f"{device:<9} {'works' if found['works'] else 'no: ' + found['problem']}")
+        if not found["works"]:
+            lines.append(f"{'':<9} {found['remedy']}")
+    if report["devices"]["tensorrt"]["works"]:
+        lines.append(f"{'':<9} Its engines are kept in {report['engine_cache']}.")
+    verdict = "This install works" if report["ok"] else "This install needs mending"
+    return "\n".join([*lines, "", f"{verdict}. --device auto uses {report['auto']}."])

@@ -1,0 +1,148 @@
+"""`proxedge inspect`: what a file is, and what it says about itself. It names no subject."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.images.opening import UNITS_OF_KEY, read_images
+from proxedge.files.native.calibrations import read_calibration
+from proxedge.files.native.models import bundled_names, model_path, read_model
+from proxedge.files.native.npz import array_names
+from proxedge.files.native.results import read_result
+from proxedge.files.raw import hdf5
+from proxedge.files.raw.scans import UnnamedArrayError, read_scan
+from proxedge.workflows.batch.inputs import Input, image_inputs
+from proxedge.workflows.batch.paths import PathLike
+from proxedge.workflows.commands.calibrate import describe_certificate
+from proxedge.workflows.recipes import load_protocol
+
+
+def _model(path: Path) -> dict[str, Any]:
+    model = read_model(path)
+    manifest = model.manifest.model_dump(mode="json", exclude={"probe"}, exclude_none=True)
+    if model.manifest.kind == "lpn":
+        manifest["unproven"] = model.manifest.unproven()
+    return {"file": "model", **manifest, "digest": model.digest(), "bytes": path.stat().st_size}
+
+
+def _protocol(path: Path) -> dict[str, Any]:
+    tables = vars(load_protocol(path)).items()
+    return {"file": "protocol"} | {
+        n: t.model_dump(mode="json", exclude_none=True) for n, t in tables
+    }
+
+
+def _result(path: Path) -> dict[str, Any]:
+    result = read_result(path)
+    shapes = {name: list(x.shape) for name, x in vars(result).items() if hasattr(x, "shape")}
+    return {"file": "result", "arrays": shapes, **(result.record or {"origin": "unverified"})}
+
+
+def _images(path: Input) -> dict[str, Any]:
+    images = read_images(path)
+    return {
+        "file": "images",
+        "shape": list(images.values.shape),
+        "units": images.units,
+        "range": [float(images.values.min()), float(images.values.max())],
+        "has_labels": images.labels is not None,
+    }
+
+
+def _scan(path: Path) -> dict[str, Any]:
+    scan = read_scan(path)
+    return {
+        "file": "scan",
+        scan.key: list(scan.data.shape),
+        "origin": scan.origin,
+        "has_truth": scan.truth is not None,
+        "scanner": dict(scan.scanner),
+        "image": dict(scan.image),
+    }
+
+
+def _foreign(path: Path) -> dict[str, Any]:
+    """A file in another program's format, or a folder with one DICOM series."""
+    if path.suffix.lower() in hdf5.SUFFIXES:
+        return _scan(path)
+    first, *others = image_inputs(path)
+    if others:
+        raise ProxedgeError(f"{path} holds {1 + len(others)} files or series. Name one of them.")
+    if path.suffix.lower() == ".mat":
+        with suppress(UnnamedArrayError):
+            return _scan(path)
+    return _images(first)
+
+
+def inspect(file: PathLike) -> dict[str, Any]:
+    """Describe a model (a file or a bundled name), protocol, scan, result or calibration."""
+    path = Path(file).expanduser()
+    if str(file) in bundled_names() or path.suffix.lower() == ".onnx":
+        return _model(model_path(str(file)))
+    if not path.exists():
+        raise ProxedgeError(
+            f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
+        )
+    if path.suffix.lower() == ".toml":
+        return _protocol(path)
+    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
+        raise ProxedgeError(
+            f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
+        )
+    if path.suffix.lower() != ".npz":
+        return _foreign(path)
+    names = set(array_names(path))
+    if "certificate" in names:
+        return {"file": "calibration", **read_calibration(path).certificate}
+    if names & {"record", "lower", "upper", "samples"}:
+        return _result(path)
+    return _images(path) if names & UNITS_OF_KEY.keys() else _scan(path)
+
+
+def _lines(value: Any, indent: str) -> list[str]:
+    lines = []
+    for key, item in value.items():
+        if isinstance(item, list) and item and isinstance(item[0], dict):
+            item = item[0] if len(item) == 1 else {"count": len(item), "first": item[0]}
+        if isinstance(item, dict):
+            lines += [f"{indent}{key}:", *_lines(item, indent + "  ")] if item else []
+        elif isinstance(item, list) and (key.endswith("subjects") or len(item) > 6):
+            ends = (
+                f" from {item[0]:g} to {item[-1]:g}" if item and isinstance(item[0], float) else ""
+            )
+            lines.append(f"{indent}{key}: {len(item)}{ends}")
+        elif item is not None:
+            lines.append(f"{indent}{key}: {f'{item:.6g}' if isinstance(item, float) else item}")
+    return lines
+
+
+def _describe_model(report: dict[str, Any]) -> str:
+    """Its facts, then its checks with the proofs apart from the probes, then what they allow."""
+    facts = {key: item for key, item in report.items() if key not in ("checks", "unproven")}
+    for by, heading in (
+        ("proof", "proofs (for all inputs)"),
+        ("probe", "probes (on random inputs)"),
+    ):
+        facts[heading] = {
+            name: f"{'holds' if check['holds'] else 'FAILS'}: {check['detail']}"
+            for name, check in report["checks"].items()
+            if check["by"] == by
+        }
+    if report["kind"] != "lpn":
+        verdict = "No run is covered: this is not a proximal operator."
+    elif report["unproven"]:
+        verdict = (
+            f"No run is covered: it is not proved that {', nor that '.join(report['unproven'])}."
+        )
+    else:
+        verdict = "Every condition is proved. PGD and ADMM are covered at their default steps."
+    return "\n".join(_lines(facts | {"convergence theorem": verdict}, ""))
+
+
+def describe_file(report: dict[str, Any]) -> str:
+    if report["file"] == "calibration":
+        return describe_certificate(report)
+    if report["file"] == "model":
+        return _describe_model(report)
+    return "\n".join(_lines(report, ""))

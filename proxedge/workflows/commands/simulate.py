@@ -1,0 +1,103 @@
+"""`proxedge simulate`: from images to scans."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.files import planes
+from proxedge.files.atomic import writing
+from proxedge.files.images.opening import Images, open_images
+from proxedge.files.raw.scans import write_scan
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.simulation import simulate_scan
+from proxedge.workflows.batch.failures import for_each_file
+from proxedge.workflows.batch.inputs import Input, image_inputs
+from proxedge.workflows.batch.journal import scratch_for
+from proxedge.workflows.batch.paths import PathLike, Paths, output_files
+from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.recipes import ProtocolLike, load_protocol
+
+
+def _zoom(images: Images, scan: Scan) -> np.ndarray:
+    """How much larger each slice has become, in millimetres. Empty where that is unknown."""
+    if images.pixel_mm is None or "pixel_mm" not in scan.image:
+        return np.empty(0)
+    pixels = min(np.divide(scan.image["size"], images.values.shape[-2:]))
+    return pixels * scan.image["pixel_mm"] / images.pixel_mm
+
+
+def _warn_if_oblong(images: Images, item: Input) -> None:
+    if images.source and "planes" in images.source:
+        width, height = planes.spacing(np.array(images.source["planes"][0]))
+        if abs(width / height - 1) > 0.01:
+            warnings.warn(
+                f"The pixels of {item} are {width:.3g} by {height:.3g} mm, and were scanned as if "
+                "they were square.",
+                stacklevel=2,
+            )
+
+
+def _write(output: Path, scan: Scan) -> None:
+    """By way of a folder that the next run clears, should this one be killed."""
+    slices = scan.data
+
+    def counted() -> Iterator[np.ndarray]:
+        return iter(progress(slices, "Slices", "slices", len(slices)))
+
+    with scratch_for(output) as scratch, writing(output):
+        write_scan(scratch / "scan.part", replace(scan, data=replace(slices, slices=counted)))
+        (scratch / "scan.part").replace(output)
+
+
+def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0) -> list[Path]:
+    """Write a simulated scan of each image file or DICOM series, with its truth.
+
+    Each image is scaled to fill the protocol's grid. A warning says if that changed its size.
+    Returns the files written.
+    """
+    loaded, inputs = load_protocol(protocol), image_inputs(images, out)
+    outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
+    zooms = []
+    with progress(None, "Simulating", "files", total=len(inputs)) as bar:
+
+        def one(item: Input) -> Path:
+            source = open_images(item)
+            scan = simulate_source(source, loaded, seed)
+            _write(outputs[item], scan)
+            zooms.append(_zoom(source, scan))
+            _warn_if_oblong(source, item)
+            bar.update()
+            return outputs[item]
+
+        written = for_each_file(inputs, one)
+    if changed := [zoom for zoom in zooms if (abs(zoom - 1) > 0.01).any()]:
+        every = np.concatenate(changed)
+        warnings.warn(
+            f"The pixel size of {len(changed)} of {len(inputs)} file(s) differs from the "
+            f"protocol's. They were scaled to fill its grid, to between {every.min():.0%} and "
+            f"{every.max():.0%} of their true size.",
+            stacklevel=2,
+        )
+    return written
+
+
+def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
+    """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
+    grid, source = protocol.image, source.taken_as(protocol.image.units)
+    if grid.pixel_mm is None and source.pixel_mm is not None:
+        shape = source.values.shape[-2:]
+        fine = max(np.divide(shape, grid.size or shape))
+        protocol = replace(protocol, image=grid.replace(pixel_mm=float(source.pixel_mm[0] * fine)))
+    scan = simulate_scan(
+        source.values,
+        source.units,
+        protocol,
+        labels=source.labels,
+        subject=source.subject or None,
+        seed=seed,
+    )
+    return replace(scan, source=source.source)

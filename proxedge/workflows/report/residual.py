@@ -1,0 +1,61 @@
+"""What a result's images leave unexplained in the scan that they came from."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.protocol import Protocol
+from proxedge.workflows.batch.inputs import open_scan, scan_inputs
+
+MAX_SIDE = 512
+_NO_PICTURE = {
+    "mri-cartesian": "an image without its phase does not predict k-space",
+    "compressed-sensing": "compressed measurements form no picture",
+}
+
+
+def residual_pictures(
+    path: Path, record: Mapping[str, Any], images: Mapping[int, np.ndarray], count: int
+) -> Iterator[np.ndarray]:
+    """y − Ax for the slices in `images`, in units of its own root mean square."""
+    scanner = {key: x for key, x in record["protocol"]["scanner"].items() if key != "mask"}
+    if reason := _NO_PICTURE.get(scanner["kind"]):
+        raise ProxedgeError(f"The residual cannot be shown: {reason}. Leave the scan out.")
+    notes = record.get("notes", {})
+    if "counts" in notes:
+        scanner["counts"] = True
+    protocol = Protocol.from_tables({"scanner": scanner, "image": record["protocol"]["image"]})
+    item, *others = scan_inputs(path, protocol)
+    if others:
+        raise ProxedgeError(f"{path} holds several scans. Name the one that the result came from.")
+    scan = open_scan(item, protocol)
+    if step := notes.get("view_step"):  # the record's angles are those of the views that were kept
+        stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
+        scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)
+    scan = protocol.prepared(scan)
+    other = ProxedgeError(f"The result was not made from {path}. Name the scan that it came from.")
+    if len(scan.data) != count:
+        raise other
+    protocol = protocol.resolved(scan)
+    operator, scale = (
+        protocol.scanner.operator(protocol.image),
+        protocol.scanner.scale(protocol.image),
+    )
+    for index, data in enumerate(scan.data):
+        if index not in images:
+            continue
+        predicted = operator.forward(scale.to_working(images[index]))
+        residual = (data if scan.mask is None else data * scan.mask) - predicted
+        size = math.sqrt(
+            np.square(residual, dtype=float).sum() / max(1, np.count_nonzero(residual))
+        )
+        recorded = record["slices"][index].get("data_residual", size)
+        if not math.isclose(size, recorded, rel_tol=1e-3, abs_tol=1e-5 * np.abs(data).max()):
+            raise other
+        rows, columns = (-(-side // MAX_SIDE) for side in residual.shape[-2:])
+        yield residual[..., ::rows, ::columns] / (size or 1)

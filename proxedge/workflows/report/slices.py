@@ -1,0 +1,88 @@
+"""A result's slices on their way into a page: streamed, chosen to fit it, and packed."""
+
+import base64
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.native.results import Result
+from proxedge.files.stored import Stored, as_stack
+from proxedge.runtime.stack import Stack
+from proxedge.workflows.intervals import raw_case
+
+MAX_VALUES = 8 * 2**20
+"""The most values in a page. Each takes under three bytes."""
+MAX_SLICES = 100
+PICTURES = ("direct", "image", "truth", "lower", "upper")
+_MASKS = ("labels", "region")
+
+Slice: TypeAlias = dict[str, np.ndarray]
+
+
+def result_slices(arrays: Mapping[str, Stored], path: Path) -> tuple[int, Iterator[Slice]]:
+    """How many slices there are, and each one's arrays. Every slice has an `image`."""
+    if not arrays.keys() & {"image", "lower", "upper", "samples"}:
+        raise ProxedgeError(
+            f"{path} is neither a result nor a calibration: it holds "
+            f"{', '.join(arrays) or 'nothing'}. Run `proxedge reconstruct` first."
+        )
+    if ("lower" in arrays) != ("upper" in arrays):
+        raise ProxedgeError(f"{path} has only one of 'lower' and 'upper'. Save both.")
+    names = [name for name in (*PICTURES, *_MASKS) if name in arrays]
+    stacks = {name: _stack(arrays[name], 2) for name in names}
+    shapes = {name: stack.shape for name, stack in stacks.items()}
+    if "samples" in arrays and "lower" not in arrays:
+        samples = stacks["samples"] = _stack(arrays["samples"], 3)
+        shapes["samples"] = (len(samples), *samples.shape[2:])
+    grids = {(shape[0], *shape[-2:]) for shape in shapes.values()}
+    if len(grids) > 1 or len({shapes[name] for name in shapes.keys() - set(_MASKS)}) > 1:
+        listed = ", ".join(f"'{name}' {arrays[name].shape}" for name in shapes)
+        raise ProxedgeError(
+            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
+            "columns], and samples as [slices, samples, rows, columns]."
+        )
+    each = zip(*stacks.values(), strict=True)
+    return grids.pop()[0], (_completed(dict(zip(stacks, x, strict=True)), path) for x in each)
+
+
+def _stack(stored: Stored, rank: int) -> Stack:
+    if stored.dtype.kind == "c":
+        raise ProxedgeError(f"{stored} has type {stored.dtype}. Save real numbers.")
+    return as_stack(stored, rank + (len(stored.shape) == rank + 2 and stored.shape[-3] == 3))
+
+
+def _completed(one: Slice, path: Path) -> Slice:
+    if (samples := one.pop("samples", None)) is not None:
+        case = raw_case(Result(samples=samples[None]), str(path))
+        one = {"image": samples.mean(0), "lower": case.lower[0], "upper": case.upper[0], **one}
+    one |= {name: one[name].astype(float) for name in PICTURES if name in one}
+    if "lower" in one:
+        if (one["lower"] > one["upper"]).any():
+            raise ProxedgeError(
+                f"'lower' is above 'upper' in {path}. Check that they are not swapped."
+            )
+        one.setdefault("image", (one["lower"] + one["upper"]) / 2)
+    return one
+
+
+def chosen_slices(count: int, values_each: int) -> tuple[list[int], int]:
+    """Which slices fit in a page, evenly spread, and the stride that makes one of them fit."""
+    stride = math.ceil(math.sqrt(values_each / MAX_VALUES))
+    kept = min(count, MAX_SLICES, max(1, MAX_VALUES // values_each))
+    return [(2 * i + 1) * count // (2 * kept) for i in range(kept)], stride
+
+
+def packed(values: np.ndarray) -> dict[str, Any]:
+    """16 bits a value, as differences with their low bytes first, which deflate well."""
+    low, high = float(values.min()), float(values.max())
+    # A power of two keeps whole numbers, such as those of a mask or a truth in HU, exact.
+    step = 2.0 ** math.ceil(math.log2(((high - low) or abs(low) or 1) / 65535))
+    codes = np.rint((values.ravel().astype(float) - low) / step).astype("<u2")
+    planes = np.diff(codes, prepend=np.uint16(0)).astype("<u2").view(np.uint8).reshape(-1, 2).T
+    text = base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()
+    return {"bytes": text, "low": low, "step": step, "shape": values.shape}

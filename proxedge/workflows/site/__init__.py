@@ -1,0 +1,1 @@
+"""From a site's archive to the scans that it is calibrated on."""

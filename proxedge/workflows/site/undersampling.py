@@ -1,0 +1,98 @@
+"""Fully sampled real scans, undersampled after the fact, with the full reconstruction as truth."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.methods.base import Direct
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.reconstruction import Reconstructor
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.settings import Grid
+from proxedge.runtime.stack import Stack
+
+_LEAST_RATIO = 1.5
+"""A full scan has at least this many times the data that are kept. Else the truth is no better."""
+_LEAST_FILLED = 0.75
+"""Of the rectangle that holds a full scan's k-space. An elliptical shutter fills π/4."""
+
+
+def undersampled(scan: Scan, protocol: Protocol) -> Scan:
+    """The part of a full scan that `protocol` would have measured, with a truth."""
+    if scan.key == protocol.scanner.data_key == "sinogram":
+        return _fewer_views(scan, protocol)
+    if scan.key == protocol.scanner.data_key == "kspace":
+        return _fewer_lines(scan, protocol)
+    raise ProxedgeError(
+        f"The scan holds '{scan.key}' and no 'truth', and a {protocol.scanner.kind} protocol "
+        "cannot undersample that. Give images, or fully sampled scans of the protocol's kind."
+    )
+
+
+def _in_full(scan: Scan, protocol: Protocol, *left_out: str) -> tuple[Scan, Protocol, Stack]:
+    """The prepared scan, its resolved protocol without the undersampling, and its images."""
+    scanner = protocol.scanner.replace(**dict.fromkeys(left_out))
+    full = Protocol(scanner, protocol.image, Direct(filter="ramp"))
+    scan = full.prepared(scan)
+    full = full.resolved(scan)
+    reconstructor = Reconstructor(full, None, "cpu")
+    return scan, full, scan.data.map(lambda one: next(reconstructor.slices([one])).image)
+
+
+def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
+    """The views nearest to the protocol's angles. Even ones are counted from the first view."""
+    asked = protocol.scanner.model_dump(include={"views", "arc_deg", "angles_deg"})
+    scan, full, truth = _in_full(scan, protocol, "views", "angles_deg")
+    angles = np.array(full.scanner.model_dump()["angles_deg"])
+    wanted = full.scanner.replace(**asked).resolved(full.image, None)[0].model_dump()["angles_deg"]
+    start = 0 if asked["angles_deg"] else angles.min()
+    gaps = np.abs((angles - start - np.array(wanted)[:, None] + 180) % 360 - 180)
+    kept = gaps.argmin(axis=1)
+    _require_fuller(len(angles), len(kept), "views")
+    step = np.median(np.diff(np.sort(angles)))
+    if len(set(kept)) < len(kept) or gaps.min(axis=1).max() > step:
+        raise ProxedgeError(
+            f"The scan's views, from {angles.min():g}° to {angles.max():g}°, do not include the "
+            "protocol's. Set arc_deg or angles_deg to angles that were measured."
+        )
+    return replace(
+        scan,
+        data=scan.data.map(lambda one: one[kept]),
+        scanner={**scan.scanner, "angles_deg": angles[kept].tolist()},
+        image=full.image.model_dump(exclude_none=True),
+        truth=truth,
+        notes={**scan.notes, "undersampled": f"{len(kept)} of {len(angles)} views"},
+    )
+
+
+def _fewer_lines(scan: Scan, protocol: Protocol) -> Scan:
+    prepared, full, truth = _in_full(scan, protocol, "acceleration", "pattern", "centre")
+    measured = prepared.mask
+    assert measured is not None
+    rows, columns = (np.ptp(indices) + 1 for indices in np.nonzero(measured))
+    if (filled := measured.sum() / (rows * columns)) < _LEAST_FILLED:
+        raise ProxedgeError(
+            f"The k-space is only {filled:.0%} sampled, so it gives no truth. Use fully sampled "
+            "scans."
+        )
+    pattern = protocol.scanner.resolved(Grid(size=measured.shape), None)[0]
+    mask = measured & pattern.mask.array  # type: ignore[attr-defined]
+    _require_fuller(int(measured.sum()), int(mask.sum()), "samples a coil")
+    return replace(
+        scan,
+        data=scan.data.map(lambda one: one * mask),
+        mask=mask,
+        image=full.image.model_dump(exclude_none=True),
+        truth=truth,
+        notes={**scan.notes, "undersampled": f"{mask.sum()} of {measured.sum()} samples"},
+    )
+
+
+def _require_fuller(measured: int, kept: int, unit: str) -> None:
+    if measured < _LEAST_RATIO * kept:
+        raise ProxedgeError(
+            f"The scan has {measured} {unit} and the protocol keeps {kept}, so its full "
+            "reconstruction is no truth to count misses against. Use fully sampled scans, and a "
+            "protocol with fewer views or an acceleration."
+        )
