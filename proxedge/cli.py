@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import proxedge
+from proxedge.files.formats import WRITTEN
 
 app = typer.Typer(
     help="Export learned priors, reconstruct without PyTorch, and calibrate per-pixel intervals. "
@@ -165,7 +166,7 @@ def reconstruct(
     calibration: Annotated[Path | None, Option(help="Certify the intervals with this.")] = None,
     device: Device = "auto",
     format: Annotated[
-        Literal["npz", "dicom", "nifti", "tiff", "png"] | None,
+        Literal[tuple(WRITTEN)] | None,  # type: ignore[valid-type]
         Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
     ] = None,
     seed: Seed = 0,

@@ -1,34 +1,23 @@
 """The files that a result becomes in each format, and how they replace earlier ones."""
 
-import importlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import writing
-from proxedge.files.images.opening import NIFTI, TIFF, stem_of
+from proxedge.files.formats import Format, load
 from proxedge.files.layers import Layer, span_of
 from proxedge.files.native.npz import write_npz
+from proxedge.files.volumes import stem_of
 from proxedge.runtime.stack import Stack
 
-Format: TypeAlias = Literal["npz", "dicom", "nifti", "tiff", "png"]
-
-SUFFIXES: dict[Format, tuple[str, ...]] = {
-    "npz": (".npz",),
-    "dicom": (".dcm",),
-    "nifti": NIFTI,
-    "tiff": TIFF,
-    "png": (".png",),
-}
 STAGED = "staged"
 """Where, in the scratch folder, a result's files are until all of them are whole."""
-_MODULES = {"npz": "native.results", "dicom": "dicom.derived"}
-_FOLDER_ENDINGS = {"dicom": "", "png": "_png"}  # of the formats that hold one slice a file
 _LAYERS = ("lower", "upper", "image")  # the image comes last, and shows that the rest is there
 
 
@@ -43,19 +32,18 @@ class Output:
 
     @property
     def _module(self) -> ModuleType:
-        name = _MODULES.get(self.format, f"images.{self.format}")
-        return importlib.import_module(f"proxedge.files.{name}")
+        return load(self.format.writer)
 
     @property
     def path(self) -> Path:
-        if self.slices == 1 or self.format not in _FOLDER_ENDINGS:
+        if self.slices == 1 or self.format.folder_ending is None:
             return self.file
-        return self.file.with_name(stem_of(self.file) + _FOLDER_ENDINGS[self.format])
+        return self.file.with_name(stem_of(self.file) + self.format.folder_ending)
 
     def _files(self, layer: str) -> list[Path]:
         if self.path == self.file:
             return [self.file if layer == "image" else _beside(self.file, layer)]
-        folder, digits, suffix = self.path, max(4, len(str(self.slices))), SUFFIXES[self.format][0]
+        folder, digits, suffix = self.path, max(4, len(str(self.slices))), self.format.suffixes[0]
         return [folder / f"{layer}-{n + 1:0{digits}}{suffix}" for n in range(self.slices)]
 
     def places(self) -> list[Path]:
@@ -63,7 +51,7 @@ class Output:
         return [*replace(self, slices=1).files(), *{replace(self, slices=2).path} - {self.file}]
 
     def files(self) -> list[Path]:
-        layers = _LAYERS if self.bounds and self.format != "npz" else ["image"]
+        layers = _LAYERS if self.bounds and self.format.name != "npz" else ["image"]
         return [file for layer in layers for file in self._files(layer)]
 
     def _record(self, file: Path) -> dict[str, Any] | None:
@@ -85,8 +73,8 @@ class Output:
                 f"The scan has {shape[0]} slice(s), and the positions of {len(source['planes'])}. "
                 "Simulate it again from the slices that you want."
             )
-        if self.format == "nifti":
-            self._module.affine(shape, record, source)
+        if hasattr(self._module, "check"):
+            self._module.check(shape, record, source)
         if self.path == self.file:
             taken = any(file.is_dir() for file in self.files())
         else:
@@ -114,7 +102,7 @@ class Output:
     ) -> None:
         """Write everything in `scratch`, a folder on the same disk, and then move it into place."""
         about = dict(source or {})
-        if self.format == "npz":
+        if self.format.name == "npz":
             texts = {"subject": subject, "source": about or None, "record": record}
             write_npz(self.file, {**stacks, **texts}, scratch)
             return

@@ -22,10 +22,11 @@ from pydicom.pixels import (
 
 from proxedge.errors import ProxedgeError
 from proxedge.files import planes as geometry
-from proxedge.files.dicom.series import Series, read_header, reading_dicom
+from proxedge.files.dicom.series import one_file, read_header, reading_dicom
 from proxedge.files.images.slices import Images, check_shape, finite
 from proxedge.files.native.npz import MAX_BYTES
 from proxedge.files.subjects import subject_of
+from proxedge.files.volumes import Input
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import Units
 
@@ -57,8 +58,9 @@ class _Frame:
     units: Units
 
 
-def open_dicom(series: Series) -> Images[Stack]:
+def open_images(item: Input) -> Images[Stack]:
     """Slices in order along their normal, rescaled, with padding as air and bright as high."""
+    series = one_file(item) if isinstance(item, Path) else item
     frames: dict[object, _Frame] = {}
     for file in series.files:
         with reading_dicom(file):

@@ -4,35 +4,22 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.formats import DICOM
+from proxedge.files.volumes import Volume
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-SUFFIXES = (".dcm", ".dicom", ".ima")
 _SAME_IN_A_SERIES = (
     *("PatientID", "SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel"),
     *("EchoNumbers", "TemporalPositionIdentifier"),
 )
-
-
-@dataclass(frozen=True)
-class Series:
-    """The DICOM files that make one stack of slices."""
-
-    files: tuple[Path, ...]
-    stem: str
-    """What its outputs are called. It comes from the names of files and folders, not from tags."""
-    label: str
-
-    def __str__(self) -> str:
-        return self.label
 
 
 @contextmanager
@@ -60,18 +47,7 @@ def read_header(path: Path) -> "Dataset":
     return pydicom.dcmread(path, stop_before_pixels=True, force=True)
 
 
-def is_dicom(path: Path) -> bool:
-    """By its suffix or, as scanners and archives often give none, by its first bytes."""
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    try:
-        with path.open("rb") as stream:
-            return stream.read(132)[128:] == b"DICM"
-    except OSError:
-        return False
-
-
-def find_series(files: Iterable[Path]) -> list[Series]:
+def find_series(files: Iterable[Path]) -> list[Volume]:
     """Sort one folder's DICOM files into series. Reports, plans and indexes are left out.
 
     A multi-frame file is a series by itself. So is a damaged one, which then fails when it is read.
@@ -104,9 +80,11 @@ def find_series(files: Iterable[Path]) -> list[Series]:
     return [*several, *map(one_file, sorted(alone))]
 
 
-def one_file(path: Path) -> Series:
+def one_file(path: Path) -> Volume:
     """A file that is named after its UID has no suffix to drop."""
-    return Series((path,), path.stem if path.suffix.lower() in SUFFIXES else path.name, str(path))
+    return Volume(
+        (path,), path.stem if path.suffix.lower() in DICOM.suffixes else path.name, str(path)
+    )
 
 
 def _is_no_image(header: "Dataset") -> bool:
@@ -118,7 +96,7 @@ def _is_no_image(header: "Dataset") -> bool:
     return "Image Storage" not in kind.name and kind.name != "Parametric Map Storage"
 
 
-def _named(groups: list[tuple[str, list[Path]]]) -> Iterator[Series]:
+def _named(groups: list[tuple[str, list[Path]]]) -> Iterator[Volume]:
     """After the folder and, where that holds several series, each one's number."""
     seen: Counter[str] = Counter()
     for number, files in groups:
@@ -128,4 +106,4 @@ def _named(groups: list[tuple[str, list[Path]]]) -> Iterator[Series]:
             seen[number] += 1
             part = number if seen[number] == 1 else f"{number}-{seen[number]}"
             stem, label = f"{stem}-{part}", f"{label} (series {part})"
-        yield Series(tuple(files), stem, label)
+        yield Volume(tuple(files), stem, label)

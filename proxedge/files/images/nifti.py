@@ -17,6 +17,7 @@ from proxedge.files import planes as geometry
 from proxedge.files.images.slices import Images, check_shape, finite, guess_units, stated_by
 from proxedge.files.layers import LABEL, Layer, planes_of
 from proxedge.files.stored import reading
+from proxedge.files.volumes import stem_of
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import Units
 
@@ -26,7 +27,7 @@ _UNTURNED = np.array([[0, 1], [1, 1], [2, 1]])
 _MAX_SLICES = 2**15 - 1
 
 
-def open_nifti(path: Path, stem: str) -> Images[Stack]:
+def open_images(path: Path) -> Images[Stack]:
     with reading(path, "NIfTI"):
         image: Any = nibabel.load(path)
         header, size = image.header, (*image.shape, 1, 1, 1, 1)
@@ -59,7 +60,7 @@ def open_nifti(path: Path, stem: str) -> Images[Stack]:
     return Images(
         values,
         stated_by(record)["units"] if record else guess_units(values, usual),
-        stem,
+        stem_of(path),
         geometry.spacing(planes)[:, 0],
         source=source if placed else None,
         guessed=record is None,
@@ -109,6 +110,9 @@ def affine(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any
     planes = planes_of(shape, record, source)
     thickness = source.get("thickness") or geometry.spacing(planes)[0, 0]
     return _TO_DICOM @ geometry.affine(planes, thickness)
+
+
+check = affine
 
 
 def write(layer: Layer, files: Sequence[Path]) -> None:

@@ -20,7 +20,7 @@ def _opened(path: Path) -> Image.Image:
         return Image.open(path)
 
 
-def open_png(path: Path) -> Images[Stack]:
+def open_images(path: Path) -> Images[Stack]:
     """Transparency is dropped, and a picture whose three colours are equal is grey."""
     with reading(path, "PNG"), _opened(path) as picture:
         check_shape((1, picture.height, picture.width), path)

@@ -100,7 +100,7 @@ def _decoded(
                 yield np.asarray(picture.convert("RGB") if picture.mode == "P" else picture), "YXS"
 
 
-def open_tiff(path: Path) -> Images[Stack]:
+def open_images(path: Path) -> Images[Stack]:
     """A TIFF of 8 bits or in colour is a picture, from 0 to 1. Any other keeps its values."""
     stored, record = open_pages(path)
     if record:

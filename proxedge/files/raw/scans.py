@@ -10,7 +10,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.files import arrays as array_files
 from proxedge.files.arrays import BARE, only_array, read_arrays
-from proxedge.files.images.opening import UNITS_OF_KEY
+from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.slices import guess_units
 from proxedge.files.native.npz import as_json, as_text, write_npz
 from proxedge.files.raw import exchange, fastmri, hdf5, mrd, sinograms

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.dicom.series import Series
-from proxedge.files.images.opening import stem_of, suffix_of
-from proxedge.files.outputs import SUFFIXES, Format
+from proxedge.files.formats import DICOM, SUFFIXES, WRITTEN, Format, suffix_of
+from proxedge.files.volumes import Input, stem_of
 from proxedge.runtime.settings import nearest
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
-_FILE_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
-_FILE_SUFFIXES |= {".npy", ".mat", ".h5", ".hdf5", ".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
+_FILE_SUFFIXES = {*SUFFIXES, *DICOM.suffixes, ".h5", ".hdf5"}
+_FILE_SUFFIXES |= {".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
 
 
 def given_paths(paths: Paths) -> list[Path]:
@@ -58,19 +57,21 @@ def input_files(paths: Paths, suffixes: Sequence[str] = (".npz",)) -> list[Path]
 def output_format(out: PathLike, format: str | None) -> Format:
     """The format that is asked for, or else the one whose suffix `out` has, or else npz."""
     out = Path(out).expanduser()
-    for name, suffixes in SUFFIXES.items():
-        if name == format or (format is None and suffix_of(out) in suffixes and not out.is_dir()):
-            return name
+    for name, each in WRITTEN.items():
+        if name == format or (
+            format is None and suffix_of(out) in each.suffixes and not out.is_dir()
+        ):
+            return each
     if format is not None:
-        raise ProxedgeError(f"There is no format '{format}'. {nearest(format, list(SUFFIXES))}")
-    return "npz"
+        raise ProxedgeError(f"There is no format '{format}'. {nearest(format, list(WRITTEN))}")
+    return WRITTEN["npz"]
 
 
 def output_files(
-    inputs: Sequence[Path | Series], out: PathLike, format: Format = "npz"
+    inputs: Sequence[Input], out: PathLike, format: Format = WRITTEN["npz"]
 ) -> list[Path]:
     """One output for each input: `out` if it names a file, else the input's stem in `out`."""
-    out, suffixes = Path(out).expanduser(), SUFFIXES[format]
+    out, suffixes = Path(out).expanduser(), format.suffixes
     if suffix_of(out) in suffixes and not out.is_dir():
         if len(inputs) > 1:
             raise ProxedgeError(
@@ -79,8 +80,8 @@ def output_files(
         outputs = [out]
     elif out.is_file() or (suffix_of(out) in _FILE_SUFFIXES and not out.is_dir()):
         raise ProxedgeError(
-            f"--out {out} names a file, but not one in {format} format. Name a folder, or a file "
-            f"ending in {suffixes[0]}."
+            f"--out {out} names a file, but not one in {format.name} format. Name a folder, or a "
+            f"file ending in {suffixes[0]}."
         )
     else:
         outputs = [out / (stem_of(each) + suffixes[0]) for each in inputs]

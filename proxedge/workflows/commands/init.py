@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files import arrays
 from proxedge.files.atomic import atomic_write
-from proxedge.files.images.opening import UNITS_OF_KEY
+from proxedge.files.classify import kind_of
 from proxedge.files.raw import scans
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
@@ -57,7 +56,7 @@ def _plain(kind: str) -> Protocol:
 
 def _opened(item: Input) -> tuple[Scan, bool]:
     """The scan, and whether its file leaves unsaid what its array is."""
-    if isinstance(item, Path) and item.suffix.lower() in scans.SUFFIXES and not _names_images(item):
+    if isinstance(item, Path) and kind_of(item) in ("scan", "array"):
         try:
             return scans.read_scan(item), False
         except scans.UnnamedArrayError:
@@ -65,11 +64,6 @@ def _opened(item: Input) -> tuple[Scan, bool]:
         sinogram = looks_like_sinogram(next(iter(image.data)))
         return scans.read_scan(item, "sinogram") if sinogram else image, True
     return open_scan(item, _plain("identity")), False
-
-
-def _names_images(path: Path) -> bool:
-    is_arrays = path.suffix.lower() in arrays.SUFFIXES
-    return is_arrays and not UNITS_OF_KEY.keys().isdisjoint(arrays.read_arrays(path))
 
 
 def _set(key: str, value: Any, remark: str = "", *, prefix: str = "") -> str:

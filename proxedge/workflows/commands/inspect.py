@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.images.opening import UNITS_OF_KEY, read_images
+from proxedge.files.classify import kind_of
+from proxedge.files.images.opening import read_images
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.models import bundled_names, model_path, read_model
-from proxedge.files.native.npz import array_names
 from proxedge.files.native.results import read_result
-from proxedge.files.raw import hdf5
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
 from proxedge.workflows.batch.inputs import Input, image_inputs
 from proxedge.workflows.batch.paths import PathLike
@@ -62,42 +61,35 @@ def _scan(path: Path) -> dict[str, Any]:
     }
 
 
-def _foreign(path: Path) -> dict[str, Any]:
-    """A file in another program's format, or a folder with one DICOM series."""
-    if path.suffix.lower() in hdf5.SUFFIXES:
-        return _scan(path)
-    first, *others = image_inputs(path)
-    if others:
-        raise ProxedgeError(f"{path} holds {1 + len(others)} files or series. Name one of them.")
-    if path.suffix.lower() == ".mat":
-        with suppress(UnnamedArrayError):
-            return _scan(path)
-    return _images(first)
-
-
 def inspect(file: PathLike) -> dict[str, Any]:
     """Describe a model (a file or a bundled name), protocol, scan, result or calibration."""
     path = Path(file).expanduser()
-    if str(file) in bundled_names() or path.suffix.lower() == ".onnx":
+    if str(file) in bundled_names():
         return _model(model_path(str(file)))
     if not path.exists():
         raise ProxedgeError(
             f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
         )
-    if path.suffix.lower() == ".toml":
-        return _protocol(path)
-    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors"):
-        raise ProxedgeError(
-            f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
-        )
-    if path.suffix.lower() != ".npz":
-        return _foreign(path)
-    names = set(array_names(path))
-    if "certificate" in names:
-        return {"file": "calibration", **read_calibration(path).certificate}
-    if names & {"record", "lower", "upper", "samples"}:
-        return _result(path)
-    return _images(path) if names & UNITS_OF_KEY.keys() else _scan(path)
+    match kind_of(path):
+        case "model":
+            return _model(path)
+        case "checkpoint":
+            raise ProxedgeError(
+                f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
+            )
+        case "protocol":
+            return _protocol(path)
+        case "calibration":
+            return {"file": "calibration", **read_calibration(path).certificate}
+        case "result":
+            return _result(path)
+        case "scan" | "array":
+            with suppress(UnnamedArrayError):
+                return _scan(path)
+    first, *others = image_inputs(path)
+    if others:
+        raise ProxedgeError(f"{path} holds {1 + len(others)} files or series. Name one of them.")
+    return _images(first)
 
 
 def _lines(value: Any, indent: str) -> list[str]:

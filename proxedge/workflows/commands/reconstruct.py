@@ -16,7 +16,7 @@ from proxedge.files.images.slices import check_shape
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
-from proxedge.files.outputs import Format, Output
+from proxedge.files.outputs import Output
 from proxedge.runtime.engine.devices import choose_engine
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor, SliceResult
@@ -217,7 +217,7 @@ def reconstruct(
     out: PathLike,
     calibration: PathLike | None = None,
     device: str = "auto",
-    format: Format | None = None,
+    format: str | None = None,
     seed: int = 0,
     cluster: str | int | None = None,
 ) -> list[Path]:

@@ -20,13 +20,12 @@ from proxedge.calib.plan import Plan
 from proxedge.calib.regions import choose_region, tissue_masks
 from proxedge.calib.risk.subjects import refuse_twins, slice_digests
 from proxedge.errors import ProxedgeError
-from proxedge.files import arrays
+from proxedge.files.classify import kind_of
 from proxedge.files.images.opening import open_images
-from proxedge.files.raw import hdf5, sinograms
 from proxedge.files.raw.scans import read_scan, write_scan
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.failures import for_each_file
-from proxedge.workflows.batch.inputs import Input, files_of, image_inputs, scan_inputs
+from proxedge.workflows.batch.inputs import files_of, image_inputs, scan_inputs
 from proxedge.workflows.batch.paths import Paths, given_paths, output_files, refuse_overwriting
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.commands.reconstruct import Job, reconstruct
@@ -36,8 +35,6 @@ from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.site.forecast import describe_forecast, forecast
 from proxedge.workflows.site.provenance import refuse_trained_on, seen_in
 from proxedge.workflows.site.undersampling import undersampled
-
-_SCAN_NAMES = {*sinograms.NAMES, "kspace", "measurements"}
 
 
 class Sampling:
@@ -66,7 +63,9 @@ class Sampling:
         self.inputs = given_paths(inputs)
         found = scan_inputs(self.inputs, self.job.protocol)
         refuse_overwriting(files_of(found), [out])
-        self.scans = files_of(found) if _is_scan(found[0]) else []
+        if (kind := kind_of(found[0])) == "result":
+            raise ProxedgeError(f"{found[0]} is a result already. Leave --protocol out.")
+        self.scans = files_of(found) if kind == "scan" else []
 
     def dry_run(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
@@ -170,14 +169,3 @@ class Sampling:
         seconds = time.perf_counter() - began
         slices = sum(len(read_scan(file).data) for file in waiting)
         return forecast(self.plan, subjects, slices, slices * seconds)
-
-
-def _is_scan(item: Input) -> bool:
-    """Whether it holds measurements, as the names of its arrays say, and not images."""
-    if not isinstance(item, Path):
-        return False
-    suffix = item.suffix.lower()
-    names = set(arrays.read_arrays(item)) if suffix in arrays.SUFFIXES else set()
-    if names & {"lower", "samples", "record"}:
-        raise ProxedgeError(f"{item} is a result already. Leave --protocol out.")
-    return suffix in hdf5.SUFFIXES or bool(names & _SCAN_NAMES)
