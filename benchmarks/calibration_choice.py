@@ -16,11 +16,12 @@ from benchmarks.ct_diffusion import as_cases, sampled
 from benchmarks.scoring import CT_128, print_table, simulated
 from benchmarks.subjects import subjects
 from proxedge.calib import Case
-from proxedge.calib.pixels import Sampler, Source
+from proxedge.calib.pixels import Source
 from proxedge.calib.plan import make_plan
 from proxedge.calib.risk.shifts import shift_at
 from proxedge.calib.risk.subjects import shuffled_subjects
 from proxedge.calib.rules.krcps import draw_pixels, fit_rule
+from proxedge.calib.rules.sample import Sampler
 from proxedge.calib.rules.thresholds import exceeded_by
 from proxedge.files.native.results import read_result
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -17,7 +17,46 @@ from proxedge.errors import ProxedgeError
 _CONFIDENCE = 0.9
 
 
-def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
+class Misses(TypedDict):
+    subjects: int
+    miss_rate: float
+    miss_rate_interval: list[float]
+    mean_length: float
+
+
+class TissueMisses(Misses):
+    certified: bool
+
+
+class SubjectMisses(TypedDict):
+    subject: str | None
+    slices: int
+    miss_rate: float
+    mean_length: float
+    in_calibration: bool
+
+
+Verdict = Literal["within", "inconclusive", "exceeds", "not independent"]
+
+
+class Audit(Misses):
+    epsilon: float
+    delta: float | None
+    region: str
+    units: str | None
+    confidence: float
+    verdict: Verdict
+    passed: bool
+    slices: int
+    subjects_in_calibration: int
+    tissues: dict[str, TissueMisses]
+    by_subject: list[SubjectMisses]
+    # An audit of files has these too.
+    calibration: NotRequired[str]
+    notes: NotRequired[list[str]]
+
+
+def audit(calibration: Calibration, cases: Sequence[Case]) -> Audit:
     """The miss rate and mean length of the calibrated intervals, ready for JSON.
 
     Both are averaged as the loss is: over a slice's region, a subject's slices, then subjects.
@@ -30,7 +69,7 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
     region, epsilon = certificate["region"], certificate["epsilon"]
     certified = certified_tissues(certificate)
     subjects = shuffled_subjects(cases, region, 0, certified)
-    by_subject: list[dict[str, Any]] = []
+    by_subject: list[SubjectMisses] = []
     parts = defaultdict(list)
     for subject in subjects:
         name, figures = _measure(calibration, subject.read(cases))
@@ -41,7 +80,8 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
                 {
                     "subject": name,
                     "slices": subject.slices,
-                    **dict(zip(("miss_rate", "mean_length"), figures[REGION], strict=True)),
+                    "miss_rate": figures[REGION][0],
+                    "mean_length": figures[REGION][1],
                     "in_calibration": not calibration.seen.isdisjoint(subject.digests),
                 }
             )
@@ -56,17 +96,22 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> dict[str, Any]:
     }
     spans = [rows[part]["miss_rate_interval"] if part in rows else (0, 1) for part in promised]
     low, high = np.max(spans, axis=0)
-    verdict = "exceeds" if low > epsilon else "within" if high <= epsilon else "inconclusive"
+    verdict: Verdict = (
+        "exceeds" if low > epsilon else "within" if high <= epsilon else "inconclusive"
+    )
     reused = sum(row["in_calibration"] for row in by_subject)
     return {
-        **{key: certificate[key] for key in ("epsilon", "delta", "region", "units")},
+        "epsilon": epsilon,
+        "delta": certificate["delta"],
+        "region": region,
+        "units": certificate["units"],
         **rows.pop(REGION),
         "confidence": _CONFIDENCE,
         "verdict": "not independent" if reused else verdict,
         "passed": not reused and verdict != "exceeds",
         "slices": sum(subject.slices for subject in subjects),
         "subjects_in_calibration": reused,
-        "tissues": {name: row | {"certified": name in certified} for name, row in rows.items()},
+        "tissues": {name: {**row, "certified": name in certified} for name, row in rows.items()},
         "by_subject": sorted(by_subject, key=lambda row: -row["miss_rate"]),
     }
 
@@ -93,7 +138,7 @@ def _measure(
     return name, {part: np.mean(rows, axis=0).tolist() for part, rows in slices.items() if rows}
 
 
-def _summary(pairs: Sequence[Sequence[float]], jointly: int) -> dict[str, Any]:
+def _summary(pairs: Sequence[Sequence[float]], jointly: int) -> Misses:
     losses, lengths = np.transpose(pairs)
     tail = (1 - _CONFIDENCE) / 2 / jointly
     mean = float(losses.mean())

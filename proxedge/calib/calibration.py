@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from proxedge.calib.cases import Case
-from proxedge.calib.certificate import new_certificate
+from proxedge.calib.certificate import Certificate, new_certificate
 from proxedge.calib.fitting import fit
 from proxedge.calib.novelty import reference_table
 from proxedge.calib.pixels import Source
@@ -25,7 +24,7 @@ class Calibration:
     rule: Rule
     lambdas: np.ndarray
     """Each group's λ, in float32: added to both raw ends, or the factor on its spread."""
-    certificate: dict[str, Any]
+    certificate: Certificate
     """The guarantee and how it was reached, ready for JSON."""
     seen: frozenset[int]
     """Hashes of the true slices that were used, by which `audit` knows them again."""

@@ -1,18 +1,19 @@
 """What a calibration promises, in words and figures."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from proxedge.calib.fitting import Fit
-from proxedge.calib.pixels import Pixels, Source
+from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan
 from proxedge.calib.regions import REGION, REGIONS
 from proxedge.calib.risk.bounds import least_risks, named_bound
 from proxedge.calib.risk.rcps import losses_at
 from proxedge.calib.risk.shifts import LAST_STEP, Ends, shift_at
 from proxedge.calib.risk.subjects import Subject
+from proxedge.calib.rules.sample import Pixels
 from proxedge.calib.rules.thresholds import exceeded_by
 
 _ASSUMPTIONS = (
@@ -23,16 +24,63 @@ _ASSUMPTIONS = (
     "calibration was not picked from several tries.",
 )
 _AVERAGE = "The promise is an average over pixels, slices and subjects. It does not hold for each "
-_TISSUES = (
+_WITHOUT_TISSUES = (_AVERAGE + "pixel, tissue or subject.",)
+_WITH_TISSUES = (
+    _AVERAGE + "pixel or subject.",
     "Tissues are defined by the truth, and each one's promise is about the subjects that have it. "
-    "One shift had to pass the bound of every tissue, so the promise holds for all at once."
+    "One shift had to pass the bound of every tissue, so the promise holds for all at once.",
 )
 _POINTS = 30
 
 
+class Figures(TypedDict):
+    miss_rate: float | None
+    mean_length: float | None
+
+
+class Tissue(Figures):
+    subjects: int
+    certified: bool
+
+
+class Certificate(Figures):
+    """A plain dict, ready for JSON. docs/calibration-reference.md explains each key."""
+
+    statement: str
+    assumptions: list[str]
+    epsilon: float
+    delta: float | None
+    method: str
+    bound: str
+    groups: int
+    grouping: str | None
+    shift: str
+    lambdas: list[float]
+    region: str
+    units: str | None
+    seed: int
+    subjects: int
+    subjects_opt: int
+    subjects_cal: int
+    slices: int
+    losses: list[float]
+    by_group: list[dict[str, Any]]
+    tissues: dict[str, Tissue]
+    curve: dict[str, Any]
+    # A calibration that is stored in a file has these too.
+    id: NotRequired[str]
+    format: NotRequired[int]
+    version: NotRequired[str]
+    origin: NotRequired[str]
+    undersampled: NotRequired[bool]
+    training_checked: NotRequired[bool]
+    fingerprint: NotRequired[str | None]
+    protocol: NotRequired[dict[str, Any] | None]
+
+
 def new_certificate(
     plan: Plan, source: Source, subjects: Sequence[Subject], fit: Fit
-) -> dict[str, Any]:
+) -> Certificate:
     """Losses are those that the bound saw. Other figures are from a sample of S_cal's pixels."""
     pixels, lambdas = fit.sample(), fit.lambdas
     ends = fit.rule.ends(pixels.view)
@@ -41,23 +89,20 @@ def new_certificate(
     chosen = np.array([fit.step], np.int32)
     losses = {part: losses_at(curves, chosen)[:, 0] for part, curves in fit.curves.items()}
 
-    def means(weights: np.ndarray) -> dict[str, float | None]:
-        return {
-            name: float(np.average(values, weights=weights.astype(float)))
-            if weights.any()
-            else None
-            for name, values in (("miss_rate", missed), ("mean_length", lengths))
-        }
+    def figures(weights: np.ndarray, part: str | None = None) -> Figures:
+        def mean(values: np.ndarray) -> float | None:
+            return (
+                float(np.average(values, weights=weights.astype(float))) if weights.any() else None
+            )
 
-    def part(name: str, at: int) -> dict[str, Any]:
-        exact = {"miss_rate": float(losses[name].mean())} if name in losses else {}
-        return means(pixels.weights[at]) | exact
+        miss_rate = float(losses[part].mean()) if part in losses else mean(missed)
+        return {"miss_rate": miss_rate, "mean_length": mean(lengths)}
 
     shares = np.bincount(ends.groups, pixels.weights[0], len(lambdas))
-    limits = ["pixel or subject.", _TISSUES] if plan.tissues else ["pixel, tissue or subject."]
+    in_group = (pixels.weights[0] * (ends.groups == at) for at in range(len(lambdas)))
     return {
         "statement": _statement(plan, source.region, len(subjects)),
-        "assumptions": [*_ASSUMPTIONS, _AVERAGE + limits[0], *limits[1:]],
+        "assumptions": [*_ASSUMPTIONS, *(_WITH_TISSUES if plan.tissues else _WITHOUT_TISSUES)],
         "epsilon": plan.epsilon,
         "delta": plan.delta,
         "method": plan.method,
@@ -73,15 +118,18 @@ def new_certificate(
         "subjects_opt": fit.subjects_opt,
         "subjects_cal": len(subjects) - fit.subjects_opt,
         "slices": sum(subject.slices for subject in subjects),
-        **part(REGION, 0),
+        **figures(pixels.weights[0], REGION),
         "losses": np.sort(losses[REGION]).tolist(),
         "by_group": [
-            {"lambda": float(value), "share": float(shares[at])}
-            | means(pixels.weights[0] * (ends.groups == at))
-            for at, value in enumerate(lambdas)
+            {"lambda": float(value), "share": float(shares[at]), **figures(weights)}
+            for at, (value, weights) in enumerate(zip(lambdas, in_group, strict=True))
         ],
         "tissues": {
-            name: {"subjects": pixels.subjects[at], **part(name, at), "certified": name in losses}
+            name: {
+                "subjects": pixels.subjects[at],
+                **figures(pixels.weights[at], name),
+                "certified": name in losses,
+            }
             for at, name in enumerate(fit.tissues, 1)
             if name in losses or pixels.weights[at].any()
         },
@@ -89,24 +137,24 @@ def new_certificate(
     }
 
 
-def certified_tissues(certificate: dict[str, Any]) -> list[str]:
+def certified_tissues(certificate: Certificate) -> list[str]:
     return [name for name, row in certificate["tissues"].items() if row["certified"]]
 
 
 def _statement(plan: Plan, region: str, subjects: int) -> str:
-    chance = "On average"
+    chance, caveat = "On average", " This one calibration may miss more."
     if plan.delta is not None:
-        chance = f"With probability at least {100 * (1 - plan.delta):.12g}%"
+        chance, caveat = f"With probability at least {100 * (1 - plan.delta):.12g}%", ""
     where = REGIONS[region]
     if plan.tissues:
-        each = "each of " * (len(plan.tissues) > 1)
+        each = "each of " if len(plan.tissues) > 1 else ""
         where += f", and likewise in {each}{'; '.join(plan.tissues)}"
     return (
         f"{chance} over the draw of the {subjects} calibration subjects, the intervals of a new "
         f"subject miss the truth in at most {100 * plan.epsilon:.12g}% of the pixels {where}, on "
         "average over slices and subjects, if new subjects come from the same population and are "
-        "scanned and reconstructed in the same way."
-    ) + " This one calibration may miss more." * (plan.delta is None)
+        f"scanned and reconstructed in the same way.{caveat}"
+    )
 
 
 def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> dict[str, Any]:

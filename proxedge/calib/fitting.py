@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.calib.pixels import Pixels, Sampler, Source
+from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan
 from proxedge.calib.regions import CT_TISSUES, REGION
 from proxedge.calib.risk.rcps import LossCurve, least_step, loss_curves
@@ -13,6 +13,7 @@ from proxedge.calib.risk.shifts import Anchor, shift_at
 from proxedge.calib.risk.subjects import Subject
 from proxedge.calib.rules.krcps import fit_rule
 from proxedge.calib.rules.rule import Rule
+from proxedge.calib.rules.sample import Pixels, Sampler
 from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 

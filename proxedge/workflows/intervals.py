@@ -1,6 +1,6 @@
 """Results as `calib` takes them: their raw intervals, and what made those."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +92,7 @@ def _raw_ends(result: Result, *, certified: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def require_same_protocol(
-    expected: dict[str, Any], source: str, record: dict[str, Any], name: str, remedy: str
+    expected: Mapping[str, Any], source: str, record: dict[str, Any], name: str, remedy: str
 ) -> None:
     """Refuse a `record` whose protocol is not that of `expected`, a record or a certificate."""
     ours, theirs = expected.get("fingerprint"), record.get("fingerprint")

@@ -111,9 +111,8 @@ def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Fou
         counted = by_slice(masks[REGION]).any(axis=1)
         digests += slice_digests(piece.known_truth[at] for at in np.flatnonzero(counted))
         summaries.append(slice_summaries(piece, masks[REGION]))
-    rows, checksum = np.concatenate(summaries), 0
-    # It only orders cases whose digests tie, so they need be read in full only if they have none.
-    for array in (rows,) if digests else (case.lower, case.upper, case.known_truth):
+    checksum = 0  # it orders the cases whose digests tie
+    for array in (case.lower, case.upper, case.known_truth):
         checksum = zlib.crc32(array.data, checksum)
     name = f"case {index}" if case.subject is None else f"'{case.subject}'"
-    return _Found((digests, checksum), index, name, frozenset(parts), rows)
+    return _Found((digests, checksum), index, name, frozenset(parts), np.concatenate(summaries))

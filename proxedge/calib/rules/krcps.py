@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from proxedge.calib.pixels import Pixels, Sampler, Source
+from proxedge.calib.pixels import Source
 from proxedge.calib.plan import BY_POSITION, Plan
 from proxedge.calib.regions import BODY_HU, BONE_HU, counted_pixels
 from proxedge.calib.risk.shifts import Anchor
@@ -17,6 +17,7 @@ from proxedge.calib.risk.subjects import Subject
 from proxedge.calib.rules.anchors import shortest_anchor
 from proxedge.calib.rules.regression import fit_spread
 from proxedge.calib.rules.rule import Rule, require_size
+from proxedge.calib.rules.sample import Pixels, Sampler
 from proxedge.calib.rules.spreads import LearnedSpread, RawSpread
 from proxedge.calib.rules.surrogate import surrogate_anchor
 from proxedge.calib.rules.thresholds import otsu_cuts, quantile_cuts
@@ -78,8 +79,7 @@ def _fit_on_pixels(
             [BODY_HU, BONE_HU] if by_tissue else otsu_cuts(view.image, anywhere, plan.groups or 3)
         )
         rule = replace(rule, by="intensity", thresholds=tuple(map(float, cuts)))
-    elif plan.grouping == "difficulty":
-        assert rule.spread is not None
+    elif plan.grouping == "difficulty" and rule.spread:
         affordable = int(len(truth) * targets[0] / _MISSES_A_GROUP)
         count = plan.groups or min(max(affordable, 1), DEFAULT_GROUPS)
         sides = rule.spread.sides(view.table)
@@ -114,19 +114,17 @@ def _position_groups(source: Source, subjects: Sequence[Subject], plan: Plan) ->
 
     Only pixels of the region count. A position that was never in it is taken as average.
     """
-    sums = None
+    size = source.cases[subjects[0].indices[0]].lower.shape[-2:]
+    visits, losses = np.zeros((2, *size))
     for case in (case for subject in subjects for case in subject.read(source.cases)):
-        sums = np.zeros((2, *case.lower.shape[-2:])) if sums is None else sums
-        require_size(case, sums.shape[1:])
+        require_size(case, size)
         mask, truth = counted_pixels(case, source.region), case.known_truth
         if plan.grouping == "error":
             loss = np.square(truth - (case.lower + case.upper) / 2, dtype=float)
         else:
             loss = (truth < case.lower) | (truth > case.upper)
-        for total, values in zip(sums, (mask, loss * mask), strict=True):
-            total += values.reshape(-1, *total.shape).sum(axis=0)
-    assert sums is not None
-    visits, losses = sums
+        visits += mask.reshape(-1, *size).sum(axis=0)
+        losses += (loss * mask).reshape(-1, *size).sum(axis=0)
     seen, count = visits > 0, plan.groups or DEFAULT_GROUPS
     means = np.where(seen, losses / np.maximum(visits, 1), losses.sum() / visits.sum())
     if plan.grouping == "otsu":

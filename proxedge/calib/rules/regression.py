@@ -89,6 +89,20 @@ def _forward(
     return layer, np.clip(output @ layer, -MOST_CORRECTION, MOST_CORRECTION)
 
 
+class _AdamW:
+    """Moves `weights` in place."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+        self.mean, self.square = np.zeros_like(weights), np.zeros_like(weights)
+
+    def descend(self, gradient: np.ndarray, rate: float, step: int) -> None:
+        self.mean += 0.1 * (gradient - self.mean)
+        self.square += 0.01 * (gradient**2 - self.square)
+        mean, square = self.mean / (1 - 0.9**step), self.square / (1 - 0.99**step)
+        self.weights -= rate * (mean / (np.sqrt(square) + 1e-8) + _DECAY * self.weights)
+
+
 def _train(
     inputs: np.ndarray,
     start: np.ndarray,
@@ -106,12 +120,8 @@ def _train(
     which keeps the few hardest from drowning the rest.
     """
     size = len(inputs)
-    values = np.zeros(_UNITS * size + 2 * (_UNITS + size), np.float32)
-    hidden, output = (
-        values[: _UNITS * size].reshape(-1, size),
-        values[_UNITS * size :].reshape(2, -1),
-    )
-    hidden[:] = rng.normal(size=hidden.shape) / size**0.5
+    hidden = (rng.normal(size=(_UNITS, size)) / size**0.5).astype(np.float32)
+    output = np.zeros((2, _UNITS + size), np.float32)
     if not steps:
         return hidden, output
     weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
@@ -121,7 +131,7 @@ def _train(
     outward = np.stack([-errors, errors])
     pixels = np.vstack([inputs, start, outward, shares]).T.copy()
     prices = (2 / targets * np.r_[1, np.full(len(targets) - 1, 0.1)]).astype(np.float32)
-    mean, square = np.zeros((2, len(values)), np.float32)
+    hidden_layer, output_layer = _AdamW(hidden), _AdamW(output)
     for step in range(1, steps + 1):
         first = (step - 1) * _BATCH % len(order)
         batch = pixels[order[first : first + _BATCH]].T
@@ -132,11 +142,9 @@ def _train(
         slope = (share[0] - (prices @ share) * missed) * sides / np.sqrt(sides.sum(axis=0))
         slope[logs * np.sign(slope) <= -MOST_CORRECTION] = 0
         back = (output[:, :_UNITS].T @ slope) * (layer[:_UNITS] > 0)
-        gradient = np.r_[(back @ batch[:size].T).ravel(), (slope @ layer.T).ravel()] / _BATCH
-        mean += 0.1 * (gradient - mean)
-        square += 0.01 * (gradient**2 - square)
-        change = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
-        values -= _RATE * min(1, 2 * (1 - (step - 1) / steps)) * (change + _DECAY * values)
+        rate = _RATE * min(1, 2 * (1 - (step - 1) / steps))
+        hidden_layer.descend(back @ batch[:size].T / _BATCH, rate, step)
+        output_layer.descend(slope @ layer.T / _BATCH, rate, step)
         excess = (share @ missed.any(axis=0)) / _BATCH / targets - 1
         prices = np.clip(prices * np.exp(0.01 * np.minimum(excess, 2)), 1e-2, 1e4).astype("f4")
     return hidden, output

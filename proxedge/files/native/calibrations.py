@@ -3,25 +3,32 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from proxedge.calib import Calibration
+from proxedge.calib.certificate import Certificate
 from proxedge.calib.rules.rule import Rule
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_text, read_npz, write_npz
 
 CALIBRATION_FORMAT = 1
 _ARRAYS = ("lambdas", "seen", "reference", "positions")
-_UNVERIFIED = {"origin": "unverified", "fingerprint": None, "protocol": None}
 
 
 def write_calibration(path: str | os.PathLike[str], calibration: Calibration) -> Calibration:
     """Write it, and return it as stored: with the format and its id in the certificate."""
-    certificate = {"format": CALIBRATION_FORMAT, **_UNVERIFIED, **calibration.certificate}
+    certificate: Certificate = {
+        "format": CALIBRATION_FORMAT,
+        "origin": "unverified",
+        "fingerprint": None,
+        "protocol": None,
+        **calibration.certificate,
+    }
     rule, seen = calibration.rule, np.array(sorted(calibration.seen), np.uint64)
     values = calibration.lambdas, seen, calibration.reference, rule.positions
     arrays = {name: x for name, x in zip(_ARRAYS, values, strict=True) if x is not None}
@@ -56,11 +63,13 @@ def read_calibration(path: str | os.PathLike[str]) -> Calibration:
     except (KeyError, TypeError, ValueError) as error:
         raise ProxedgeError(f"This release cannot apply {path}: {error}. Upgrade it.") from error
     seen = frozenset(arrays["seen"].tolist())
-    return Calibration(rule, arrays["lambdas"], certificate, seen, arrays["reference"])
+    return Calibration(
+        rule, arrays["lambdas"], cast(Certificate, certificate), seen, arrays["reference"]
+    )
 
 
 def _identity(
-    certificate: dict[str, Any], rule: dict[str, Any], arrays: dict[str, np.ndarray]
+    certificate: Mapping[str, Any], rule: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> str:
     """A checksum of everything else in the file. It finds accidents, and is no signature."""
     rest = {key: value for key, value in certificate.items() if key != "id"}

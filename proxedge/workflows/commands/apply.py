@@ -9,7 +9,7 @@ import numpy as np
 
 from proxedge import calib
 from proxedge.calib import Calibration, Case
-from proxedge.calib.certificate import certified_tissues
+from proxedge.calib.certificate import Certificate, certified_tissues
 from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
 from proxedge.calib.regions import rough_region
 from proxedge.calib.rules.rule import require_size
@@ -60,7 +60,7 @@ def certify(result: Result, stored_calibration: Calibration) -> Result:
     certificate, record = stored_calibration.certificate, record_of(result)
     gap = origin_gap(certificate, record) or _region_gap(certificate["region"], case)
     verdict = {
-        **{key: certificate[key] for key in _CARRIED},
+        **{key: certificate.get(key) for key in _CARRIED},
         "tissues": certified_tissues(certificate),
         "covered": gap is None,
         "reason": gap or "The protocol, the model and the origin are those of the calibration.",
@@ -118,7 +118,7 @@ def _likeness(calibration: Calibration, rows: np.ndarray, slices: list[int]) -> 
     }
 
 
-def origin_gap(certificate: dict[str, Any], record: dict[str, Any]) -> str | None:
+def origin_gap(certificate: Certificate, record: dict[str, Any]) -> str | None:
     """Why a result's origin keeps the guarantee from covering it, if it does."""
     ours, theirs = certificate["origin"], record.get("origin", "unverified")
     if "unverified" in (ours, theirs):

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from proxedge import __version__
 from proxedge.calib.calibration import calibrate_as
+from proxedge.calib.certificate import Certificate
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan, make_plan
 from proxedge.calib.regions import REGIONS, choose_region
@@ -130,7 +131,7 @@ def _calibrate_results(
         threadpool_limits(1),  # each thread takes whole subjects
     ):
         calibration = calibrate_as(plan, Source(cases, region, units, _threads(files)))
-    certificate = {
+    certificate: Certificate = {
         **calibration.certificate,
         "assumptions": [*calibration.certificate["assumptions"], _ORIGINS[made]],
         "version": __version__,
@@ -140,7 +141,7 @@ def _calibrate_results(
         "fingerprint": first["fingerprint"],
         "protocol": first.get("protocol"),
     }
-    return write_calibration(out, replace(calibration, certificate=certificate)).certificate
+    return dict(write_calibration(out, replace(calibration, certificate=certificate)).certificate)
 
 
 def _threads(files: Sequence[Path]) -> int:
