@@ -15,6 +15,7 @@ from proxedge.files.stored import Index, Stored, reading
 SUFFIXES = (".npz", ".npy", ".mat")
 BARE = "array"
 """The name of the one array of a file that names none."""
+_LEAST_HEADER = 64  # bytes
 
 
 def read_arrays(path: Path) -> dict[str, Stored]:
@@ -25,10 +26,14 @@ def read_arrays(path: Path) -> dict[str, Stored]:
     if suffix == ".npy":
         return {BARE: _npy(path)}
     with open_npz(path) as archive:
-        headers = {}
+        assert archive.zip is not None
+        headers, held = {}, {}
         for name in archive.files:
             with open_member(archive, name) as member:
                 headers[name] = read_member_header(member)
+                held[name] = archive.zip.getinfo(member.name).file_size - member.tell()
+    for name, (shape, _, dtype) in headers.items():
+        _check_length(path, shape, dtype, held[name])
     return {name: _in_npz(path, name, *header) for name, header in headers.items()}
 
 
@@ -42,14 +47,29 @@ def only_array(arrays: Mapping[str, Stored]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
+def _check_length(path: Path, shape: tuple[int, ...], dtype: np.dtype, held: int) -> None:
+    """NumPy reads the first of several arrays that were saved to one open file, and no more."""
+    declared = math.prod(shape) * dtype.itemsize
+    if dtype.hasobject or declared <= held < declared + _LEAST_HEADER:
+        return
+    fault = "it is cut short" if held < declared else "more arrays follow the first"
+    raise ProxedgeError(
+        f"{path} is not a readable {path.suffix} file: an array of shape {shape} takes "
+        f"{declared:,} bytes, and {fault}. Copy it again, or save each array once."
+    )
+
+
 def _npy(path: Path) -> Stored:
     with reading(path, ".npy"), path.open("rb") as stream:
         shape, _, dtype = read_member_header(stream)
+        held = path.stat().st_size - stream.tell()
     if dtype.hasobject:
         raise ProxedgeError(
             f"{path} holds Python objects, which are never unpickled. Save a plain array with "
             "numpy.save, or several with numpy.savez."
         )
+
+    _check_length(path, shape, dtype, held)
 
     def part(index: Index) -> np.ndarray:
         with reading(path, ".npy"):

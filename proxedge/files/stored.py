@@ -3,7 +3,7 @@
 import functools
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from proxedge.errors import ProxedgeError, WriteError
-from proxedge.files.native.npz import MAX_BYTES, as_slices
+from proxedge.files.native.npz import MAX_BYTES, as_slices, as_text
 from proxedge.runtime.stack import Stack
 
 BLOCK_BYTES = 64 * 2**20
 """About how much is read at a time from an array that streams."""
+MAX_SLICE_VALUES = 2**27
+MAX_VALUE = 1e15
+"""Sums of the squares of larger values overflow in single precision."""
+MAX_NUMBERS = 2**20
+"""The longest list, as of angles."""
 
 Index = tuple[slice, ...]
 
@@ -80,6 +85,65 @@ class Stored:
 
         return Stack((count, *shape), slices)
 
+    def by_frames(self) -> "Stored":
+        """The same array, marked as one that is best read along its first axis."""
+        return replace(self, frames=lambda: iter(replace(self, frames=None).stack()))
+
+    def transposed(self, order: Sequence[int]) -> "Stored":
+        if list(order) == sorted(order):
+            return self
+        view = self._view(
+            tuple(self.shape[axis] for axis in order),
+            lambda at: self.part(tuple(at[i] for i in np.argsort(order))).transpose(order),
+        )
+        return view if order[0] == 0 else replace(view, frames=None)
+
+    def squeezed(self, axis: int) -> "Stored":
+        """Without an axis of length 1."""
+        return self._view(
+            self.shape[:axis] + self.shape[axis + 1 :],
+            lambda at: self.part((*at[:axis], slice(None), *at[axis:])).squeeze(axis),
+        )
+
+    def flipped(self, axis: int) -> "Stored":
+        def part(index: Index) -> np.ndarray:
+            at, side = list(index), self.shape[axis]
+            start, stop, _ = at[axis].indices(side)
+            at[axis] = slice(side - stop, side - start)
+            return np.flip(self.part(tuple(at)), axis)
+
+        return self._view(self.shape, part)
+
+    def taken(self, numbers: np.ndarray) -> "Stored":
+        """The entries of the first axis that have these numbers. Neighbours are read together."""
+
+        def part(index: Index) -> np.ndarray:
+            wanted = numbers[index[0]]
+            runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+            return np.concatenate([self.part((slice(r[0], r[-1] + 1), *index[1:])) for r in runs])
+
+        return self._view((len(numbers), *self.shape[1:]), part)
+
+    def mapped(self, function: Callable[[np.ndarray, Index], np.ndarray]) -> "Stored":
+        """`function(array[index], index)` in place of each part. It gives real numbers."""
+        return replace(self, dtype=np.dtype(np.float32))._view(
+            self.shape, lambda at: function(self.part(at), at).astype(np.float32)
+        )
+
+    def _view(self, shape: tuple[int, ...], part: Callable[[Index], np.ndarray]) -> "Stored":
+        """An array that is read through this one. `part` gets a range for every axis."""
+
+        def whole_index(index: Index) -> np.ndarray:
+            return part((*index, *[slice(None)] * (len(shape) - len(index))))
+
+        view = Stored(self.path, self.name, shape, self.dtype, whole_index)
+        return view.by_frames() if self.frames else view
+
+    def check_readable(self) -> None:
+        """Objects are never read, and asking for one has its format say why."""
+        if self.dtype.hasobject:
+            self.read()
+
     def check_size(self, size: int) -> None:
         if size > MAX_BYTES:
             raise ProxedgeError(
@@ -109,6 +173,7 @@ class Stored:
 
 def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = True) -> Stack:
     """Slices of `rank` axes each, along `axis`, checked as they are read. One needs no axis."""
+    stored.check_readable()
     if stored.dtype.kind not in "biufc":
         raise ProxedgeError(f"{stored} has type {stored.dtype}. Save numbers.")
     if len(stored.shape) not in (rank, rank + 1) or 0 in stored.shape:
@@ -122,16 +187,32 @@ def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = Tru
         stored.check_size(stored.nbytes)
         raw = Stack((1, *stored.shape), lambda: iter([stored.read()]))
 
+    if math.prod(raw.shape[1:]) > MAX_SLICE_VALUES:
+        raise ProxedgeError(
+            f"{stored} has slices of shape {raw.shape[1:]}, over the limit of "
+            f"{MAX_SLICE_VALUES:,} values each. Crop or bin them."
+        )
+
     def checked(one: np.ndarray) -> np.ndarray:
         one = np.ascontiguousarray(one, one.dtype.newbyteorder("="))
-        return as_slices(one, stored.name, stored.path, rank=rank, real=False)[0] if finite else one
+        if not finite:
+            return one
+        one = as_slices(one, stored.name, stored.path, rank=rank, real=False)[0]
+        if one.dtype.kind in "fc" and (peak := np.abs(one.view(np.float32)).max()) > MAX_VALUE:
+            raise ProxedgeError(
+                f"{stored} holds a value of {peak:.3g}, over the limit of {MAX_VALUE:g}. If it "
+                "marks a lost reading, replace it. Else scale the data down."
+            )
+        return one
 
     return Stack(raw.shape, lambda: map(checked, raw))
 
 
 def as_numbers(stored: Stored) -> list[float]:
     """A number, or a row or column of them."""
-    if stored.dtype.kind in "iuf" and 0 < max(stored.shape, default=1) == math.prod(stored.shape):
+    stored.check_readable()
+    count = math.prod(stored.shape)
+    if stored.dtype.kind in "iuf" and 0 < max(stored.shape, default=1) == count <= MAX_NUMBERS:
         values = stored.read().ravel()
         if np.isfinite(values).all():
             return values.astype(float).tolist()
@@ -144,3 +225,10 @@ def as_number(stored: Stored) -> float:
     if not np.allclose(values, values[0], rtol=1e-4, atol=0):
         raise ProxedgeError(f"{stored} differs from slice to slice. Save one file for each value.")
     return values[0]
+
+
+def as_word(stored: Stored) -> str:
+    """One short text, alone or repeated for each slice."""
+    if stored.nbytes > BLOCK_BYTES:
+        raise ProxedgeError(f"{stored} has shape {stored.shape}. Save one short text.")
+    return as_text(stored.read(), stored.name, stored.path)

@@ -1,5 +1,7 @@
 """ISMRMRD files are written by the format's own library."""
 
+from dataclasses import replace
+
 import h5py
 import ismrmrd
 import numpy as np
@@ -7,8 +9,7 @@ import pytest
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.raw.scans import read_scan, write_scan
-
-PATIENT = "MRN-0047113"
+from tests.kspaces import PATIENT, disc, header, noise, readouts, transform, write_mrd
 
 
 @pytest.fixture(autouse=True)
@@ -16,58 +17,10 @@ def _site_key(monkeypatch):
     monkeypatch.setenv("PROXEDGE_SUBJECT_KEY", "a site's secret")
 
 
-def transform(x, fft=np.fft.fft2):
-    axes = (-2, -1)
-    return np.fft.fftshift(fft(np.fft.ifftshift(x, axes), norm="ortho"), axes).astype("c8")
-
-
-def disc(rows, columns, radius=5):
-    y, x = np.ogrid[:rows, :columns]
-    return 1.0 * (np.hypot(y - rows // 2, x - columns // 2) <= radius)
-
-
-def noise(*shape):
-    return np.random.default_rng(0).standard_normal((*shape, 2), np.float32).view("c8")[..., 0]
-
-
-def header(matrix=(16, 16), fov=(100, 100), lines=(0, 15, 8), trajectory="cartesian", z=1):
-    def space(size, mm):
-        return (
-            f"<matrixSize><x>{size[0]}</x><y>{size[1]}</y><z>{z}</z></matrixSize>"
-            f"<fieldOfView_mm><x>{mm[0]}</x><y>{mm[1]}</y><z>5</z></fieldOfView_mm>"
-        )
-
-    return (
-        '<?xml version="1.0" encoding="utf-8"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">'
-        f"<subjectInformation><patientName>Doe^Jo</patientName><patientID>{PATIENT}</patientID>"
-        f"</subjectInformation><encoding><encodedSpace>{space(matrix, fov)}</encodedSpace>"
-        f"<reconSpace>{space((16, 16), (100, 100))}</reconSpace><encodingLimits>"
-        f"<kspace_encoding_step_1><minimum>{lines[0]}</minimum><maximum>{lines[1]}</maximum>"
-        f"<center>{lines[2]}</center></kspace_encoding_step_1></encodingLimits>"
-        f"<trajectory>{trajectory}</trajectory></encoding></ismrmrdHeader>"
-    )
-
-
-def readouts(kspace, flag=None, centre=None, **counters):
-    """One for each row of `[coils, rows, columns]`."""
-    for line in range(kspace.shape[1]):
-        one = ismrmrd.Acquisition.from_array(np.ascontiguousarray(kspace[:, line]))
-        one.idx.kspace_encode_step_1, one.center_sample = line, centre or kspace.shape[2] // 2
-        for name, value in counters.items():
-            setattr(one.idx, name, value)
-        if flag:
-            one.set_flag(flag)
-        yield one
-
-
 @pytest.fixture
 def raw(tmp_path):
     def saved_and_read(acquisitions, **encoding):
-        with ismrmrd.Dataset(tmp_path / "raw.h5", mode="w") as file:
-            file.write_xml_header(header(**encoding))
-            for one in acquisitions:
-                file.append_acquisition(one)
-        return read_scan(tmp_path / "raw.h5")
+        return read_scan(write_mrd(tmp_path / "raw.h5", acquisitions, **encoding))
 
     return saved_and_read
 
@@ -154,7 +107,10 @@ def test_a_mask_applied_along_the_wrong_axis(dense, shape):
     for scan in (
         dense(kspace=kspace * middle),
         dense(kspace=kspace, mask=middle),
-        dense(kspace=kspace, ismrmrd_header=header((8, 6), (80, 60), lines=(0, 3, 2))),
+        dense(
+            kspace=kspace,
+            ismrmrd_header=header((8, 6), (80, 60), (0, 3, 2), wanted=((8, 6), (80, 60))),
+        ),
     ):
         assert (scan.mask == middle).all()
         assert scan.data.shape == (2, 3 if len(shape) == 4 else 1, 8, 6)
@@ -167,7 +123,6 @@ def test_a_mask_applied_along_the_wrong_axis(dense, shape):
     ("extra", "encoding", "message"),
     [
         ({}, {"trajectory": "radial"}, "non-Cartesian .*radial"),
-        ({}, {"z": 8}, "3-D"),
         ({}, {"lines": (0, 15, 2)}, "outside its encoded matrix"),
         ({}, {"matrix": (16, 10**6)}, "1 to 8192"),
         ({"kspace_encode_step_2": 1}, {}, "3-D"),
@@ -208,11 +163,11 @@ def test_arrays_that_cannot_be_reconstructed_are_named(plain, arrays, message):
         plain(**arrays)
 
 
-def test_no_patient_identifier_leaves_the_file(raw, dense, tmp_path):
+def test_a_patient_is_named_only_in_what_the_writers_copy(raw, dense, tmp_path):
     scans = raw(readouts(noise(1, 16, 16))), dense(kspace=noise(1, 16, 16), ismrmrd_header=header())
     assert scans[0].subject == scans[1].subject is not None
     for scan in scans:
-        write_scan(tmp_path / "scan.npz", scan)
+        write_scan(tmp_path / "scan.npz", replace(scan, source=None))
         text = str({name: x.tolist() for name, x in np.load(tmp_path / "scan.npz").items()})
         assert PATIENT not in text
         assert "Doe" not in text

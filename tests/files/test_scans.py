@@ -148,6 +148,9 @@ FAN = {"source_to_axis_mm": 400, "source_to_detector_mm": 600}
         ({"sinogram": np.zeros((0, 6, 10))}, "none of them empty"),
         ({"measurements": np.ones((8, 8, 3))}, "colours seem to come last"),
         ({"sinogram": SINOGRAM + 0j}, "complex"),
+        ({"measurements": SINOGRAM * 1j}, "is complex"),
+        ({"sinogram": SINOGRAM[:, :1]}, "one detector cell"),
+        ({"sinogram": np.where(SINOGRAM > 0.5, 1e30, 0)}, r"value of 1e\+30"),
         ({"sinogram": SINOGRAM[0]}, r"shape \(10,\)"),
         ({"sinogram": SINOGRAM, "truth": np.ones((2, 4, 4))}, "1 slice.* and 2 of 'truth'"),
         ({"projections": COUNTS, "flats": np.ones((2, 3, 9))}, "'flats' .* does not fit"),
@@ -158,7 +161,7 @@ FAN = {"source_to_axis_mm": 400, "source_to_detector_mm": 600}
 )
 def test_what_cannot_be_reconstructed_is_named(read, arrays, message):
     with pytest.raises(ProxedgeError, match=message):
-        read("sinogram", **arrays)
+        np.asarray(read("sinogram", **arrays).data)
 
 
 def test_measurements_with_air_are_hounsfield_units_unless_they_are_projections(read):

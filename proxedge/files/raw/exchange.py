@@ -1,52 +1,83 @@
 """Data Exchange, the HDF5 layout of synchrotron tomography."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import re
 from typing import Any
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw import hdf5
-from proxedge.files.raw.sinograms import sinogram_scan
-from proxedge.files.stored import Stored, as_number, as_numbers
+from proxedge.files.raw.hdf5 import Node
+from proxedge.files.raw.hdf5_storage import is_blank
+from proxedge.files.raw.quantities import degrees, length_mm
+from proxedge.files.raw.sinograms import ANGLES, radiograph_scan
+from proxedge.files.stored import Stored
 from proxedge.runtime.scan import Scan
 
-DATA = "exchange/data"
-_COUNTS = {"projections": DATA, "flats": f"{DATA}_white", "darks": f"{DATA}_dark"}
+TITLE = "Data Exchange (/exchange/data)"
 _PIXEL = (
     "measurement/instrument/detection_system/objective/resolution",
     "measurement/instrument/detector/actual_pixel_size_x",
     "measurement/instrument/detector/x_actual_pixel_size",
 )
-_MM = {"m": 1e3, "mm": 1.0, "um": 1e-3, "µm": 1e-3, "μm": 1e-3, "micron": 1e-3, "nm": 1e-6}
 _SCAN_TYPE = "process/acquisition/scan_type"
-_AXIS_OF_SLICES = {"theta:y:x": 1, "y:theta:x": 0, "theta:x": 0}
+_USUAL_AXES = ["theta", "y", "x"]
 
 
-def exchange_scan(path: Path, datasets: Mapping[str, Any]) -> Scan:
-    arrays = {
-        name: hdf5.stored(path, datasets[at]) for name, at in _COUNTS.items() if at in datasets
-    }
-
-    def state(name: str, value: Any) -> None:
-        arrays[name] = Stored.of(np.asarray(value), path, name)
-
-    if (theta := datasets.get("exchange/theta")) is not None:
-        angles = as_numbers(hdf5.stored(path, theta))
-        state("angles_deg", np.degrees(angles) if _unit(theta).startswith("rad") else angles)
-    # Beamlines fill these in m or in µm, so a size is believed only where its unit is given.
-    for size in (datasets[at] for at in _PIXEL if at in datasets):
-        if _unit(size) in _MM and (value := as_number(hdf5.stored(path, size))) > 0:
-            state("detector_mm", value * _MM[_unit(size)])
-            break
-    if _SCAN_TYPE in datasets:
-        state("geometry", hdf5.text(hdf5.stored(path, datasets[_SCAN_TYPE]).read()))
-    axes = hdf5.text(datasets[DATA].attrs.get("axes", "theta:y:x"))
-    if axes not in _AXIS_OF_SLICES:
-        raise ProxedgeError(f"/{DATA} in {path} has the axes '{axes:.40}'. Save it as theta:y:x.")
-    return sinogram_scan(arrays, "projections", axis=_AXIS_OF_SLICES[axes])
+def read(root: Node) -> Scan | None:
+    if (group := root.get("exchange")) is None or (data := group.get("data")) is None:
+        return None
+    axes = _axes(data, _USUAL_AXES)
+    arrays = {"projections": _frames(data, axes)}
+    for name, inner in (("flats", "data_white"), ("darks", "data_dark")):
+        # Detectors' writers declare both, and leave one blank if it was not measured.
+        if (node := group.get(inner)) and node.shape[:1] != (0,) and not is_blank(node.item):
+            arrays[name] = _frames(node, _axes(node, axes))
+    for shift in filter(None, map(group.get, ("data_shift_x", "data_shift_y"))):
+        if np.ptp(shift.numbers()):
+            raise ProxedgeError(f"{shift} moves each radiograph. Align them, and remove it.")
+    stated: dict[str, Any] = {}
+    if angles := _angles(group, data, axes):
+        stated["angles_deg"] = degrees(angles)
+    if size := next(filter(None, (length_mm(root.get(name)) for name in _PIXEL)), None):
+        stated["detector_mm"] = size
+    if kind := root.get(_SCAN_TYPE):
+        stated["geometry"] = kind.text()
+    return radiograph_scan(arrays, stated)
 
 
-def _unit(dataset: Any) -> str:
-    return hdf5.text(dataset.attrs.get("units", "")).lower().removesuffix("s")
+def _axes(node: Node, usual: list[str]) -> list[str]:
+    """The names of a dataset's axes. The one that is neither y nor x counts frames."""
+    if not (text := node.attribute("axes")):
+        return usual
+    axes = [
+        name.lower() if name in "XY" else name for name in re.split(r"[:,\s]+", text) if name != ""
+    ]
+    others = [name for name in axes if name not in ("x", "y")]
+    if "x" not in axes or len(others) > 1 or len(set(axes)) < len(axes) or "z" in others:
+        raise ProxedgeError(f"{node} has the axes '{text:.40}'. Save it as theta:y:x.")
+    return axes
+
+
+def _frames(node: Node, axes: list[str]) -> Stored:
+    """With its axes in the usual order."""
+    stored = node.array()
+    if len(stored.shape) != len(axes):
+        axes = [name for name in axes if name in ("x", "y")]  # one frame alone
+    if len(stored.shape) != len(axes):
+        return stored
+    places = [{"y": 1, "x": 2}.get(name, 0) for name in axes]
+    return stored.transposed(np.argsort(places).tolist())
+
+
+def _angles(group: Node, data: Node, axes: list[str]) -> Node | None:
+    """Under the name of their axis, under a usual one, or attached as HDF5's dimension scale."""
+    named = [name for name in axes if name not in ("x", "y")]
+    if angles := group.get(*named, "theta", *ANGLES, "rotation_angle"):
+        return angles
+    if named and (axis := axes.index(named[0])) < len(data.shape) and len(data.item.dims[axis]):
+        scale = data.item.dims[axis][0]
+        return Node(data.path, scale.name, scale)
+    for node in group.members():
+        if re.search("angle|theta|rot", node.basename.lower()) and node.shape == data.shape[:1]:
+            raise ProxedgeError(f"{node} is not a name that is read. Save the angles as 'theta'.")
+    return None

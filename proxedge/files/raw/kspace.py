@@ -13,7 +13,7 @@ from proxedge.runtime.stack import Stack
 
 MAX_COILS = 128
 _MAPS = ("maps", "sens_maps", "sensitivities", "smaps", "mps")
-_TRAJECTORIES = ("trajectory", "traj", "ktraj", "coord", "coords")
+TRAJECTORIES = ("trajectory", "traj", "ktraj", "coord", "coords")
 
 
 def non_cartesian(path: Path, sign: str) -> ProxedgeError:
@@ -33,7 +33,7 @@ def volumetric(path: Path, sign: str) -> ProxedgeError:
 def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
     """Three axes are the coils of one slice, unless there is a truth for each of the first."""
     stored = arrays[name]
-    if trajectory := next((n for n in _TRAJECTORIES if n in arrays), None):
+    if trajectory := next((n for n in TRAJECTORIES if n in arrays), None):
         raise non_cartesian(stored.path, f"it holds '{trajectory}'")
     truths = arrays["truth"].shape[:-2] if "truth" in arrays else ()
     data = coil_stack(stored, single_coil=truths == stored.shape[:1])
@@ -52,6 +52,7 @@ def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
 def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
     """`single_coil` says that the first of three axes counts slices, not coils."""
     shape = stored.shape
+    stored.check_readable()
     if stored.dtype.kind != "c":
         raise ProxedgeError(f"{stored} has type {stored.dtype}. Save complex numbers.")
     if len(shape) == 5:
@@ -70,6 +71,7 @@ def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
 
 def read_mask(stored: Stored, shape: tuple[int, ...]) -> np.ndarray:
     """A mask as `[rows, columns]`. One with a single axis chooses columns."""
+    stored.check_readable()
     rows, columns = (1, 1, *stored.shape)[-2:]
     fits = rows in (1, shape[0]) and columns in (1, shape[1]) and 0 not in stored.shape
     if not fits or stored.dtype.kind not in "biufc":
@@ -81,6 +83,12 @@ def read_mask(stored: Stored, shape: tuple[int, ...]) -> np.ndarray:
     if (masks != masks[0]).any():
         raise ProxedgeError(f"{stored} differs from slice to slice. Save one file for each mask.")
     return np.broadcast_to(masks[0], shape).copy()
+
+
+def masked(data: Stack, mask: np.ndarray) -> Stack:
+    """With zeros outside the mask."""
+    masks = np.broadcast_to(mask, (len(data), *data.shape[-2:]))
+    return Stack(data.shape, lambda: map(np.multiply, data, masks))
 
 
 def masked_scan(data: Stack, mask: np.ndarray | None, path: Path) -> Scan:
@@ -95,7 +103,7 @@ def masked_scan(data: Stack, mask: np.ndarray | None, path: Path) -> Scan:
                 f"The mask of {path} does not fit its k-space, which is 0 at much of what the mask "
                 "calls measured, and not 0 elsewhere. Check whether it is transposed or shifted."
             )
-        kept, energy = Stack(data.shape, lambda: (one * mask for one in data)), energy * mask
+        kept, energy = masked(data, mask), energy * mask
     _refuse_uncentred(energy, path)
     return Scan(kept, "kspace", image={"units": "magnitude"}, mask=mask)
 

@@ -1,123 +1,149 @@
-"""The XML header of ISMRMRD and fastMRI files: how k-space was encoded, and the image's grid."""
+"""The XML header of ISMRMRD and fastMRI files: how k-space was encoded, and whose it is.
 
-from dataclasses import dataclass, replace
+Simulators and converters leave much of it out, or at 0. Such values are 0 here.
+"""
+
+import math
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-import numpy as np
-
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw import hdf5
-from proxedge.files.raw.kspace import non_cartesian, volumetric
-from proxedge.runtime.scan import Scan
-from proxedge.runtime.stack import Stack
+from proxedge.files.raw.hdf5 import Node
+from proxedge.files.raw.kspace import non_cartesian
 
-_MAX_SAMPLES = 8192
+MAX_SAMPLES = 8192
+_TAGS = {
+    "subjectInformation": {
+        "patientName": "PatientName",
+        "patientID": "PatientID",
+        "patientBirthdate": "PatientBirthDate",
+        "patientGender": "PatientSex",
+    },
+    "studyInformation": {
+        "studyInstanceUID": "StudyInstanceUID",
+        "studyID": "StudyID",
+        "studyDate": "StudyDate",
+        "studyTime": "StudyTime",
+        "studyDescription": "StudyDescription",
+        "accessionNumber": "AccessionNumber",
+        "referringPhysicianName": "ReferringPhysicianName",
+    },
+    "measurementInformation": {
+        "seriesDate": "SeriesDate",
+        "seriesTime": "SeriesTime",
+        "patientPosition": "PatientPosition",
+        "frameOfReferenceUID": "FrameOfReferenceUID",
+    },
+}
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Space:
     """Pairs are (readout, phase)."""
 
     matrix: tuple[int, int]
     fov_mm: tuple[float, float]
-    wanted_readout_mm: float
+
+
+@dataclass(frozen=True)
+class Encoding:
+    encoded: Space
+    wanted: Space
+    """The image's, which the standard calls `reconSpace`."""
+    partitions: int
+    thickness_mm: float
     lines: tuple[int, int, int] | None
     """The lowest line's number, the highest's, and that of the one through the centre."""
+    trajectory: str
     separate_calibration: bool
-    patient: str
 
 
-def read_encoding(path: Path, dataset: Any) -> Encoding:
-    root = ElementTree.fromstring(hdf5.text(hdf5.stored(path, dataset).read()))
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    root: ElementTree.Element
 
-    def find(where: str) -> str:
-        return root.findtext("/".join(f"{{*}}{tag}" for tag in where.split("/")), "").strip()
+    @classmethod
+    def of(cls, node: Node) -> "Header":
+        try:
+            return cls(node.path, ElementTree.fromstring(node.text()))
+        except ElementTree.ParseError as error:
+            raise ProxedgeError(f"{node} is not XML ({error}). Convert the scan again.") from error
 
-    def number(where: str, default: float | None = None) -> float:
-        if not (text := find(f"encoding/{where}")) and default is None:
-            raise ProxedgeError(f"The header of {path} has no {where}. Convert the scan again.")
-        return float(text or default or 0)
+    def tags(self) -> dict[str, str]:
+        """The patient and the study, by DICOM's keywords and in its notation."""
+        found = {
+            keyword: _in_dicom(keyword, _text(self.root, f"{section}/{name}"))
+            for section, keywords in _TAGS.items()
+            for name, keyword in keywords.items()
+        }
+        return {keyword: text for keyword, text in found.items() if text}
 
-    if (trajectory := find("encoding/trajectory").lower()) not in ("", "cartesian"):
-        raise non_cartesian(path, f"its trajectory is {trajectory:.20}")
-    if (depth := number("encodedSpace/matrixSize/z", 1)) > 1:
-        raise volumetric(path, f"it is encoded in {depth:.0f} partitions")
-    x, y = (int(number(f"encodedSpace/matrixSize/{axis}")) for axis in "xy")
-    if not 0 < min(x, y) <= max(x, y) <= _MAX_SAMPLES:
-        raise ProxedgeError(
-            f"{path} has a matrix of {x} × {y}, and a side may have 1 to {_MAX_SAMPLES} samples. "
-            "Check its header."
+    def spaces(self) -> list[Space]:
+        return [self._space(one, "encodedSpace") for one in self.root.findall("{*}encoding")]
+
+    def encoding(self, number: int = 0) -> Encoding:
+        """One of the file's encodings, which must be Cartesian."""
+        every = self.root.findall("{*}encoding") or [ElementTree.Element("encoding")]
+        if number >= len(every):
+            raise ProxedgeError(
+                f"The readouts of {self.path} refer to encoding {number}, which its header lacks. "
+                "Convert the scan again."
+            )
+        one = every[number]
+        if (trajectory := _text(one, "trajectory").lower()) not in ("", "cartesian"):
+            raise non_cartesian(self.path, f"its trajectory is {trajectory:.20}")
+        if self._number(one, "parallelImaging/multiband/multiband_factor") > 1:
+            raise ProxedgeError(
+                f"{self.path} is a multiband scan, in which a readout holds several slices. "
+                "Separate them first, and save them as 'kspace'."
+            )
+        low, high, centre = (
+            int(self._number(one, f"encodingLimits/kspace_encoding_step_1/{name}"))
+            for name in ("minimum", "maximum", "center")
         )
-    width, height = (number(f"encodedSpace/fieldOfView_mm/{axis}") for axis in "xy")
-    if not 0 < min(width, height) <= max(width, height) < np.inf:
-        raise ProxedgeError(
-            f"{path} has a field of view of {width} × {height} mm. Check its header."
-        )
-    limits = "encodingLimits/kspace_encoding_step_1"
-    low, high, centre = (int(number(f"{limits}/{n}", 0)) for n in ("minimum", "maximum", "center"))
-    return Encoding(
-        (x, y),
-        (width, height),
-        number("reconSpace/fieldOfView_mm/x", width) or width,
-        (low, high, centre) if high else None,
-        find("encoding/parallelImaging/calibrationMode") in ("separate", "external"),
-        find("subjectInformation/patientID"),
-    )
-
-
-def on_image_grid(scan: Scan, encoding: Encoding, *, readout_axis: int) -> Scan:
-    """The scan without its readout oversampling, and with square pixels.
-
-    The readout is cropped in image space, which keeps image values and the noise's level. The
-    coarser axis of k-space is then extended with unmeasured samples.
-    """
-    import scipy.fft
-
-    assert scan.mask is not None
-    axes = (readout_axis, -3 - readout_axis)
-    samples, lines = (scan.data.shape[axis] for axis in axes)
-    width, height = encoding.fov_mm
-    kept = max(1, min(samples, round(samples * encoding.wanted_readout_mm / width)))
-    fov = np.array([width * kept / samples, height])
-    pixels = fov / (kept, lines)
-    pixel = pixels[0] if pixels.max() < 1.01 * pixels.min() else pixels.min()
-    sides = [
-        n if mm < 1.01 * pixel else round(n * mm / pixel)
-        for n, mm in zip((kept, lines), pixels, strict=True)
-    ]
-    if max(sides) > _MAX_SAMPLES:
-        raise ProxedgeError(
-            f"Pixels of {pixels[0]:g} × {pixels[1]:g} mm are too far from square. Check the header."
+        return Encoding(
+            self._space(one, "encodedSpace"),
+            self._space(one, "reconSpace"),
+            int(self._number(one, "encodedSpace/matrixSize/z")),
+            self._number(one, "reconSpace/fieldOfView_mm/z")
+            or self._number(one, "encodedSpace/fieldOfView_mm/z"),
+            (low, high, centre) if high else None,
+            trajectory,
+            _text(one, "parallelImaging/calibrationMode").lower() in ("separate", "external"),
         )
 
-    def fitted(array: np.ndarray) -> np.ndarray:
-        return _centred(_centred(array, sides[0], axes[0]), sides[1], axes[1])
+    def _space(self, encoding: ElementTree.Element, name: str) -> Space:
+        x, y = (int(self._number(encoding, f"{name}/matrixSize/{axis}")) for axis in "xy")
+        if max(x, y) > MAX_SAMPLES:
+            raise ProxedgeError(
+                f"{self.path} has a matrix of {x} × {y}, and a side may have 1 to {MAX_SAMPLES} "
+                "samples. Check its header."
+            )
+        width, height = (self._number(encoding, f"{name}/fieldOfView_mm/{axis}") for axis in "xy")
+        return Space((x, y), (width, height))
 
-    nearest = np.round((np.arange(kept) - kept // 2) * samples / kept).astype(int) + samples // 2
-    mask = fitted(scan.mask.take(nearest, readout_axis, mode="clip"))
-    gain = np.float32(np.sqrt(sides[0] * sides[1] / (kept * lines)))
-
-    def regridded(kspace: np.ndarray) -> np.ndarray:
-        if kept < samples:
-            profile = _centred(transform(scipy.fft.ifft, kspace), kept, readout_axis)
-            kspace = transform(scipy.fft.fft, profile)
-        return fitted(kspace) * mask * gain
-
-    def transform(fft: Any, array: np.ndarray) -> np.ndarray:
-        shifted = scipy.fft.ifftshift(array, readout_axis)
-        return scipy.fft.fftshift(fft(shifted, axis=readout_axis, norm="ortho"), readout_axis)
-
-    data = Stack((*scan.data.shape[:2], *mask.shape), lambda: map(regridded, scan.data))
-    return replace(scan, data=data, mask=mask, image={**scan.image, "pixel_mm": float(pixel)})
+    def _number(self, element: ElementTree.Element, where: str) -> float:
+        text = _text(element, where)
+        try:
+            number = float(text or 0)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < 1e7:
+            raise ProxedgeError(f"The header of {self.path} has {where} = {text:.20}. Correct it.")
+        return number
 
 
-def _centred(array: np.ndarray, size: int, axis: int) -> np.ndarray:
-    """Cropped, or padded with zeros, so that the entry at n // 2 stays the centre."""
-    before = size // 2 - array.shape[axis] // 2
-    if size <= array.shape[axis]:
-        return array.take(range(-before, size - before), axis)
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (before, size - before - array.shape[axis])
-    return np.pad(array, padding)
+def _text(element: ElementTree.Element, where: str) -> str:
+    return element.findtext("/".join(f"{{*}}{tag}" for tag in where.split("/")), "").strip()
+
+
+def _in_dicom(keyword: str, text: str) -> str:
+    """XML writes 2024-02-06 and 16:00:52, either of which may have a time zone."""
+    if keyword.endswith("Date"):
+        return text.replace("-", "")[:8]
+    if keyword.endswith("Time"):
+        return re.split("[Z+-]", text)[0].replace(":", "")[:13]
+    return text

@@ -12,11 +12,11 @@ from proxedge.files import arrays as array_files
 from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.slices import guess_units
-from proxedge.files.native.npz import as_json, as_text, write_npz
-from proxedge.files.raw import exchange, fastmri, hdf5, mrd, sinograms
+from proxedge.files.native.npz import as_json, write_npz
+from proxedge.files.raw import hdf5, sinograms
 from proxedge.files.raw.kspace import kspace_scan, read_mask
-from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
-from proxedge.files.subjects import subject_of
+from proxedge.files.raw.layouts import hdf5_scan
+from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_word
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
@@ -45,7 +45,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
             f"{path} is no scan that proxedge reads. Save it as one of {', '.join(SUFFIXES)}."
         )
     if suffix in hdf5.SUFFIXES:
-        return _hdf5_scan(path)
+        return hdf5_scan(path)
     arrays = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
     name, key = _data_among(arrays, key, path)
     if "scan" in arrays and suffix == ".npz" and arrays["scan"].dtype.kind in "SU":
@@ -64,7 +64,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
             )
     if scan.truth is not None:
         scan = replace(scan, image={"size": scan.truth.shape[-2:], **scan.image})
-    subject = as_text(arrays["subject"].read(), "subject", path) if "subject" in arrays else None
+    subject = as_word(arrays["subject"]) if "subject" in arrays else None
     return replace(scan, subject=subject or None)
 
 
@@ -148,6 +148,11 @@ def _slices(stored: Stored) -> Stack:
 
 def _measurements(arrays: Mapping[str, Stored], name: str) -> Scan:
     stored = arrays[name]
+    if stored.dtype.kind == "c":
+        raise ProxedgeError(
+            f"{stored} is complex. Save its magnitude or its real part, or if it is k-space, name "
+            "it 'kspace'."
+        )
     if len(stored.shape) == 1:
         stored = Stored.of(stored.read()[None], stored.path, name)
     data = _slices(stored)
@@ -172,25 +177,6 @@ def _with_images(scan: Scan, arrays: Mapping[str, Stored]) -> Scan:
     if "pixel_mm" in arrays:
         image["pixel_mm"] = as_number(arrays["pixel_mm"])
     return replace(scan, truth=truth, labels=labels, image=image)
-
-
-def _hdf5_scan(path: Path) -> Scan:
-    """The layouts share their suffixes, and are told apart by their content."""
-    with hdf5.opened(path) as file:
-        datasets = hdf5.datasets(file)
-        if exchange.DATA in datasets:
-            return exchange.exchange_scan(path, datasets)
-        if fastmri.DATA in datasets:
-            scan, patient = fastmri.fastmri_scan(path, datasets)
-        elif mrd.is_ismrmrd(datasets):
-            scan, patient = mrd.ismrmrd_scan(path, datasets)
-        else:
-            raise ProxedgeError(
-                f"{path} holds {_listed(datasets)}, so it is not Data Exchange (/{exchange.DATA}), "
-                f"fastMRI (/{fastmri.DATA}) or ISMRMRD (/{mrd.DATA}). Convert it to one of them, "
-                "or save its arrays as .npz."
-            )
-    return replace(scan, subject=subject_of(patient) if patient else None)
 
 
 def _tiff(path: Path) -> Stored:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.native.npz import as_text
-from proxedge.files.stored import Stored, as_number, as_numbers, as_stack
+from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_word
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
@@ -37,6 +36,11 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
     # Whole numbers that nobody has named a sinogram come straight from a detector.
     counts = name in NAMES[1:] or calibrated or (name != "sinogram" and stored.dtype.kind in "iu")
     data = as_stack(stored, axis=axis, finite=not counts)
+    if data.shape[-1] < 2:
+        raise ProxedgeError(
+            f"{stored} has shape {stored.shape}, which is one detector cell. Save the cells along "
+            "the last axis."
+        )
     _refuse_volumetric(arrays, stored, scanner, rows=len(data), radiographs=axis == 1)
     _refuse_ignoring(arrays, data.shape[1:], counts=counts)
     flats, darks = (_frames(arrays.get(n), data, axis) for n in ("flats", "darks"))
@@ -48,11 +52,16 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
     return Scan(data, "sinogram", scanner, image, counts=counts, flats=flats, darks=darks)
 
 
+def radiograph_scan(arrays: Mapping[str, Stored], stated: Mapping[str, Any]) -> Scan:
+    """From `projections`, `flats` and `darks` with their frames first, and the values beside."""
+    path = arrays["projections"].path
+    values = {name: Stored.of(np.asarray(value), path, name) for name, value in stated.items()}
+    return sinogram_scan({**arrays, **values}, "projections", axis=1)
+
+
 def _text(arrays: Mapping[str, Stored], name: str) -> str:
     stored = arrays.get(name)
-    if stored is None or stored.dtype.kind not in "SU":
-        return ""
-    return as_text(stored.read(), name, stored.path).lower()
+    return "" if stored is None or stored.dtype.kind not in "SUO" else as_word(stored).lower()
 
 
 def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
