@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from proxedge.files import arrays
 from proxedge.files.formats import format_of, suffix_of
 from proxedge.files.images.arrays import UNITS_OF_KEY
+from proxedge.files.images.radiographs import Radiographs
 from proxedge.files.raw import hdf5, scans, sinograms
 from proxedge.files.volumes import Input
 
@@ -30,7 +31,7 @@ _BY_NAME: dict[Kind, set[str]] = {
 
 def kind_of(item: Input) -> Kind:
     if not isinstance(item, Path):
-        return "images"
+        return "array" if isinstance(item, Radiographs) else "images"
     for kind, suffixes in _BY_SUFFIX.items():
         if suffix_of(item) in suffixes:
             return kind

@@ -1,8 +1,10 @@
 """The formats of images. A new one is a module and a row of `FORMATS`.
 
-A reader has `open_images(volume)`. A writer has `write(layer, files)` and `read_record(path)`, and
-`check(shape, record, source)` if there are results that it cannot hold. Each is imported when it is
-first needed, since their libraries are slow to load.
+A reader has `open_headers(volume)`, which decodes no pixel, `with_pixels_seen(images, volume)` for
+what only pixels can tell, and `volumes_in(path)` if a file can hold several. A writer has
+`write(layer, files)` and `read_record(path)`, and `check(shape, record, source)` if there are
+results that it cannot hold. Each is imported when it is first needed, since their libraries are
+slow to load.
 """
 
 import importlib
@@ -23,6 +25,7 @@ class Format:
 
 
 DICOM = Format("dicom", (".dcm", ".dicom", ".ima"), "dicom.reading", "dicom.derived", "")
+JPEG = Format("jpeg", (".jpg", ".jpeg"), "images.png")
 FORMATS = (
     Format("npz", (".npz",), "images.arrays", "native.results"),
     Format("arrays", (".npy", ".mat"), "images.arrays"),
@@ -30,6 +33,7 @@ FORMATS = (
     Format("nifti", (".nii.gz", ".nii"), "images.nifti", "images.nifti"),
     Format("tiff", (".tif", ".tiff"), "images.tiff", "images.tiff"),
     Format("png", (".png",), "images.png", "images.png", "_png"),
+    JPEG,
 )
 WRITTEN = {each.name: each for each in FORMATS if each.writer}
 SUFFIXES = tuple(suffix for each in FORMATS if each != DICOM for suffix in each.suffixes)

@@ -43,7 +43,27 @@ def span_of(stacks: list[Stack]) -> tuple[float, float]:
 
 
 def planes_of(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any]) -> np.ndarray:
-    """A result covers its source's field of view, so that a viewer lays one over the other."""
+    """A result covers its source's field of view, so that a viewer lays one over the other.
+
+    With no `planes` in the source they are made up, from whatever distances it does state.
+    """
     if "planes" in source:
         return geometry.fitted(np.array(source["planes"], float), source["size"], shape[-2:])
-    return geometry.axial(shape, record["pixel_mm"] or 1.0)
+    (width, height, step), size = source.get("spacing", [None] * 3), source.get("size")
+    if not (width and size):
+        width = height = record["pixel_mm"] or 1.0
+        size = shape[-2:]
+    heights = np.array(source.get("heights", []), float)
+    if len(heights) != shape[0]:
+        heights = (step or width) * np.arange(shape[0])
+    return geometry.fitted(geometry.axial(size, (width, height), heights), size, shape[-2:])
+
+
+def knows_pixel(record: dict[str, Any], source: dict[str, Any]) -> bool:
+    """Whether `planes_of` has a pixel size that is not made up."""
+    return bool(record["pixel_mm"] or "planes" in source or source.get("spacing", [None])[0])
+
+
+def knows_step(source: dict[str, Any]) -> bool:
+    """Whether `planes_of` has distances between slices that are not made up."""
+    return bool("planes" in source or "heights" in source or source.get("spacing", [None])[-1])

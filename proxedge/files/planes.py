@@ -4,6 +4,8 @@ Planes are `[slices, 3, 3]`: the centre of a slice's first pixel, the step to th
 the step to the next row.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from proxedge.errors import ProxedgeError
@@ -11,11 +13,11 @@ from proxedge.errors import ProxedgeError
 _TOLERANCE_MM = 0.02
 
 
-def axial(shape: tuple[int, ...], pixel_mm: float) -> np.ndarray:
-    """Planes for slices that lie nowhere in particular: centred, and one pixel apart."""
-    planes = np.tile(pixel_mm * np.eye(3, k=-1), (shape[0], 1, 1))
-    planes[:, 0, :2] = -pixel_mm * (np.array([shape[-1], shape[-2]]) - 1) / 2
-    planes[:, 0, 2] = pixel_mm * np.arange(shape[0])
+def axial(size: Sequence[int], pixel_mm: Sequence[float], heights: np.ndarray) -> np.ndarray:
+    """Centred planes for slices that lie nowhere in particular. A pixel's width comes first."""
+    planes = np.tile(np.eye(3, k=-1) * [*pixel_mm, 0], (len(heights), 1, 1))
+    planes[:, 0, :2] = -np.multiply(pixel_mm, np.subtract(size[::-1], 1)) / 2
+    planes[:, 0, 2] = heights
     return planes
 
 
@@ -40,16 +42,28 @@ def normal(plane: np.ndarray) -> np.ndarray:
     return across / np.linalg.norm(across)
 
 
+def heights(planes: np.ndarray) -> np.ndarray:
+    """Each slice's position along the first one's normal."""
+    return planes[:, 0] @ normal(planes[0])
+
+
+def even_step(planes: np.ndarray) -> np.ndarray | None:
+    """From each slice to the next, if there are several, parallel and evenly spaced."""
+    first, count = planes[0], len(planes)
+    step = (planes[-1, 0] - first[0]) / max(1, count - 1)
+    even = first[0] + np.arange(count)[:, None] * step
+    is_even = (
+        np.abs(planes[:, 0] - even).max() <= min(_TOLERANCE_MM, 0.1 * np.linalg.norm(step))
+        and np.allclose(planes[:, 1:], first[1:], atol=1e-4)
+        and abs(step @ normal(first)) >= 1e-9
+    )
+    return step if is_even else None
+
+
 def affine(planes: np.ndarray, thickness: float) -> np.ndarray:
     """The matrix from (column, row, slice, 1) to a position. A tilted gantry shears it."""
-    first, count = planes[0], len(planes)
-    step = (planes[-1, 0] - first[0]) / (count - 1) if count > 1 else thickness * normal(first)
-    even = first[0] + np.arange(count)[:, None] * step
-    if (
-        np.abs(planes[:, 0] - even).max() > min(_TOLERANCE_MM, 0.1 * np.linalg.norm(step))
-        or not np.allclose(planes[:, 1:], first[1:], atol=1e-4)
-        or abs(step @ normal(first)) < 1e-9
-    ):
+    first = planes[0]
+    if (step := even_step(planes) if len(planes) > 1 else thickness * normal(first)) is None:
         raise ProxedgeError(
             "The slices are not parallel and evenly spaced, so NIfTI cannot say where they lie. "
             "Use --format dicom or npz, which keep each slice's own position."

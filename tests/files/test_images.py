@@ -120,7 +120,7 @@ def test_nifti_is_turned_face_up_and_written_back_on_its_own_grid(tmp_path, orde
 
 def test_a_time_series_and_a_hole_are_refused(tmp_path):
     nibabel.save(nibabel.Nifti1Image(np.ones((8, 8, 2, 5)), AXIAL), tmp_path / "a.nii")
-    with pytest.raises(ProxedgeError, match="several volumes"):
+    with pytest.raises(ProxedgeError, match="5 volumes"):
         read_images(tmp_path / "a.nii")
     np.save(tmp_path / "a.npy", np.where(HU[1, 2, 3] == HU, np.nan, HU))
     with pytest.raises(ProxedgeError, match=r"Slice 2 .* 1 NaN"):

@@ -13,9 +13,11 @@ from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
+from proxedge.errors import ProxedgeError
 from proxedge.files import planes as geometry
-from proxedge.files.dicom.series import read_header, reading_dicom
-from proxedge.files.layers import LABEL, Layer, planes_of
+from proxedge.files.dicom import references
+from proxedge.files.dicom.headers import read_header, reading_dicom
+from proxedge.files.layers import LABEL, Layer, knows_pixel, planes_of
 
 _PRIVATE = (0x0071, "proxedge")  # its element 01 holds the record
 _SERIES = {"image": (9001, "image"), "lower": (9002, "lower bound"), "upper": (9003, "upper bound")}
@@ -58,6 +60,15 @@ def _uid(*parts: object) -> str:
     return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(['proxedge', *parts])).int}"
 
 
+def check(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any]) -> None:
+    plane = planes_of(shape, record, source)[0]
+    if abs(plane[1] @ plane[2]) > 1e-3 * geometry.spacing(plane).prod():
+        raise ProxedgeError(
+            "The source's rows and columns are not at right angles, so DICOM cannot say where they "
+            "lie. Use --format nifti or npz."
+        )
+
+
 def write(layer: Layer, files: Sequence[Path]) -> None:
     digest, whole = hashlib.sha256(), True
     for one in layer.values:
@@ -77,6 +88,7 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
         image.SeriesInstanceUID = _uid(layer.record["run"], layer.name, digest.hexdigest())
         if not colour:
             _set_scale(image, layer, slope, intercept)
+        sources = references.source_images(layer.source, len(layer.values))
         for index, (one, path) in enumerate(zip(layer.values, files, strict=True)):
             steps = layer.rounded((one.astype(float) - intercept) / slope)
             if colour:
@@ -89,6 +101,8 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
             image.SOPInstanceUID = _uid(image.SeriesInstanceUID, index)
             if "FrameOfReferenceUID" in image:
                 _place(image, planes[index])
+            if sources:
+                image.SourceImageSequence = sources[index]
             block = image.private_block(*_PRIVATE, create=True)
             block.add_new(0x01, "UT", json.dumps(layer.embedded(index)))
             image.save_as(path, enforce_file_format=True)
@@ -107,28 +121,34 @@ def _modality(layer: Layer) -> str:
 def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
     """The tags that all slices share."""
     record, modality = layer.record, "OT" if colour else _modality(layer)
-    placed = "planes" in layer.source
+    placed, method = "planes" in layer.source, record["protocol"]["method"]["name"]
+    # CT and MR images must have a position, and one that is made up stays out of a real study.
+    kind = modality if placed or "dicom" not in layer.source else "capture"
     number, title = _SERIES[layer.name]
     if layer.name != "image":
         title += f", {_standing(record)}"
     tags: dict[str, Any] = {
         "SpecificCharacterSet": "ISO_IR 192",
-        "SOPClassUID": _CLASSES.get(modality, uid.SecondaryCaptureImageStorage),
+        "SOPClassUID": _CLASSES.get(kind, uid.SecondaryCaptureImageStorage),
         **dict.fromkeys(_EMPTY_IF_UNKNOWN),
         **_patient(layer),
         "Modality": modality,
-        "SeriesNumber": number,
-        "SeriesDescription": f"RESEARCH ONLY proxedge {title}",
+        "SeriesNumber": references.series_number(layer.source, number),
+        "SeriesDescription": references.description(layer.source, title, method),
+        "ProtocolName": f"proxedge {method} {record['fingerprint'][:8]}",
+        **references.related_series(layer.source),
         "ImageType": ["DERIVED", "SECONDARY", {"CT": "AXIAL"}.get(modality, "OTHER")],
         "ImageComments": _comments(record),
-        "DerivationDescription": f"{record['protocol']['method']['name']} reconstruction: {title}",
+        "DerivationDescription": f"{method} reconstruction: {title}",
         "Manufacturer": "proxedge",
         "SoftwareVersions": record["version"],
-        **_ACQUISITION.get(modality, {"ConversionType": "WSD"}),
     }
+    tags = _ACQUISITION.get(kind, {"ConversionType": "WSD"}) | tags
+    if kind != "MR":
+        tags = {key: x for key, x in tags.items() if key not in ("RepetitionTime", "EchoTime")}
     if modality != "CT" or not placed:
         tags.pop("GantryDetectorTilt", None)
-    if placed or modality in _CLASSES:
+    if placed or kind in _CLASSES:
         if not placed or "FrameOfReferenceUID" not in tags:
             tags["FrameOfReferenceUID"] = _uid("frame", record["scan"])
         thickness = layer.source.get("thickness")
@@ -139,9 +159,9 @@ def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
         tags.pop("PatientOrientation", None)
     else:
         tags.pop("FrameOfReferenceUID", None)
-        if record["pixel_mm"]:
+        if knows_pixel(record, layer.source):
             tags["PixelSpacing"] = [decimal(step) for step in geometry.spacing(planes[0])[::-1]]
-    if modality in _CLASSES:
+    if kind in _CLASSES:
         tags.setdefault("PatientPosition", None)
     else:
         tags.setdefault("PatientOrientation", None)
@@ -168,7 +188,7 @@ def _patient(layer: Layer) -> dict[str, Any]:
 
 def _is_valid(keyword: str, text: str) -> bool:
     """Anonymisers leave words such as REMOVED where a date or a code belongs."""
-    if (vr := dictionary_VR(keyword)) not in ("CS", "DA", "DS", "TM"):
+    if (vr := dictionary_VR(keyword)) not in ("CS", "DA", "DS", "IS", "TM"):
         return True
     try:
         for part in text.split("\\"):

@@ -1,90 +1,73 @@
-"""Finding DICOM images among other files, and sorting them into series."""
+"""Sorting a folder's DICOM files into volumes, and naming them."""
 
-import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from proxedge.errors import ProxedgeError
-from proxedge.files.formats import DICOM
-from proxedge.files.volumes import Volume
+from proxedge.files.dicom.frames import Frame, frames_of
+from proxedge.files.dicom.headers import read_header, reading_dicom
+from proxedge.files.dicom.stacks import gaps, grouped, repeats, stacks_of
+from proxedge.files.formats import DICOM, format_of
+from proxedge.files.volumes import Volume, parts_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-_SAME_IN_A_SERIES = (
-    *("PatientID", "SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel"),
-    *("EchoNumbers", "TemporalPositionIdentifier"),
-)
+NO_IMAGE = "report, plan or index"
 
 
-@contextmanager
-def reading_dicom(path: Path) -> Iterator[None]:
-    """pydicom's warnings and errors quote values, which may name a patient: none gets out."""
-    from pydicom.config import disable_value_validation
+@dataclass(frozen=True)
+class Series(Volume):
+    """A DICOM series, or one of the volumes in it."""
 
-    try:
-        with warnings.catch_warnings(action="ignore"), disable_value_validation():
-            yield
-    except (ProxedgeError, MemoryError):
-        raise
-    except (FileNotFoundError, PermissionError) as error:
-        raise ProxedgeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except Exception:
-        raise ProxedgeError(
-            f"{path} is not a readable DICOM image: it is damaged or cut short. Export or copy it "
-            "again."
-        ) from None
+    frames: tuple[Frame, ...] = field(default=(), compare=False, repr=False)
+    """Its slices, in order. There are none in a file that is damaged or no image."""
+    role: str = ""
+    """What it is if it is no scan of its own: `localizer`, `screen capture` or `NO_IMAGE`."""
+
+    @property
+    def description(self) -> str:
+        return self.frames[0].description if self.frames else ""
 
 
-def read_header(path: Path) -> "Dataset":
-    import pydicom
+def find_series(files: Iterable[Path], *, any_class: bool = False) -> list[Series]:
+    """The volumes among one folder's files, from their headers. Stray files are left out.
 
-    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
-
-
-def find_series(files: Iterable[Path]) -> list[Volume]:
-    """Sort one folder's DICOM files into series. Reports, plans and indexes are left out.
-
-    A multi-frame file is a series by itself. So is a damaged one, which then fails when it is read.
+    A multi-frame file shares no volume with another. A file that cannot be read spoils the series
+    that it seems to be part of, or else is a volume by itself, with that fault.
     """
-    alone: list[Path] = []
-    found: dict[tuple[str, ...], list[tuple[np.ndarray, str, list[Path]]]] = defaultdict(list)
-    for file in files:
-        try:
-            with reading_dicom(file):
-                header = read_header(file)
-                if _is_no_image(header):
-                    continue
-                if "Columns" not in header or int(header.get("NumberOfFrames") or 1) > 1:
-                    alone.append(file)
-                    continue
-                key = tuple(str(header.get(keyword)) for keyword in _SAME_IN_A_SERIES)
-                facing = np.array(header.get("ImageOrientationPatient") or [0] * 6, float)
-                number = str(int(header.get("SeriesNumber") or 0))
-                # A localizer can share its series with the slices that it shows.
-                same = (f for other, _, f in found[key] if np.allclose(other, facing, atol=0.01))
-                if (group := next(same, None)) is None:
-                    found[key].append((facing, number, [file]))
-                else:
-                    group.append(file)
-        except ProxedgeError:
-            alone.append(file)
-    groups = [(number, group) for each in found.values() for _, number, group in each]
-    alone += [group[0] for _, group in groups if len(group) == 1]
-    several = _named([(number, group) for number, group in groups if len(group) > 1])
-    return [*several, *map(one_file, sorted(alone))]
+    formats = {file: format_of(file) for file in files}
+    patterns = {_pattern(file) for file, format in formats.items() if format == DICOM}
+    sets: dict[object, list[Frame]] = {}
+    unread: dict[Path, str] = {}
+    others, empty = [], []
+    for file, format in formats.items():
+        if format == DICOM or (format is None and _pattern(file) in patterns):
+            try:
+                with reading_dicom(file):
+                    header = read_header(file)
+                    if not any_class and _is_no_image(header):
+                        others.append(replace(_one_file(file), role=NO_IMAGE))
+                        continue
+                    frames = frames_of(header, file)
+                    apart = header.get("ConcatenationUID") or (file if len(frames) > 1 else None)
+                    sets.setdefault(apart, []).extend(frames)
+            except ProxedgeError as error:
+                unread[file] = str(error)
+        elif format is None and not file.stat().st_size:
+            empty.append(file)
+    stacks = (stack for frames in sets.values() for stack in stacks_of(_without_copies(frames)))
+    return [*_with_losses(list(_named(list(stacks))), unread, empty), *others]
 
 
-def one_file(path: Path) -> Volume:
+def _one_file(path: Path) -> Series:
     """A file that is named after its UID has no suffix to drop."""
-    return Volume(
-        (path,), path.stem if path.suffix.lower() in DICOM.suffixes else path.name, str(path)
-    )
+    stem = path.stem if path.suffix.lower() in DICOM.suffixes else path.name
+    return Series((path,), stem, str(path))
 
 
 def _is_no_image(header: "Dataset") -> bool:
@@ -96,14 +79,85 @@ def _is_no_image(header: "Dataset") -> bool:
     return "Image Storage" not in kind.name and kind.name != "Parametric Map Storage"
 
 
-def _named(groups: list[tuple[str, list[Path]]]) -> Iterator[Volume]:
-    """After the folder and, where that holds several series, each one's number."""
-    seen: Counter[str] = Counter()
-    for number, files in groups:
-        folder = files[0].parent
+def _without_copies(frames: list[Frame]) -> Iterator[Frame]:
+    """Anonymisers can give all files one UID, so a copy must have the same pixel bytes too."""
+
+    def identity(frame: Frame) -> object:
+        corner = None if frame.corner is None else frame.corner.tobytes()
+        return frame.instance or frame.file, frame.number, frame.index, corner, frame.kind
+
+    def pixels(frame: Frame) -> object:
+        try:
+            with reading_dicom(frame.file):
+                return hash(read_header(frame.file, to_end=True).get("PixelData"))
+        except ProxedgeError:
+            return frame.file
+
+    for alike in grouped(frames, identity):
+        yield from alike if len(alike) == 1 else (first for first, *_ in grouped(alike, pixels))
+
+
+def _files(stack: Sequence[Frame]) -> tuple[Path, ...]:
+    return tuple(sorted({frame.file for frame in stack}))
+
+
+def _named(stacks: list[list[Frame]]) -> Iterator[Series]:
+    """After the one file, or the folder and, where that holds several, the series' number."""
+    several = [stack for stack in stacks if len(_files(stack)) > 1]
+    alone = [stack for stack in stacks if len(_files(stack)) == 1]
+    seen: Counter[int] = Counter()
+    for stack in sorted(several, key=lambda stack: stack[0].series_number):
+        folder, number = stack[0].file.parent, stack[0].series_number
+        seen[number] += 1
         stem, label = folder.resolve().name, str(folder)
-        if len(groups) > 1:
-            seen[number] += 1
-            part = number if seen[number] == 1 else f"{number}-{seen[number]}"
+        if len(several) > 1:
+            part = str(number) if seen[number] == 1 else f"{number}-{seen[number]}"
             stem, label = f"{stem}-{part}", f"{label} (series {part})"
-        yield Volume(tuple(files), stem, label)
+        yield _holding(Series(_files(stack), stem, label), stack, seen[number])
+    for own in grouped(sorted(alone, key=_files), _files):
+        for stack, series in zip(own, parts_of(_one_file(own[0][0].file), len(own)), strict=True):
+            seen[stack[0].series_number] += 1
+            yield _holding(series, stack, seen[stack[0].series_number])
+
+
+def _holding(series: Series, stack: list[Frame], number: int) -> Series:
+    first, fault = stack[0], ""
+    if repeats(stack) > 1:
+        fault = (
+            f"{series} holds some positions more often than others, and no tag tells its volumes "
+            "apart. Slices are probably missing: copy it again, or give each volume a folder."
+        )
+    # Converters also store whole volumes as secondary captures.
+    is_volume = first.corner is not None and len(stack) > 2 and first.units != "image"
+    role = "" if first.role == "screen capture" and is_volume else first.role
+    return replace(series, number=number, frames=tuple(stack), role=role, fault=fault)
+
+
+def _pattern(file: Path) -> str:
+    """What the names of one series' files have in common."""
+    return re.sub(r"\d+", "#", file.name)
+
+
+def _with_losses(found: list[Series], unread: dict[Path, str], empty: list[Path]) -> list[Series]:
+    """A series with a gap has lost any file that cannot be read. At an end, it has lost one that
+    is named like its own files and like no other series'."""
+    named_alike = Counter(_pattern(series.files[0]) for series in found if not series.role)
+    checked, blamed = [], set()
+    for series in found:
+        lost, own = [], _pattern(series.files[0])
+        if (unread or empty) and len(series.files) > 1 and not series.role:
+            at_end = [file for file in unread if _pattern(file) == own and named_alike[own] == 1]
+            lost = (list(unread) or empty) if gaps(series.frames) else at_end
+        checked.append(replace(series, fault=_describe_loss(series, lost)) if lost else series)
+        blamed.update(lost)
+    alone = sorted(set(unread) - blamed)
+    return checked + [replace(_one_file(file), fault=unread[file]) for file in alone]
+
+
+def _describe_loss(series: Series, lost: list[Path]) -> str:
+    where = f"between {found[0]}" if (found := gaps(series.frames)) else "at one end"
+    more = f", like {len(lost) - 1} more" if len(lost) > 1 else ""
+    return (
+        f"{series} has a gap {where}, and {lost[0]} is empty or damaged{more}. Copy the series "
+        "again, or move that file away to go on without it."
+    )

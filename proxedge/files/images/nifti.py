@@ -3,68 +3,140 @@
 import gzip
 import json
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.imageglobals import LoggingOutputSuppressor
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation, ornt_transform
 
 from proxedge.errors import ProxedgeError
 from proxedge.files import planes as geometry
-from proxedge.files.images.slices import Images, check_shape, finite, guess_units, stated_by
+from proxedge.files.images import nifti_voxels
+from proxedge.files.images.slices import (
+    AIR_HU,
+    Images,
+    check_shape,
+    finite,
+    guess_units,
+    stated_by,
+    with_units_guessed,
+)
 from proxedge.files.layers import LABEL, Layer, planes_of
 from proxedge.files.stored import reading
-from proxedge.files.volumes import stem_of
+from proxedge.files.volumes import Volume, as_volume, parts_of, stem_of
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import Units
 
 _TO_DICOM = np.diag([-1.0, -1, 1, 1])  # NIfTI's x runs to the right, and its y to the front
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+_MILLIMETRES = {1: 1e3, 3: 1e-3}  # by the code of the unit: a metre, a micron
 _UNTURNED = np.array([[0, 1], [1, 1], [2, 1]])
 _MAX_SLICES = 2**15 - 1
+_SCANNER, _ALIGNED = 1, 2
 
 
-def open_images(path: Path) -> Images[Stack]:
-    with reading(path, "NIfTI"):
-        image: Any = nibabel.load(path)
-        header, size = image.header, (*image.shape, 1, 1, 1, 1)
-        to_mm = np.diag([*[_MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)] * 3, 1])
-        placed = bool(header["sform_code"] or header["qform_code"])
-        matrix = _TO_DICOM @ to_mm @ image.affine
-        turn = _turn(matrix) if placed else _UNTURNED
-        matrix = matrix @ inv_ornt_aff(turn, size[:3])
-    if size[3] != 1 or size[4] not in (1, 3) or math.prod(size[5:]) != 1:
-        raise ProxedgeError(
-            f"{path} has shape {image.shape}, so it holds several volumes. Split it, as `fslsplit` "
-            "does."
-        )
-    columns, rows = size[1::-1] if turn[0, 0] else size[:2]
-    colour = size[4] == 3 or image.get_data_dtype().names is not None
-    shape = (size[2], *[3] * colour, rows, columns)
-    check_shape(shape, path)
-    values = finite(Stack(shape, lambda: _slices(path, image.dataobj, size, turn)), path)
-    planes = np.tile(matrix[:3, [3, 0, 1]].T, (size[2], 1, 1))
-    planes[:, 0] += np.arange(size[2])[:, None] * matrix[:3, 2]
-    source = {
-        "size": [rows, columns],
-        "planes": planes.tolist(),
-        "thickness": float(abs(matrix[:3, 2] @ geometry.normal(planes[0]))),
-        "turn": turn.tolist(),
-    }
+def _loaded(path: Path) -> Any:
+    """nibabel mends a loose header, and would log that as if it were the user's mistake."""
+    with reading(path, "NIfTI"), LoggingOutputSuppressor():
+        image = nibabel.load(path)
+    if not isinstance(image, nibabel.Nifti1Image):
+        raise ProxedgeError(f"{path} is CIFTI, which holds no grid of voxels. Save a volume.")
+    return image
+
+
+def _sides(image: Any) -> tuple[tuple[int, ...], int, int]:
+    """The three sides of a volume, the volumes, and the channels: a fifth axis of 3 is colour."""
+    size = (*image.shape, 1, 1, 1, 1)
+    channels = 3 if size[4] == 3 == math.prod(size[4:]) else 1
+    return size[:3], math.prod(size[3:]) // channels, channels
+
+
+def volumes_in(path: Path) -> list[Volume]:
+    sides, count, _ = _sides(_loaded(path))
+    check_shape((sides[2] * count, *sides[:2]), path)
+    return parts_of(as_volume(path), count)
+
+
+def open_headers(volume: Volume) -> Images[Stack]:
+    """The sform places a file if it has one, and else the qform."""
+    (path,) = volume.files
+    image = _loaded(path)
+    header, (sides, count, channels) = image.header, _sides(image)
+    space = int(header["sform_code"] or header["qform_code"])
+    matrix = _matrix(image, path)
+    turn = _turn(matrix) if space else _UNTURNED
+    matrix = matrix @ inv_ornt_aff(turn, sides)
+    columns, rows = sides[1::-1] if turn[0, 0] else sides[:2]
+    colour = channels == 3 or image.get_data_dtype().names is not None
+    shape = (sides[2], 3, rows, columns) if colour else (sides[2], rows, columns)
+    check_shape(shape, volume)
+    starts = [sides[2] * (volume.number - 1 + count * channel) for channel in range(channels)]
+    planes = np.tile(matrix[:3, [3, 0, 1]].T, (sides[2], 1, 1))
+    planes[:, 0] += np.arange(sides[2])[:, None] * matrix[:3, 2]
+    thickness = float(abs(matrix[:3, 2] @ geometry.normal(planes[0])))
+    source: dict[str, Any] = {"size": [rows, columns], "thickness": thickness}
+    if space:
+        source |= {"planes": planes.tolist(), "turn": turn.tolist(), "space": space}
+    else:
+        source["spacing"] = [*geometry.spacing(planes[0]).tolist(), thickness]
     with reading(path, "NIfTI"):
         record = _record(header)
     usual: Units = "image" if colour else "magnitude"
     return Images(
-        values,
-        stated_by(record)["units"] if record else guess_units(values, usual),
+        Stack(shape, lambda: _slices(path, image.dataobj, starts, sides[2], turn)),
+        stated_by(record)["units"] if record else usual,
         stem_of(path),
         geometry.spacing(planes)[:, 0],
-        source=source if placed else None,
+        source=source,
         guessed=record is None,
+        notes=_describe_forms(header),
     )
+
+
+def with_pixels_seen(images: Images[Stack], volume: Volume) -> Images[Stack]:
+    """SPM writes NaN where a volume has no data. That becomes air, or 0."""
+    stored = images.values
+    can_be_nan = _loaded(volume.files[0]).get_data_dtype().kind == "f"
+    if not (absent := can_be_nan and sum(np.count_nonzero(np.isnan(one)) for one in stored)):
+        return with_units_guessed(replace(images, values=finite(stored, volume)))
+    if absent == math.prod(stored.shape):
+        raise ProxedgeError(f"{volume} holds nothing but NaN. Save it again.")
+    first = next(one[~np.isnan(one)] for one in stored if not np.isnan(one).all())
+    units = guess_units(Stack.of(first[None]), images.units) if images.guessed else images.units
+    floor = AIR_HU if units == "HU" else 0
+    filled = Stack(stored.shape, lambda: (np.where(np.isnan(x), floor, x) for x in stored))
+    note = f"{absent:,} NaN voxel(s) were taken as background, and set to {floor}."
+    notes = {**images.notes, "background": note}
+    return replace(images, values=finite(filled, volume), units=units, notes=notes)
+
+
+def _matrix(image: Any, path: Path) -> np.ndarray:
+    """From a voxel to DICOM's millimetres. One slice needs no step to the next."""
+    to_mm = _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
+    matrix = _TO_DICOM @ np.diag([to_mm, to_mm, to_mm, 1]) @ image.affine
+    if not matrix[:3, 2].any() and _sides(image)[0][2] == 1:
+        matrix[:3, 2] = np.cross(matrix[:3, 0], matrix[:3, 1])
+    if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
+        raise ProxedgeError(
+            f"The sform or qform of {path} gives its voxels no volume. Correct it, or set both "
+            "codes to 0."
+        )
+    return matrix
+
+
+def _describe_forms(header: Any) -> dict[str, str]:
+    """As notes. Programs differ in which form they follow, so left and right are then in doubt."""
+    if not (header["sform_code"] and header["qform_code"]):
+        return {}
+    handedness = -1 if header["pixdim"][0] < 0 else 1
+    if handedness * np.linalg.det(header.get_sform()) >= 0:
+        return {}
+    return {"orientation": "Its sform and qform disagree on left and right. The sform was used."}
 
 
 def _turn(matrix: np.ndarray) -> np.ndarray:
@@ -75,21 +147,17 @@ def _turn(matrix: np.ndarray) -> np.ndarray:
     return np.vstack([np.column_stack([order, flips]), [2, 1]]).astype(int)
 
 
-def _slices(path: Path, data: Any, size: tuple[int, ...], turn: np.ndarray) -> Iterator[np.ndarray]:
-    each = size[0] * size[1] * data.dtype.itemsize
-    with reading(path, "NIfTI"), ExitStack() as files:
-        channels = [files.enter_context(nibabel.openers.Opener(str(path))) for _ in range(size[4])]
-        for index, stream in enumerate(channels):
-            stream.seek(data.offset + index * size[2] * each)
-        for _ in range(size[2]):
-            stored = np.stack([np.frombuffer(s.read(each), data.dtype) for s in channels])
-            if data.dtype.names:
-                values = np.stack([stored[0][name] / 255 for name in "RGB"])
-            else:
-                values = stored * np.float64(data.slope) + data.inter
-            turned = apply_orientation(values.reshape(-1, size[1], size[0]).T, turn).T
-            yield turned[0] if len(turned) == 1 else turned
-        channels[-1].read(1)  # at its end, gzip checks what it has unpacked
+def _slices(
+    path: Path, data: Any, starts: list[int], count: int, turn: np.ndarray
+) -> Iterator[np.ndarray]:
+    channels = (nifti_voxels.planes(path, data, start, count) for start in starts)
+    for stored in zip(*channels, strict=True):
+        if data.dtype.names:
+            values = np.stack([stored[0][name] / 255 for name in "RGB"])
+        else:
+            values = np.stack(stored) * np.float64(data.slope) + data.inter
+        turned = apply_orientation(values.T, turn).T
+        yield turned[0] if len(turned) == 1 else turned
 
 
 def _record(header: Any) -> dict[str, Any] | None:
@@ -108,6 +176,9 @@ def affine(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any
     if shape[0] > _MAX_SLICES:
         raise ProxedgeError(f"NIfTI holds at most {_MAX_SLICES} slices. Choose another --format.")
     planes = planes_of(shape, record, source)
+    if "heights" in source and shape[0] > 1 and geometry.even_step(planes) is None:
+        warnings.warn("NIfTI cannot hold the uneven 'z_mm'. Use DICOM or npz for it.", stacklevel=2)
+        planes[:, 0, 2] = np.linspace(planes[0, 0, 2], planes[-1, 0, 2], shape[0])
     thickness = source.get("thickness") or geometry.spacing(planes)[0, 0]
     return _TO_DICOM @ geometry.affine(planes, thickness)
 
@@ -127,7 +198,7 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
     header.set_data_shape(size if len(shape) == 3 else (*size, 1, 3))
     header.set_intent("none" if len(shape) == 3 else "vector")
     header.set_xyzt_units("mm")
-    code = "scanner" if "planes" in layer.source else "aligned"
+    code = layer.source.get("space", _SCANNER) if "planes" in layer.source else _ALIGNED
     header.set_sform(matrix, code)
     header.set_qform(matrix, code)
     if not np.allclose(header.get_qform(), matrix, atol=1e-3):

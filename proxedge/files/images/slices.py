@@ -1,7 +1,8 @@
 """What every reader of images gives, and the limits that they share."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from proxedge.runtime.units import Units
 
 MAX_PIXELS = 8192 * 8192
 MAX_SLICES = 100_000
+AIR_HU = -1024
 _AIR_IS_BELOW_HU = -500
 
 Values = TypeVar("Values", np.ndarray, Stack)
@@ -32,6 +34,17 @@ class Images(Generic[Values]):
     """Whose images these are and where they lie (see docs/files.md). It is never printed."""
     guessed: bool = False
     """Whether the file leaves its units unsaid."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """What was found or mended, as sentences for the user and the record."""
+    pixel_is_label: bool = False
+    """Whether `pixel_mm` stays out of a protocol in which it changes no value. It is part of the
+    fingerprint, and stored calibrations of such files were made without it."""
+
+    def pixel_for(self, data_key: str) -> float | None:
+        """The pixel size for a protocol that gives none, by its scanner's kind of data."""
+        if self.pixel_mm is None or (self.pixel_is_label and data_key != "sinogram"):
+            return None
+        return float(self.pixel_mm[0])
 
     def taken_as(self, units: Units | None) -> Self:
         """With a protocol's units in the place of guessed ones."""
@@ -74,6 +87,22 @@ def finite(values: Stack, name: object) -> Stack:
 def guess_units(values: Stack, otherwise: Units) -> Units:
     """Only CT has values near −1000, and even its first slice nearly always shows air."""
     return "HU" if next(iter(values)).min() < _AIR_IS_BELOW_HU else otherwise
+
+
+def with_units_guessed(images: Images[Stack]) -> Images[Stack]:
+    if not images.guessed:
+        return images
+    return replace(images, units=guess_units(images.values, images.units))
+
+
+def with_spacing(images: Images[Stack], spacing: list[float | None]) -> Images[Stack]:
+    """With the distances between columns, rows and slices of a file that states no position."""
+    if not any(spacing):
+        return images
+    source = {"size": list(images.values.shape[-2:]), "spacing": spacing, **(images.source or {})}
+    if images.pixel_mm is not None or not spacing[0]:
+        return replace(images, source=source)
+    return replace(images, source=source, pixel_mm=np.array(spacing[:1]), pixel_is_label=True)
 
 
 def stated_by(record: dict[str, Any]) -> dict[str, Any]:

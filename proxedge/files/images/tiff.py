@@ -1,9 +1,8 @@
-"""TIFF: one page for each slice."""
+"""TIFF: a page for each slice."""
 
 import json
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,122 +11,91 @@ import numpy as np
 import tifffile
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.images.slices import Images, check_shape, finite, guess_units, stated_by
-from proxedge.files.layers import LABEL, Layer
-from proxedge.files.stored import reading
+from proxedge.files import planes as geometry
+from proxedge.files.images.pictures import describe_turn
+from proxedge.files.images.slices import Images, finite, stated_by, with_spacing, with_units_guessed
+from proxedge.files.images.tiff_pages import opened, stack_of, volumes_of
+from proxedge.files.images.tiff_spacing import spacing_of
+from proxedge.files.layers import LABEL, Layer, knows_pixel, knows_step, planes_of
+from proxedge.files.volumes import Volume, as_volume, parts_of
 from proxedge.runtime.stack import Stack
 
 _CLASSIC_BYTES = 2**32 - 2**26
 
 
-class _Raise(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR:
-            raise ValueError("it is damaged or cut short")
+def volumes_in(path: Path) -> list[Volume]:
+    with opened(path) as file:
+        return parts_of(as_volume(path), len(volumes_of(file)))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
-    """tifffile only logs a broken chain of pages, and would give a stack that lacks slices."""
-    handler = _Raise()
-    with reading(path, "TIFF"):
-        tifffile.logger().addHandler(handler)
-        try:
-            file = tifffile.TiffFile(path)
-            len(file.pages)
-        finally:
-            tifffile.logger().removeHandler(handler)
-        with file:
-            yield file
+def open_pages(path: Path, most: int | None = None) -> tuple[Stack, dict[str, Any] | None]:
+    """The unscaled values of a file with one stack, and the record if proxedge wrote it.
+
+    With `most`, no more than so many of its slices, spread evenly.
+    """
+    with opened(path) as file:
+        (first, *others), record = volumes_of(file), _about(file).get("record")
+    if others:
+        raise ProxedgeError(
+            f"{path} holds {1 + len(others)} stacks, as channels, times or series. Save each in a "
+            "file of its own."
+        )
+    step = math.ceil(len(first.places) / most) if most else 1
+    return stack_of(path, replace(first, places=first.places[::step]))[0], record
 
 
-def open_pages(path: Path) -> tuple[Stack, dict[str, Any] | None]:
-    """The values as they are stored, and the record if proxedge wrote the file."""
-    with _opened(path) as file:
-        pages = [(index, page.aspage()) for index, page in enumerate(file.pages)]
-        pages = [(index, page) for index, page in pages if not page.is_reduced] or pages
-        first, record = pages[0][1], _record(file)
-        if len({(page.shape, page.dtype) for _, page in pages}) > 1:
-            raise ProxedgeError(f"The pages of {path} differ in size or type. Save one stack.")
-        # tifffile saves a stack of three or four slices as the colour planes of one page.
-        planar = first.axes[0] in "SZ" and (first.samplesperpixel != 3 or file.is_shaped)
-        planar &= first.dtype != np.uint8 or first.samplesperpixel != 3
-        colour = not planar and (first.samplesperpixel >= 3 or first.photometric == 3)
-        each = first.shape[0] if planar else 1
-        # ImageJ describes only the first page of a stack that is over 4 GiB.
-        run_on = (file.imagej_metadata or {}).get("images", 1) if len(pages) == 1 else 1
-        run_on = run_on if first.is_contiguous and first.samplesperpixel == 1 else 1
-        size = (first.imagelength, first.imagewidth)
-        shape = (len(pages) * each * run_on, *[3] * colour, *size)
-        check_shape(shape, path)
-    indices = [index for index, _ in pages]
-
-    def slices() -> Iterator[np.ndarray]:
-        with _opened(path) as file:
-            for stored, axes in _decoded(file, path, indices, run_on):
-                if planar:
-                    yield from stored
-                elif stored.ndim == 3:
-                    channels = stored if axes[0] == "S" else np.moveaxis(stored, -1, 0)
-                    yield channels[:3] if colour else channels[0]
-                else:
-                    yield stored
-
-    return Stack(shape, slices), record
-
-
-def _decoded(
-    file: tifffile.TiffFile, path: Path, indices: list[int], run_on: int
-) -> Iterator[tuple[np.ndarray, str]]:
-    from PIL import Image
-
-    page = file.pages.first
-    if run_on > 1:
-        assert page.dtype is not None
-        file.filehandle.seek(page.dataoffsets[0])
-        for _ in range(run_on):
-            stored = file.filehandle.read_array(file.byteorder + page.dtype.char, page.size)
-            yield stored.reshape(page.shape), "YX"
-    elif page.compression in (1, 8, 32773, 32946) and page.predictor < 3 and page.photometric != 3:
-        for index in indices:
-            stored = file.pages[index].asarray()
-            white_is_zero = page.photometric == 0 and stored.dtype.kind in "bu"
-            yield ~stored if white_is_zero else stored, page.axes
-    else:  # tifffile needs imagecodecs for these, LZW among them
-        with Image.open(path) as picture:
-            for index in indices:
-                picture.seek(index)
-                yield np.asarray(picture.convert("RGB") if picture.mode == "P" else picture), "YXS"
-
-
-def open_images(path: Path) -> Images[Stack]:
+def open_headers(volume: Volume) -> Images[Stack]:
     """A TIFF of 8 bits or in colour is a picture, from 0 to 1. Any other keeps its values."""
-    stored, record = open_pages(path)
-    if record:
-        return Images(finite(stored, path), subject=path.stem, **stated_by(record))
-    dtype, source = next(iter(stored)).dtype, None
-    values = stored
-    if dtype == np.uint8 or (dtype.kind == "u" and len(stored.shape) == 4):
-        top = np.iinfo(dtype).max
-        values, source = replace(stored, slices=lambda: (x / top for x in stored)), {"bits": 8}
-    values = finite(values, path)
-    return Images(values, guess_units(values, "image"), path.stem, source=source, guessed=True)
+    (path,) = volume.files
+    with opened(path) as file:
+        pages = volumes_of(file)[volume.number - 1]
+        about, spacing = _about(file), spacing_of(file, pages)
+        in_hu = str((file.imagej_metadata or {}).get("vunit")).upper() == "HU"
+        notes = describe_turn(int(file.pages.first.tags.valueof("Orientation", 1)))
+    stored, top = stack_of(path, pages)
+    if about:
+        images = Images(finite(stored, volume), subject=path.stem, **stated_by(about["record"]))
+        if len(about.get("planes", ())) != len(stored):
+            return with_spacing(images, spacing)
+        return replace(images, source={"size": list(stored.shape[-2:]), "planes": about["planes"]})
+    values = replace(stored, slices=lambda: (one / top for one in stored)) if top else stored
+    images = Images(
+        finite(values, volume),
+        "HU" if in_hu else "image",
+        path.stem,
+        source={"bits": 8} if top else None,
+        guessed=not in_hu,
+        notes=notes,
+    )
+    return with_spacing(images, spacing)
 
 
-def _record(file: tifffile.TiffFile) -> dict[str, Any] | None:
+def with_pixels_seen(images: Images[Stack], volume: Volume) -> Images[Stack]:
+    return with_units_guessed(images)
+
+
+def _about(file: tifffile.TiffFile) -> dict[str, Any]:
+    """What `write` put in the description. Other programs replace that, and keep the name."""
     first = file.pages.first
-    return json.loads(first.description)["record"] if first.software == "proxedge" else None
+    is_own = first.software == "proxedge" and '"record"' in first.description
+    return json.loads(first.description) if is_own else {}
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    with _opened(path) as file:
-        return _record(file)
+    with opened(path) as file:
+        return _about(file).get("record")
 
 
 def write(layer: Layer, files: Sequence[Path]) -> None:
-    """Float32, with the pixel size as its resolution."""
-    shape, pixel_mm = layer.values.shape, layer.record["pixel_mm"]
-    colour = len(shape) == 4
+    """Float32, with the pixel size as its resolution and the slices' places in its description."""
+    shape, record, source = layer.values.shape, layer.record, layer.source
+    colour, sized = len(shape) == 4, knows_pixel(record, source)
+    planes = planes_of(shape, record, source)
+    about: dict[str, Any] = {"label": LABEL, "record": layer.embedded()}
+    if knows_step(source) and (step := geometry.even_step(planes)) is not None:
+        about |= {"spacing": float(abs(step @ geometry.normal(planes[0]))), "unit": "mm"}
+    if "planes" in source or "heights" in source:
+        about["planes"] = planes.tolist()
     pages = (np.moveaxis(one, 0, -1) if colour else one for one in layer.values)
     tifffile.imwrite(
         files[0],
@@ -136,8 +104,8 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
         dtype=np.float32,
         bigtiff=4 * np.prod(shape, dtype=float) > _CLASSIC_BYTES,
         photometric="rgb" if colour else "minisblack",
-        resolution=(10 / pixel_mm,) * 2 if pixel_mm else None,
-        resolutionunit="centimeter" if pixel_mm else None,
+        resolution=tuple(10 / geometry.spacing(planes[0])) if sized else None,
+        resolutionunit="centimeter" if sized else None,
         software="proxedge",
-        metadata={"label": LABEL, "record": layer.embedded()},
+        metadata=about,
     )

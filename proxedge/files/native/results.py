@@ -83,6 +83,10 @@ def _source(stored: dict[str, np.ndarray], path: Path) -> dict[str, Any] | None:
         raise ProxedgeError(f"'source' in {path} is damaged. Make the file again.") from None
 
 
+def read_source(path: Path) -> dict[str, Any] | None:
+    return _source(read_npz(path, ["source"]), path)
+
+
 def read_subject(path: Path) -> str | None:
     """Whose result it is, without reading any image."""
     return _subject(read_npz(path, ["subject"]), path)

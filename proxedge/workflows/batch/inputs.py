@@ -1,35 +1,93 @@
 """Finding the images and scans that a command is given, and opening either as a scan."""
 
 import os
-from collections import defaultdict
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import holds_only_images, may_be_scan
-from proxedge.files.dicom.series import find_series, one_file
-from proxedge.files.formats import DICOM, SUFFIXES, format_of, suffix_of
-from proxedge.files.images.opening import open_images
+from proxedge.files.dicom.series import NO_IMAGE, Series, find_series
+from proxedge.files.dicom.stacks import grouped
+from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
+from proxedge.files.images import radiographs
+from proxedge.files.images.opening import open_images, volumes_in
 from proxedge.files.raw import scans
-from proxedge.files.volumes import Input, Volume
+from proxedge.files.raw.sinograms import sinogram_scan
+from proxedge.files.volumes import Input, as_volume
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.paths import PathLike, Paths, given_paths
 
 
 def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
-    """Image files and DICOM series. Folders are searched to any depth for DICOM, but not `out`."""
-    return _inputs(paths, SUFFIXES, out, pictures=True)
+    """Each volume of image files and DICOM series, but for localizers and screen captures.
+
+    Folders are searched to any depth for DICOM, but not `out`.
+    """
+    return _without_asides(everything_in(paths, out))
 
 
 def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -> list[Input]:
     """As `image_inputs`, with raw data. Pictures beside a CT's or an MRI's data are left alone."""
     suffixes = list(dict.fromkeys([*scans.SUFFIXES, *SUFFIXES]))
-    return _inputs(paths, suffixes, out, pictures=_takes_images(protocol))
+    found = _without_asides(everything_in(paths, out, suffixes, pictures=_takes_images(protocol)))
+    return _with_radiographs(found, protocol) if protocol.scanner.data_key == "sinogram" else found
 
 
 def files_of(inputs: Sequence[Input]) -> list[Path]:
-    return [file for each in inputs for file in getattr(each, "files", [each])]
+    return [file for each in inputs for file in as_volume(each).files]
+
+
+def everything_in(
+    paths: Paths,
+    out: PathLike | None = None,
+    suffixes: Sequence[str] = SUFFIXES,
+    *,
+    pictures: bool = True,
+) -> list[Input]:
+    """Each input once, with what is no scan of its own. Only headers are read."""
+    found: list[Input] = []
+    named = []
+    skipped = None if out is None else Path(out).expanduser().resolve()
+    for path in given_paths(paths):
+        if path.is_dir():
+            found += _inside(path, suffixes, skipped, pictures=pictures)
+        elif format_of(path) == DICOM:
+            named.append(path)
+        else:
+            found.append(path)
+    for files in grouped(dict.fromkeys(named), lambda file: file.parent):
+        found += find_series(files)
+    unique: dict[object, Input] = {}
+    for each in (part for whole in found for part in _volumes(whole, pictures=pictures)):
+        unique.setdefault(_identity(each), each)
+    return list(unique.values())
+
+
+def asides_among(found: Sequence[Input]) -> list[Series]:
+    """What is passed over: reports and the like, and beside any scan, localizers and captures."""
+    asides = [each for each in found if isinstance(each, Series) and each.role]
+    if len(asides) < len(found):
+        return asides
+    others = [series for series in asides if series.role == NO_IMAGE]
+    return others if len(others) < len(found) else []
+
+
+def _without_asides(found: list[Input]) -> list[Input]:
+    asides = asides_among(found)
+    if images := [series for series in asides if series.role != NO_IMAGE]:
+        counts = Counter(series.role for series in images)
+        more = f" and {len(images) - 3} more" if len(images) > 3 else ""
+        warnings.warn(
+            f"Passed over {' and '.join(f'{n} {role}(s)' for role, n in counts.items())}: "
+            f"{', '.join(map(str, images[:3]))}{more}. To use one, name only its files.",
+            stacklevel=3,
+        )
+    passed = set(asides)
+    return [each for each in found if each not in passed]
 
 
 def _takes_images(protocol: Protocol) -> bool:
@@ -37,43 +95,31 @@ def _takes_images(protocol: Protocol) -> bool:
     return scanner.data_key == "measurements" and scanner.kind != "compressed-sensing"
 
 
-def _inputs(
-    paths: Paths, suffixes: Sequence[str], out: PathLike | None, *, pictures: bool
-) -> list[Input]:
-    found: list[Input] = []
-    named: dict[Path, list[Path]] = defaultdict(list)
-    skipped = None if out is None else Path(out).expanduser().resolve()
-    for path in given_paths(paths):
-        if path.is_dir():
-            inside: list[Input] = [
-                file
-                for file in sorted(path.iterdir())
-                if suffix_of(file) in suffixes and _is_visible(file.name) and file.is_file()
-            ]
-            raw = [] if pictures else [file for file in inside if may_be_scan(file)]
-            if not (inside := raw or [*inside, *_series_under(path, skipped)]):
-                raise ProxedgeError(
-                    f"The folder {path} holds no DICOM image, and no file ending in "
-                    f"{', '.join(suffixes)}. Name the folder that holds the files themselves."
-                )
-            found += inside
-        elif format_of(path) == DICOM:
-            named[path.parent].append(path)
-        else:
-            found.append(path)
-    for files in named.values():
-        found += find_series(files) or [one_file(files[0])]
-    unique: dict[frozenset[Path], Input] = {}
-    for each in found:
-        unique.setdefault(frozenset(file.resolve() for file in files_of([each])), each)
-    return list(unique.values())
+def _inside(
+    folder: Path, suffixes: Sequence[str], skipped: Path | None, *, pictures: bool
+) -> Sequence[Input]:
+    """JPEG files beside others are previews."""
+    visible = (file for file in sorted(folder.iterdir()) if _is_visible(file.name))
+    files = [file for file in visible if suffix_of(file) in suffixes and file.is_file()]
+    if not pictures and (raw := list(filter(may_be_scan, files))):
+        return raw
+    series = list(_series_under(folder, skipped))
+    others = [file for file in files if suffix_of(file) not in JPEG.suffixes]
+    if others or any(each.role != NO_IMAGE for each in series):
+        return [*others, *series]
+    if not files:
+        raise ProxedgeError(
+            f"The folder {folder} holds no DICOM image, and no file ending in "
+            f"{', '.join(suffixes)}. Name the folder that holds the files themselves."
+        )
+    return files
 
 
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def _series_under(root: Path, skipped: Path | None) -> Iterator[Volume]:
+def _series_under(root: Path, skipped: Path | None) -> Iterator[Series]:
     """A series in a sub-folder is named after the way to it, since such names repeat."""
     for top, folders, names in os.walk(root):
         folder = Path(top)
@@ -81,14 +127,43 @@ def _series_under(root: Path, skipped: Path | None) -> Iterator[Volume]:
             name for name in folders if _is_visible(name) and (folder / name).resolve() != skipped
         )
         files = (folder / name for name in sorted(names) if _is_visible(name))
-        for series in find_series(f for f in files if f.is_file() and format_of(f) == DICOM):
+        for series in find_series(filter(Path.is_file, files)):
             way = folder.relative_to(root).parts
             way = way[:-1] if len(series.files) > 1 else way
-            yield Volume(series.files, "-".join([*way, series.stem]), series.label)
+            yield replace(series, stem="-".join([*way, series.stem]))
+
+
+def _volumes(item: Input, *, pictures: bool) -> Sequence[Input]:
+    """A file that cannot be read stays as it is, and fails in its turn."""
+    if not isinstance(item, Path) or (may_be_scan(item) and not pictures):
+        return [item]
+    try:
+        volumes = volumes_in(item)
+    except ProxedgeError:
+        return [item]
+    return volumes if len(volumes) > 1 else [item]
+
+
+def _identity(item: Input) -> object:
+    volume = as_volume(item)
+    part = volume.frames[0].index if isinstance(volume, Series) and volume.frames else volume.number
+    return frozenset(file.resolve() for file in volume.files), part
+
+
+def _with_radiographs(found: list[Input], protocol: Protocol) -> list[Input]:
+    """Each folder's radiographs as one scan."""
+    bare = [x for x in found if isinstance(x, Path) and suffix_of(x) in radiographs.SUFFIXES]
+    views, scan_of = getattr(protocol.scanner, "views", None), dict[Input, Input]()
+    for files in grouped(bare, lambda file: file.parent):
+        if scan := radiographs.as_one_scan(files, views):
+            scan_of |= dict.fromkeys(files, scan)
+    return list(dict.fromkeys(scan_of.get(each, each) for each in found))
 
 
 def open_scan(item: Input, protocol: Protocol) -> Scan:
     """An image is the scan of a scanner that degrades images."""
+    if isinstance(item, radiographs.Radiographs):
+        return sinogram_scan(radiographs.read_radiographs(item), "projections", axis=1)
     if isinstance(item, Path) and (may_be_scan(item) or not format_of(item)):
         is_image = _takes_images(protocol) and holds_only_images(item)
         if not is_image:
@@ -99,8 +174,8 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
             "scan of them with `proxedge simulate`, or use a scanner such as identity."
         )
     opened = open_images(item)
-    grid = {"units": opened.units}
-    size = {} if opened.pixel_mm is None else {"pixel_mm": float(opened.pixel_mm[0])}
+    grid, pixel_mm = {"units": opened.units}, opened.pixel_for(protocol.scanner.data_key)
+    size = {} if pixel_mm is None else {"pixel_mm": pixel_mm}
     if not opened.guessed and protocol.image.units not in (None, opened.units):
         raise ProxedgeError(
             f"The protocol has units = '{protocol.image.units}', and {item} is in "
@@ -113,4 +188,5 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
         labels=opened.labels,
         subject=opened.subject or None,
         source=opened.source,
+        notes=opened.notes,
     )

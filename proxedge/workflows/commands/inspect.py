@@ -11,7 +11,8 @@ from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.models import bundled_names, model_path, read_model
 from proxedge.files.native.results import read_result
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
-from proxedge.workflows.batch.inputs import Input, image_inputs
+from proxedge.files.volumes import Input
+from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.calibrate import describe_certificate
 from proxedge.workflows.recipes import load_protocol
@@ -38,10 +39,35 @@ def _result(path: Path) -> dict[str, Any]:
     return {"file": "result", "arrays": shapes, **(result.record or {"origin": "unverified"})}
 
 
-def _images(path: Input) -> dict[str, Any]:
-    images = read_images(path)
+def _header(listed: Listed) -> dict[str, Any]:
+    positions = listed.positions_mm
+    return {
+        "description": listed.description or None,
+        "shape": list(listed.shape),
+        "pixel_mm": listed.pixel_mm and [round(side, 6) for side in listed.pixel_mm],
+        "positions_mm": positions and list(positions),
+        "notes": dict(listed.notes),
+    }
+
+
+def _reasons(items: list[tuple[Input, str]]) -> dict[str, str]:
+    return {str(item): reason for item, reason in items}
+
+
+def _volumes(listing: Listing) -> dict[str, Any]:
+    return {
+        "file": "volumes",
+        "volumes": {str(listed.item): _header(listed) for listed in listing.used},
+        "passed_over": _reasons(listing.passed_over),
+        "faulty": _reasons(listing.faulty),
+    }
+
+
+def _images(listed: Listed) -> dict[str, Any]:
+    images = read_images(listed.item)
     return {
         "file": "images",
+        **_header(listed),
         "shape": list(images.values.shape),
         "units": images.units,
         "range": [float(images.values.min()), float(images.values.max())],
@@ -62,7 +88,10 @@ def _scan(path: Path) -> dict[str, Any]:
 
 
 def inspect(file: PathLike) -> dict[str, Any]:
-    """Describe a model (a file or a bundled name), protocol, scan, result or calibration."""
+    """Describe a model (a file or a bundled name), protocol, scan, result or calibration.
+
+    Of a folder or file with several volumes of images, list what each one's headers say.
+    """
     path = Path(file).expanduser()
     if str(file) in bundled_names():
         return _model(model_path(str(file)))
@@ -86,10 +115,15 @@ def inspect(file: PathLike) -> dict[str, Any]:
         case "scan" | "array":
             with suppress(UnnamedArrayError):
                 return _scan(path)
-    first, *others = image_inputs(path)
-    if others:
-        raise ProxedgeError(f"{path} holds {1 + len(others)} files or series. Name one of them.")
-    return _images(first)
+    listing = list_images(path)
+    if len(listing.used) + len(listing.faulty) > 1:
+        return _volumes(listing)
+    if listing.faulty:
+        raise ProxedgeError(listing.faulty[0][1])
+    (only,) = listing.used
+    return _images(only) | (
+        {"passed_over": _reasons(listing.passed_over)} if listing.passed_over else {}
+    )
 
 
 def _lines(value: Any, indent: str) -> list[str]:

@@ -88,10 +88,10 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
 def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
     """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
     grid, source = protocol.image, source.taken_as(protocol.image.units)
-    if grid.pixel_mm is None and source.pixel_mm is not None:
+    if grid.pixel_mm is None and (pixel_mm := source.pixel_for(protocol.scanner.data_key)):
         shape = source.values.shape[-2:]
         fine = max(np.divide(shape, grid.size or shape))
-        protocol = replace(protocol, image=grid.replace(pixel_mm=float(source.pixel_mm[0] * fine)))
+        protocol = replace(protocol, image=grid.replace(pixel_mm=float(pixel_mm * fine)))
     scan = simulate_scan(
         source.values,
         source.units,
@@ -100,4 +100,4 @@ def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
         subject=source.subject or None,
         seed=seed,
     )
-    return replace(scan, source=source.source)
+    return replace(scan, source=source.source, notes={**source.notes, **scan.notes})

@@ -1,0 +1,170 @@
+"""Radiographs among the TIFF and NumPy files that a CT protocol would take for sinograms.
+
+A sinogram is one detector row in all views, and a radiograph is all rows in one view. Neither
+format says which it holds, so names decide. Where they do not, and the values look like
+radiographs, the user is asked.
+"""
+
+import functools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files import arrays
+from proxedge.files.formats import suffix_of
+from proxedge.files.stored import Stored
+from proxedge.files.volumes import Volume, stem_of
+from proxedge.runtime.stack import Stack
+
+SUFFIXES = (".tif", ".tiff", ".npy")
+_WORDS = {
+    "flats": re.compile(r"(?<![a-z])(flat|white|bright|open.?beam|(ff|ob|io|ref|i0)(?![a-z]))"),
+    "darks": re.compile(r"(?<![a-z])(dark|(df|dc|di)(?![a-z]))"),
+}
+_FEWEST_VIEWS = 8
+_LOOKED_AT = 7
+
+
+@dataclass(frozen=True)
+class Radiographs(Volume):
+    """One scan: its views in order, and any flats and darks."""
+
+
+def as_one_scan(files: Sequence[Path], views: int | None) -> Radiographs | None:
+    """One folder's files as one scan, or `None` if they are sinograms.
+
+    `views` is the protocol's number, if it has one.
+    """
+    ordered = sorted(files, key=_by_number)
+    if not (shown := [file for file in ordered if _part(file) == "projections"]):
+        return None
+    folder, name = shown[0].parent, shown[0].stem.lower()
+    place = folder.resolve().name
+    if "sino" in name or ("sino" in place.lower() and "radiograph" not in name):
+        return None
+    names = (place, str(folder)) if len(shown) > 1 else (stem_of(shown[0]), str(shown[0]))
+    if "radiograph" in f"{name} {place.lower()}":
+        return Radiographs(tuple(ordered), *names)
+    try:
+        pages, rows, _ = _frames(shown[0]).shape[:3]
+        count = pages if len(shown) == 1 else len(shown)
+        is_stack = pages > 1 and (len(shown) > 1 or suffix_of(shown[0]) == ".npy")
+        if is_stack or count < _FEWEST_VIEWS or rows == views != count:
+            return None
+        if len(shown) < len(files):
+            return Radiographs(tuple(ordered), *names)
+        if not (count == views != rows or _look_like_radiographs(_some_of(shown))):
+            return None
+    except ProxedgeError:  # each file will say what is wrong with it
+        return None
+    fault = (
+        f"Are the {count} frames of {names[1]} radiographs, one for each view, or sinograms, one "
+        "for each slice? They look like radiographs. Put 'radiographs' or 'sinograms' in the name "
+        "of their folder or of the files."
+    )
+    return Radiographs(tuple(ordered), *names, fault=fault)
+
+
+def read_radiographs(scan: Radiographs) -> dict[str, Stored]:
+    """`projections`, and any `flats` and `darks`, each `[frames, rows, columns]`."""
+    if scan.fault:
+        raise ProxedgeError(scan.fault)
+    parts = {name: [f for f in scan.files if _part(f) == name] for name in ("projections", *_WORDS)}
+    _refuse_gaps(parts["projections"], scan)
+    stored = {name: _joined(files, name, scan) for name, files in parts.items() if files}
+    counts = ", ".join(f"{each.shape[0]} {name}" for name, each in stored.items())
+    warnings.warn(
+        f"{scan} was read as one scan of radiographs ({counts}). If they are sinograms, put "
+        "'sinograms' in the name of their folder.",
+        stacklevel=2,
+    )
+    return stored
+
+
+def _part(file: Path) -> str:
+    name = file.stem.lower()
+    return next((part for part, words in _WORDS.items() if words.search(name)), "projections")
+
+
+def _by_number(file: Path) -> list[str | float]:
+    """`p2` comes before `p10`, and `2.25` before `2.5`."""
+    pieces = re.split(r"(\d+(?:\.\d+)?)", file.stem, flags=re.ASCII)
+    return [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _refuse_gaps(files: list[Path], scan: Radiographs) -> None:
+    """The views of a scan that has lost one would all get wrong angles."""
+    keys = [_by_number(file) for file in files]
+    for file, key in zip(files, keys, strict=True):
+        if key[::2] != keys[0][::2]:
+            raise ProxedgeError(
+                f"The radiographs of {scan} are not all named alike: {files[0].name} and "
+                f"{file.name}. Name flats flat*, darks dark*, and move other files away."
+            )
+    steps = np.diff(np.array([key[1::2] for key in keys]), axis=0)
+    for counter in (column for column in steps.T if len(column) and np.median(column) == 1):
+        if (wide := np.flatnonzero(counter > 1.5)).size:
+            raise ProxedgeError(
+                f"{scan} lacks the radiographs between {files[wide[0]].name} and "
+                f"{files[wide[0] + 1].name}. Copy them again, or save the rest in an .npz as "
+                "'projections', with their 'angles_deg'."
+            )
+
+
+def _frames(file: Path, most: int | None = None) -> Stack:
+    from proxedge.files.images.tiff import open_pages
+
+    if suffix_of(file) != ".npy":
+        return open_pages(file, most)[0]
+    stored = arrays.read_arrays(file)[arrays.BARE]
+    if len(stored.shape) not in (2, 3) or 0 in stored.shape or stored.dtype.kind not in "iuf":
+        raise ProxedgeError(f"{file} holds no radiograph. Save real numbers as [rows, columns].")
+    if len(stored.shape) == 3:
+        return stored.stack()
+    return Stack((1, *stored.shape), lambda: iter([stored.read()]))
+
+
+def _joined(files: list[Path], name: str, scan: Radiographs) -> Stored:
+    stacks = [_frames(file) for file in files]
+    size, dtype = stacks[0].shape[1:], next(iter(stacks[0])).dtype.newbyteorder("=")
+
+    def checked(file: Path, frame: np.ndarray) -> np.ndarray:
+        if frame.shape != size or frame.dtype.newbyteorder("=") != dtype:
+            raise ProxedgeError(f"{file} differs from {files[0].name} in size or type. Move it.")
+        return frame.astype(dtype, copy=False)
+
+    def frames() -> Iterator[np.ndarray]:
+        pairs = zip(files, stacks, strict=True)
+        return chain.from_iterable(map(functools.partial(checked, f), x) for f, x in pairs)
+
+    whole = Stack((sum(map(len, stacks)), *size), frames)
+    return Stored(
+        Path(scan.label), name, whole.shape, dtype, lambda i: np.asarray(whole)[i], frames
+    )
+
+
+def _some_of(files: list[Path]) -> list[np.ndarray]:
+    if len(files) == 1:
+        return list(_frames(files[0], _LOOKED_AT))
+    return [next(iter(_frames(file))) for file in files[:: -(-len(files) // _LOOKED_AT)]]
+
+
+def _look_like_radiographs(frames: list[np.ndarray]) -> bool:
+    """A detector row sees the same mass in every view. So the rows of a sinogram have one sum, and
+    a row of radiographs has one sum in all of them."""
+    if len({frame.shape for frame in frames}) > 1 or frames[0].ndim > 2 or frames[0].dtype == bool:
+        return False
+    values = np.nan_to_num(np.real(frames).astype(float), posinf=0, neginf=0)
+    if (air := np.median(values[..., [0, -1]])) > max(values.mean(), 0):
+        values = -np.log(np.maximum(values / air, 1e-3))
+    sums, across = values.mean(2), values.mean((0, 1)).std()
+    by_row, by_frame = sums.mean(0).std(), sums.std(0).mean()
+    moves = values.std(0).mean()
+    is_upright = values.std(1).mean() < 0.5 * moves and by_frame < 0.05 * across
+    return bool(moves > 0 and (by_row > max(0.25 * across, 3 * by_frame) or is_upright))
