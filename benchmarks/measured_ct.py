@@ -14,11 +14,10 @@ from PIL import Image
 
 from benchmarks.scoring import FILTERS, Tables, print_table
 from benchmarks.subjects import DATA
-from proxedge.files.native.results import Result
+from proxedge import Pipeline, Result
 from proxedge.files.raw.scans import read_scan
 from proxedge.runtime import Protocol
 from proxedge.runtime.resample import resample
-from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HTC_SCANS = ("ta_30deg", "ta_60deg", "tb_30deg", "tb_90deg", "tc_30deg")
@@ -32,8 +31,8 @@ def example(name: str) -> dict[str, Any]:
 
 
 def run(scan: str, tables: Tables, /, **method: Any) -> Result:
-    job = Job({**tables, "method": method or tables["method"]}, None, "auto", 0)
-    return reconstruct_scan(job, read_scan(DATA / "measured" / f"{scan}.npz"))
+    pipeline = Pipeline({**tables, "method": method or tables["method"]})
+    return pipeline.run(DATA / "measured" / f"{scan}.npz")
 
 
 def image(scan: str, tables: Tables, /, **method: Any) -> np.ndarray:
@@ -104,10 +103,8 @@ def htc() -> Panels:
     for name in (f"htc2022_{scan}" for scan in HTC_SCANS):
         path = DATA / "measured" / f"{name}.npz"
         masks.append(np.load(path)["reference_mask"])
-        protocol = Protocol.from_tables(tables)
-        scan = protocol.prepared(read_scan(path))
-        protocol, data = protocol.resolved(scan), np.asarray(scan.data)
-        operator = protocol.scanner.operator(protocol.image)
+        opened = Protocol.from_tables(tables).open(read_scan(path))
+        operator, data = opened.geometry.operator, np.asarray(opened.scan.data)
         disc = operator.ceiling(data)
         in_disc = np.clip(disc + operator.direct(data - operator.forward(disc)), 0, disc)
         found = {"FBP": operator.direct(data), "Solid disc": disc, "FBP in the disc": in_disc}

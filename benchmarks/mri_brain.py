@@ -50,9 +50,9 @@ def prediction_error(coil_images: np.ndarray, kspace: np.ndarray, held: np.ndarr
 
 def ours(kspace: np.ndarray, mask: np.ndarray, method: Mapping[str, Any]) -> np.ndarray:
     """Each coil's image, from nothing: the model is loaded and the maps are estimated."""
-    protocol, model = load_recipe({"scanner": {"kind": "mri-cartesian"}, "method": method})
+    protocol = load_recipe({"scanner": {"kind": "mri-cartesian"}, "method": method})
     scan = protocol.prepared(Scan(Stack.of(kspace[None] * mask), "kspace", mask=mask))
-    reconstructor = Reconstructor(protocol.resolved(scan), model, "cpu")
+    reconstructor = Reconstructor(protocol.resolved(scan), device="cpu")
     ((real, imag),) = (one.solution for one in reconstructor.slices(scan.data))
     return reconstructor.operator.for_slice(kspace * mask)[0].maps * (real + 1j * imag)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from proxedge import Pipeline
 from proxedge.files.images.opening import read_images
 from proxedge.files.native.results import Result
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.commands.demo_figure import result_psnr
-from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
 from proxedge.workflows.commands.simulate import simulate_source
 from proxedge.workflows.recipes import load_protocol
 
@@ -57,7 +57,7 @@ def joined(scans: Sequence[Scan]) -> Scan:
 def run(scan: Scan, tables: Tables, **method: Any) -> tuple[Result, float]:
     """The result, and the seconds that a slice took."""
     began = time.perf_counter()
-    result = reconstruct_scan(Job({**tables, "method": method}, None, "auto", 0), scan)
+    result = Pipeline({**tables, "method": method}).run(scan)
     return result, (time.perf_counter() - began) / len(scan.data)
 
 

@@ -238,6 +238,14 @@ def audit(results: Results, calibration: Calibration, as_json: Json = False) -> 
 
 
 @app.command()
+def score(results: Results, as_json: Json = False) -> None:
+    """Give RMSE, PSNR and SSIM against the truth."""
+    from proxedge.workflows.commands.score import describe_score
+
+    _report(proxedge.score(results), as_json, describe_score)
+
+
+@app.command()
 def prior(
     images: Images,
     model: Annotated[str, Option(help="An LPN: a bundled name, or an ONNX file.")],

@@ -9,6 +9,10 @@ class DeviceError(ProxedgeError):
     """The requested execution provider cannot run the work."""
 
 
+class CancelledError(ProxedgeError):
+    """`Pipeline.cancel` ended the run."""
+
+
 class DivergenceError(ProxedgeError):
     """An iteration blew up or produced values that are not numbers."""
 

@@ -12,7 +12,8 @@ from benchmarks.speed.clock import Timed
 from benchmarks.speed.peers import Remote
 from benchmarks.speed.scans import for_deepinv, phantom_scan, psnr, real_scan
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.methods.base import Diffusion, Pgd
+from proxedge.runtime.methods.diffusion import Diffusion
+from proxedge.runtime.methods.pgd import Pgd
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.units import HU
 from proxedge.workflows.recipes import load_recipe
@@ -21,8 +22,8 @@ _TIMED_STEPS = 2
 
 
 def _ours(bench: Bench, scan: Scan, tables: Tables, **method: Any) -> Timed:
-    protocol, model = load_recipe({**tables, "method": method})
-    reconstructor = Reconstructor(protocol.resolved(scan), model, bench.engine)
+    protocol = load_recipe({**tables, "method": method})
+    reconstructor = Reconstructor(protocol.resolved(scan), device=bench.engine)
     return bench.timed(lambda: np.stack([one.image for one in reconstructor.slices(scan.data)]))
 
 
@@ -98,8 +99,7 @@ def diffusion(bench: Bench) -> Iterator[Row]:
 def gram(bench: Bench) -> Iterator[Row]:
     """On one thread of the CPU, since ASTRA's CPU projectors use no more."""
     tables = bench.ct(512, 200)
-    protocol = Protocol.from_tables(tables).resolved()
-    operator = protocol.scanner.operator(protocol.image)
+    operator = Protocol.from_tables(tables).geometry().operator
     image = np.random.default_rng(0).random(operator.image_shape, np.float32)
     geometry = {key: tables["scanner"][key] for key in ("views", "detectors")}
     projectors = {

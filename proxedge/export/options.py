@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.settings import Side
+from proxedge.runtime.grid import Side
 from proxedge.runtime.units import Units
 
 Prediction = Literal["noise", "v", "clean", "score", "edm"]

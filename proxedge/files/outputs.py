@@ -14,6 +14,7 @@ from proxedge.files.formats import Format, load
 from proxedge.files.layers import Layer, span_of
 from proxedge.files.native.npz import write_npz
 from proxedge.files.volumes import stem_of
+from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
 
 STAGED = "staged"
@@ -54,19 +55,19 @@ class Output:
         layers = _LAYERS if self.bounds and self.format.name != "npz" else ["image"]
         return [file for layer in layers for file in self._files(layer)]
 
-    def _record(self, file: Path) -> dict[str, Any] | None:
+    def _record(self, file: Path) -> Record | None:
         try:
             return self._module.read_record(file) if file.is_file() else None
         except Exception:  # whatever cannot be read is no result of ours
             return None
 
-    def finished(self, run: str) -> dict[str, Any] | None:
+    def finished(self, run: str) -> Record | None:
         """The record of this run's result, if all of that is there."""
         record = self._record(self._files("image")[-1]) or {}
         whole = record.get("run") == run and all(file.is_file() for file in self.files())
         return record if whole else None
 
-    def check(self, shape: tuple[int, ...], record: dict[str, Any], source: Mapping) -> None:
+    def check(self, shape: tuple[int, ...], record: Record, source: Mapping) -> None:
         """Refuse now what could not be written once all slices are done."""
         if "planes" in source and len(source["planes"]) != shape[0]:
             raise ProxedgeError(
@@ -95,7 +96,7 @@ class Output:
     def write(
         self,
         stacks: Mapping[str, Stack | None],
-        record: dict[str, Any],
+        record: Record,
         subject: str | None,
         source: Mapping[str, Any] | None,
         scratch: Path,
@@ -117,7 +118,9 @@ class Output:
             parts: dict[Path, Path] = {}
             for name, stack in layers.items():
                 own = {staged / f"{file.name}.part": file for file in self._files(name)}
-                self._module.write(Layer(name, stack, record, about, subject, span), list(own))
+                self._module.write(
+                    Layer(name, stack, dict(record), about, subject, span), list(own)
+                )
                 parts |= own
             _flush(parts)
             if self.path == self.file:

@@ -2,27 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.methods.base import Learned, Method, PlugAndPlay, TotalVariation
+from proxedge.runtime.grid import ImageTable
+from proxedge.runtime.methods import METHODS
+from proxedge.runtime.methods.base import Learned, Method
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.base import Scanner
-from proxedge.runtime.scanners.ct import beams as ct
+from proxedge.runtime.scanners import SCANNERS
+from proxedge.runtime.scanners.base import Acquisition, Geometry, Scanner
 from proxedge.runtime.scanners.ct.mistakes import refuse_volumetric
-from proxedge.runtime.scanners.imaging import base as imaging
-from proxedge.runtime.scanners.mri import cartesian as mri
-from proxedge.runtime.settings import Grid, Settings, nearest
+from proxedge.runtime.settings import Settings, nearest
 
-REVISION = 1
-"""Raised whenever a change to the algorithms alters the distribution of results."""
-
-_SCANNERS = (*ct.SCANNERS, mri.Mri, *imaging.SCANNERS)
 _TABLES = ["scanner", "image", "method"]
 
 S = TypeVar("S", bound=Settings)
@@ -56,10 +53,25 @@ def _chosen(choices: tuple[type[S], ...], name: str, key: str, table: Mapping[st
     return _validated(by_name[given], name, table)
 
 
+@contextmanager
+def _values_of_a_scan() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = "".join(map(str, first["loc"][:1]))
+        raise ProxedgeError(
+            f"The scan cannot be used with this protocol ({key}: {first['msg']}). Correct the "
+            "scan, or bin or crop it."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Protocol:
+    """Of its methods, `from_tables`, `prepared`, `resolved` and `described` are public."""
+
     scanner: Scanner
-    image: Grid
+    image: ImageTable
     method: Method
 
     @classmethod
@@ -73,65 +85,62 @@ class Protocol:
             if name not in _TABLES:
                 raise ProxedgeError(f"There is no table [{name}]. {nearest(name, _TABLES)}")
         return cls(
-            _chosen(_SCANNERS, "scanner", "kind", tables.get("scanner", {})),
-            _validated(Grid, "image", tables.get("image", {})),
-            _chosen(get_args(Method), "method", "name", tables.get("method", {"name": "direct"})),
+            _chosen(SCANNERS, "scanner", "kind", tables.get("scanner", {})),
+            _validated(ImageTable, "image", tables.get("image", {})),
+            _chosen(METHODS, "method", "name", tables.get("method", {"name": "direct"})),
         )
 
-    def prepared(self, scan: Scan) -> Scan:
-        """The scan with its raw data turned into what the scanner's operator takes."""
-        return (
-            self.scanner.prepared(scan, self.image) if scan.key == self.scanner.data_key else scan
-        )
-
-    def resolved(self, scan: Scan | None = None) -> "Protocol":
-        """This protocol with every value that it leaves out, from the scan or by default."""
-        if scan is not None and scan.key != self.scanner.data_key:
+    def open(self, scan: Scan) -> Acquisition:
+        if scan.key != self.scanner.data_key:
             raise ProxedgeError(
                 f"The scan holds '{scan.key}', and the {self.scanner.kind} scanner takes "
                 f"'{self.scanner.data_key}'. Use the protocol that matches the scan."
             )
-        given = self.image.model_dump(exclude_none=True)
-        try:
-            grid = Grid.model_validate({**(scan.image if scan else {}), **given})
-            if grid.channels == 3 and not self.scanner.colour:
-                raise ProxedgeError(
-                    f"A {self.scanner.kind} scanner takes grey images, and these are in colour. "
-                    "Convert them, and leave channels out of the protocol."
-                )
-            scanner, grid = self.scanner.resolved(grid, scan)
-        except ValidationError as error:
-            first = error.errors()[0]
-            key = "".join(map(str, first["loc"][:1]))
-            raise ProxedgeError(
-                f"The scan cannot be used with this protocol ({key}: {first['msg']}). Correct the "
-                "scan, or bin or crop it."
-            ) from None
-        if grid.channels == 1:
-            grid = grid.replace(channels=None)
-        return replace(self, scanner=scanner, image=grid, method=self._resolved_method(scanner))
+        with _values_of_a_scan():
+            return self.scanner.open(scan, self.image)
 
-    def _resolved_method(self, scanner: Scanner) -> Method:
-        method, tuning = self.method, scanner.tuning
-        steps = tuning.tv_steps if isinstance(method, TotalVariation) else tuning.steps
-        iterates = isinstance(method, PlugAndPlay | TotalVariation)
-        if iterates and steps and "steps" not in method.model_fields_set:
-            method = method.replace(steps=steps)
-        if isinstance(method, PlugAndPlay):
-            method = method.replace(warm_up=method.warm_up_steps)
-        return method
+    def geometry(self) -> Geometry:
+        """The geometry that it gives with no scan."""
+        with _values_of_a_scan():
+            return self.scanner.geometry(self.scanner.image_for(self.image))
 
-    def described(self, model: Model | None) -> dict[str, Any]:
-        """A resolved protocol as JSON values, with the model named by its weights."""
-        tables = {name: getattr(self, name) for name in _TABLES}
-        described = {n: t.model_dump(mode="json", exclude_none=True) for n, t in tables.items()}
-        if isinstance(self.method, Learned):
-            assert model is not None
-            described["method"]["model"] = model.digest()
-        return {**described, "revision": REVISION}
+    def on(self, geometry: Geometry) -> "Protocol":
+        """This protocol with every value filled in."""
+        method = self.method.resolved(geometry.tuning)
+        return Protocol(geometry.scanner, geometry.grid.table, method)
+
+    def with_model(self, model: Model | None) -> "Protocol":
+        if model is None or not isinstance(self.method, Learned):
+            return self
+        return replace(self, method=self.method.replace(model=model))
+
+    def as_before(self, described: Mapping[str, Any]) -> "Protocol":
+        """With the earlier value of each improved default that `described` does not have."""
+
+        def earlier(table: S, old: Mapping[str, Any]) -> S:
+            open_keys = [key for key in table.earlier if key not in old and not table.gives(key)]
+            return table.replace(**{key: table.earlier[key] for key in open_keys})
+
+        return Protocol(*(earlier(getattr(self, n), described.get(n, {})) for n in _TABLES))
+
+    def prepared(self, scan: Scan) -> Scan:
+        """The scan with its raw data turned into what `Reconstructor.slices` takes."""
+        if scan.key != self.scanner.data_key:
+            return scan
+        acquisition = self.open(scan)
+        return acquisition.geometry.for_slices(acquisition.scan)
+
+    def resolved(self, scan: Scan | None = None) -> "Protocol":
+        """This protocol with every value that it leaves out, from the scan or by default."""
+        return self.on(self.geometry() if scan is None else self.open(scan).geometry)
+
+    def described(self, model: Model | None = None) -> dict[str, Any]:
+        """A resolved protocol as JSON values, with its model named by its weights."""
+        tables = self.with_model(model)
+        # This revision is that of the description. Each table adds its own, once that is not 1.
+        return {**{name: getattr(tables, name).described() for name in _TABLES}, "revision": 1}
 
 
 def fingerprint(described: Mapping[str, Any]) -> str:
-    """The hash of `Protocol.described`. Values that are `None` are no part of it, so a setting
-    added later must default to `None` if stored calibrations are to go on matching."""
+    """The hash of `Protocol.described`."""
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

@@ -38,3 +38,17 @@ class Scan:
     patient, so it is never printed."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What was found or mended in the data, as JSON values for the result's record."""
+    corrected: bool = False
+    """Whether a protocol's steps for raw data, such as ring removal, have been applied."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """The data from which some of a result's slices are solved for, together."""
+
+    slices: range
+    data: np.ndarray
+    beside: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What the block's own operator is made from, by the names that `for_slice` takes."""
+    start: np.ndarray | None = None
+    """The image to start from, in physical units, if not the direct one."""

@@ -1,16 +1,11 @@
-"""What every table of a protocol has in common, and its `[image]` table."""
+"""What every table of a protocol has in common."""
 
 import difflib
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from proxedge.errors import ProxedgeError
-from proxedge.runtime.units import Units
-
-MAX_SIDE = 2048
-
-Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
 Seed = Annotated[int, Field(ge=0)]
 Length = Annotated[float, Field(ge=1e-7, le=1e7)]
 
@@ -24,6 +19,12 @@ def nearest(word: str, known: list[str]) -> str:
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
+    revision: ClassVar[int] = 1
+    """Raised when a wrong result is corrected, so that no calibration of it matches any more."""
+    earlier: ClassVar[Mapping[str, Any]] = {}
+    """Keys whose default has been improved, each with the value that gives the earlier results.
+    That value is in no fingerprint, and is taken when a calibration from before is given."""
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
@@ -36,26 +37,14 @@ class Settings(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these values, which are validated."""
-        return self.model_validate(dict(self) | changes)
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        return self.model_validate(given | changes)
 
+    def gives(self, key: str) -> bool:
+        return key in self.model_fields_set and getattr(self, key) is not None
 
-class Grid(Settings):
-    """What is left out here is taken from the scan."""
-
-    size: tuple[Side, Side] | None = None
-    pixel_mm: Length | None = None
-    units: Units | None = None
-    channels: Literal[1, 3] | None = None
-    """3 for colour. A resolved protocol leaves it out for grey."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one slice: (rows, columns), or (3, rows, columns)."""
-        if self.size is None:
-            raise ProxedgeError("The protocol gives no size. Add `size` under [image].")
-        return (3, *self.size) if self.channels == 3 else self.size
-
-    @field_validator("size", mode="before")
-    @classmethod
-    def _square(cls, size: Any) -> Any:
-        return size if size is None or isinstance(size, list | tuple) else (size, size)
+    def described(self) -> dict[str, Any]:
+        """This table's part of a fingerprint. A key that is added later must default to `None`."""
+        as_before = {key for key, value in self.earlier.items() if getattr(self, key) == value}
+        table = self.model_dump(mode="json", exclude_none=True, exclude=as_before)
+        return table if self.revision == 1 else table | {"revision": self.revision}

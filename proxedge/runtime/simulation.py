@@ -1,14 +1,19 @@
 """Simulated scans of known images."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import nearest_pixels, pad_to_aspect, resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.streams import stream
 from proxedge.runtime.units import HU, Units
+
+_geometry = lru_cache(maxsize=1)(Protocol.geometry)  # a batch's scans share their projector
 
 
 def simulate_scan(
@@ -36,27 +41,24 @@ def simulate_scan(
             f"{channels}. Leave channels out of the protocol."
         )
     size = protocol.image.size or images.shape[-2:]
-    grid = protocol.image.replace(size=size, units=units, channels=channels)
-    protocol = Protocol(protocol.scanner, grid, protocol.method).resolved()
-    scanner, grid = protocol.scanner, protocol.image
+    image = protocol.image.replace(size=size, units=units, channels=channels)
+    geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
     padded = Stack.of(images).map(lambda one: pad_to_aspect(one.astype("f4"), size, background))
 
-    def measured(image: np.ndarray) -> np.ndarray:
-        clean = scanner.measure(image, grid)
-        return scanner.add_noise(clean, stream(seed, image, 0, "measurement"))
+    def measured(one: np.ndarray) -> np.ndarray:
+        return geometry.add_noise(geometry.measure(one), stream(seed, one, 0, "measurement"))
 
     def fitted(label: np.ndarray) -> np.ndarray:
         return nearest_pixels(pad_to_aspect(label, size, 0), size)
 
     scan = Scan(
         padded.map(measured),
-        scanner.data_key,
-        scanner.stated(),
-        grid.model_dump(exclude_none=True),
+        geometry.scanner.data_key,
+        image=geometry.grid.table.model_dump(exclude_none=True),
         truth=padded.map(lambda one: resample(one, size)),
         labels=None if labels is None else Stack.of(labels).map(fitted),
         subject=subject,
         origin="simulated",
     )
-    return scanner.simulated(scan, grid)
+    return geometry.simulated(scan)

@@ -11,15 +11,16 @@ import numpy as np
 from proxedge.calib import Case, calibrated_quantiles
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.results import RECORD_FORMAT, Result, read_result
+from proxedge.runtime.records import Record
 from proxedge.workflows.batch.progress import progress
 
 _ALPHA = 0.1
 """The level of the raw intervals taken from another program's samples."""
 
 
-def record_of(result: Result) -> dict[str, Any]:
+def record_of(result: Result) -> Record:
     """The result's record. For another program's, what can be told from its arrays."""
-    record = result.record or {"format": RECORD_FORMAT}
+    record: Record = result.record or {"format": RECORD_FORMAT}
     if record.get("fingerprint") or record.get("origin") == "unverified":
         return record
     protocol: dict[str, Any] = {"intervals": "lower and upper"}
@@ -56,7 +57,7 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
         raise ProxedgeError(f"{name}: {error}") from error
 
 
-def _image(result: Result, record: dict[str, Any]) -> np.ndarray | None:
+def _image(result: Result, record: Record) -> np.ndarray | None:
     """Another program's own image is optional, so the rule must not come to depend on it."""
     if record.get("fingerprint"):
         return result.image
@@ -92,7 +93,7 @@ def _raw_ends(result: Result, *, certified: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def require_same_protocol(
-    expected: Mapping[str, Any], source: str, record: dict[str, Any], name: str, remedy: str
+    expected: Mapping[str, Any], source: str, record: Record, name: str, remedy: str
 ) -> None:
     """Refuse a `record` whose protocol is not that of `expected`, a record or a certificate."""
     ours, theirs = expected.get("fingerprint"), record.get("fingerprint")
@@ -145,7 +146,7 @@ def cases_with_truth(
     files: Sequence[Path],
     subjects: Sequence[str],
     region: str,
-    check: Callable[[dict[str, Any], str], None],
+    check: Callable[[Record, str], None],
     label: str,
 ) -> Iterator[Sequence[Case]]:
     """The files as cases that load on demand, with progress. `check` sees each record and name."""

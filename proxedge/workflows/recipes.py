@@ -1,34 +1,94 @@
-"""A protocol together with the model that it names."""
-
-from __future__ import annotations
+"""Protocols, models and calibrations, given as files or as the objects themselves."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from proxedge.calib import Calibration
+from proxedge.errors import ProxedgeError
+from proxedge.files.native.calibrations import as_stored, read_calibration, write_calibration
+from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.protocols import read_protocol
-from proxedge.runtime.methods.base import Learned
+from proxedge.runtime.models.model import Model
 from proxedge.runtime.protocol import Protocol
-from proxedge.workflows.batch.paths import PathLike
+from proxedge.workflows.batch.paths import PathLike, as_path
 
-if TYPE_CHECKING:
-    from proxedge.runtime.models.model import Model
+ProtocolLike: TypeAlias = Protocol | PathLike | Mapping[str, Any]
+"""A protocol, its file, or its tables as a dict."""
+ModelLike: TypeAlias = Model | PathLike
+"""A model, its file, or a bundled model's name."""
+CalibrationLike: TypeAlias = Calibration | PathLike
 
-ProtocolLike: TypeAlias = PathLike | Mapping[str, Any]
-"""A protocol's file, or its tables as a dict."""
+
+def load_model(model: ModelLike, folder: Path = Path()) -> Model:
+    if isinstance(model, Model):
+        return model
+    return read_model(model_path(str(as_path(model, "model")), folder))
+
+
+def load_calibration(calibration: CalibrationLike) -> Calibration:
+    """Read a calibration's file, and check that it is as it was written."""
+    if isinstance(calibration, Calibration):
+        return as_stored(calibration)
+    return read_calibration(as_path(calibration, "calibration"))
+
+
+def save_calibration(calibration: Calibration, out: PathLike) -> Path:
+    """Write a calibration, such as one from `proxedge.calib.calibrate`, and return its path."""
+    write_calibration(path := as_path(out, "output"), calibration)
+    return path
 
 
 def load_protocol(protocol: ProtocolLike) -> Protocol:
-    if isinstance(protocol, Mapping):
-        return Protocol.from_tables(protocol)
-    return read_protocol(Path(protocol).expanduser())
+    """With a blur's kernel read, if it is in a file."""
+    if isinstance(protocol, Protocol):
+        loaded = protocol
+    elif isinstance(protocol, Mapping):
+        loaded = Protocol.from_tables(protocol)
+    else:
+        loaded = read_protocol(as_path(protocol, "protocol"))
+    if isinstance(name := getattr(loaded.scanner, "kernel", None), str):
+        kernel = _read_kernel(_folder_of(protocol) / Path(name.replace("\\", "/")).expanduser())
+        table = dict(loaded.scanner.model_dump(exclude_unset=True), kernel=kernel)
+        loaded = replace(loaded, scanner=Protocol.from_tables({"scanner": table}).scanner)
+    return loaded
 
 
-def load_recipe(protocol: ProtocolLike) -> tuple[Protocol, Model | None]:
+def load_recipe(protocol: ProtocolLike) -> Protocol:
+    """As `load_protocol`, holding the models that it names too."""
     loaded = load_protocol(protocol)
-    if not isinstance(loaded.method, Learned):
-        return loaded, None
-    from proxedge.files.native.models import model_path, read_model
+    models = {key: load_model(x, _folder_of(protocol)) for key, x in loaded.method.models.items()}
+    return replace(loaded, method=loaded.method.replace(**models))
 
-    folder = Path() if isinstance(protocol, Mapping) else Path(protocol).expanduser().parent
-    return loaded, read_model(model_path(loaded.method.model, folder))
+
+def files_among(*given: object) -> list[Path]:
+    """Those that are given as files, and so must not be replaced."""
+    return [Path(each).expanduser() for each in given if isinstance(each, str | Path)]
+
+
+def _folder_of(protocol: ProtocolLike) -> Path:
+    is_file = not isinstance(protocol, Protocol | Mapping)
+    return as_path(protocol, "protocol").parent if is_file else Path()
+
+
+def _read_kernel(path: Path) -> np.ndarray:
+    from proxedge.files.images.opening import read_images
+
+    if not path.is_file():
+        raise ProxedgeError(f"The kernel's file {path} does not exist. Check the path.")
+    if path.suffix.lower() in (".txt", ".csv"):
+        try:
+            text = path.read_text("utf-8-sig")
+            return np.loadtxt(text.replace(",", " ").splitlines(), ndmin=2)
+        except ValueError as error:
+            raise ProxedgeError(
+                f"The kernel in {path} cannot be read ({error}). Write a row of numbers a line, "
+                "with spaces or commas between them."
+            ) from None
+    values = read_images(path).values
+    if values.shape[:-2] != (1,):
+        raise ProxedgeError(f"{path} has shape {values.shape}. Save one grey image as the kernel.")
+    return values[0]

@@ -35,12 +35,15 @@ def test_pickles_are_refused(tmp_path):
         read_npz(tmp_path / "x.npz", ["x"])
 
 
-@pytest.mark.parametrize("read", [lambda p: read_npz(p, ["x"]), open_images])
-def test_a_huge_array_is_refused_before_it_is_allocated(tmp_path, read):
+@pytest.mark.parametrize(
+    ("read", "message"),
+    [(lambda p: read_npz(p, ["x"]), "over the limit"), (open_images, "cut short")],
+)
+def test_a_huge_array_is_refused_before_it_is_allocated(tmp_path, read, message):
     header = {"descr": "<f4", "fortran_order": False, "shape": (1, 10**6, 10**6)}
     with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive, archive.open("x.npy", "w") as member:
         np.lib.format.write_array_header_1_0(member, header)
-    with pytest.raises(ProxedgeError, match="over the limit"):
+    with pytest.raises(ProxedgeError, match=message):
         read(tmp_path / "x.npz")
 
 

@@ -30,7 +30,10 @@ def _members(cls):
     for name in {*vars(cls), *fields}:
         if not name.startswith("_"):
             member = getattr(cls, name, None)
-            yield name, _parameters(member) if inspect.isroutine(member) else []
+            yield (
+                name,
+                _parameters(member) if callable(member) and inspect.isroutine(member) else [],
+            )
 
 
 def names_in(module_name):

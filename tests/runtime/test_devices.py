@@ -15,7 +15,12 @@ from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine, check_against_cpu, choose_engine, usable_cpus
 from proxedge.runtime.engine.loops import DeviceLoop
 from proxedge.runtime.engine.nvidia import Driver
-from proxedge.runtime.engine.providers import open_session, provider_errors, provider_options
+from proxedge.runtime.engine.providers import (
+    open_session,
+    provider_errors,
+    provider_options,
+    tensorrt_precision,
+)
 from proxedge.runtime.engine.tracing import Tensor, trace
 from proxedge.runtime.methods.problem import refuse_divergence
 from proxedge.runtime.models.network import Network
@@ -77,7 +82,9 @@ def test_precision_is_lowered_only_on_request(precision):
     (_, tensorrt), (_, beside) = provider_options(scaling(), "tensorrt", precision, False)
     assert beside["use_tf32"] == cuda["use_tf32"]
     assert tensorrt["trt_fp16_enable"] == str(precision == "float16")
-    assert os.environ.get("NVIDIA_TF32_OVERRIDE") == (None if precision == "tf32" else "0")
+    with tensorrt_precision("tensorrt", precision):
+        assert os.environ.get("NVIDIA_TF32_OVERRIDE") == (None if precision == "tf32" else "0")
+    assert "NVIDIA_TF32_OVERRIDE" not in os.environ
 
 
 def test_a_device_that_rounds_to_tf32_unasked_is_refused(monkeypatch):

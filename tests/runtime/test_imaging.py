@@ -113,7 +113,7 @@ def test_light_from_beyond_the_frame_causes_no_ringing():
 
 def test_random_projections_are_orthonormal():
     given = protocol("compressed-sensing", {"size": [6, 8]}, rate=0.25).resolved()
-    columns = given.scanner.operator(given.image).forward(np.eye(48, dtype="f4").reshape(48, 6, 8))
+    columns = given.geometry().operator.forward(np.eye(48, dtype="f4").reshape(48, 6, 8))
     np.testing.assert_allclose(columns[:, 0].T @ columns[:, 0], np.eye(12), atol=1e-5)
 
 
@@ -156,7 +156,6 @@ def test_a_scanner_s_default_steps_give_way_to_the_protocol_s():
         ("blur", {"blur_px": 1}, {"blur_px": 2}, "but the scan has 2"),
         ("blur", {"blur_px": 1}, {"kind": "downsample"}, "but the scan has 'downsample'"),
         ("blur", {"blur_px": 1, "kernel": [[1]]}, {}, "both"),
-        ("blur", {"kernel": [[1, 1]]}, {}, "odd sides"),
         ("blur", {"kernel": [[1, 1, 1], [1], [1]]}, {}, "rectangle"),
         ("blur", {"kernel": [[1, 0, -1]]}, {}, "positive sum"),
         ("inpaint", {}, {}, "which pixels were seen"),

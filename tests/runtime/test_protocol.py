@@ -35,7 +35,7 @@ def print_of(tables, model, scan=None):
         (changed("scanner", noise_std=float("nan")), "noise_std = nan"),
         (changed("scanner", views=True), "views is true"),
         (changed("image", size=10**6), "less than or equal to 2048"),
-        (changed("method", samples=18), "needs at least 19"),
+        (changed("method", samples=18, alpha=0.1), "needs at least 19"),
         (changed("method", warm_up=99), "longer than its 40 steps"),
         (small_protocol("pgd"), "has no model"),
         ({"views": 3}, "in no table"),

@@ -6,10 +6,11 @@ import pytest
 
 from proxedge import ProxedgeError
 from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime import Protocol, Reconstructor
+from proxedge.runtime import Model, Protocol, Reconstructor
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.methods.base import Admm, Pgd, TotalVariation
-from proxedge.runtime.methods.theorem import coverage
+from proxedge.runtime.methods.admm import Admm
+from proxedge.runtime.methods.pgd import Pgd
+from proxedge.runtime.methods.tv import TotalVariation
 from proxedge.runtime.models.manifest import Check
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -107,14 +108,16 @@ def test_a_model_of_the_wrong_kind_is_refused(scan):
     ],
 )
 def test_the_record_says_whether_the_theorem_covers_a_run(lpn, method, reason):
-    verdict = coverage(method, lpn.manifest)
+    verdict = (method.replace(model=lpn) if method.models else method).theorem()
     assert verdict["covered"] == (reason is None)
     assert (reason or "by construction") in verdict["reason"]
 
 
 def test_probes_alone_never_give_cover(lpn):
     checks = lpn.manifest.checks | {"convex": Check(holds=True, by="probe")}
-    verdict = coverage(Pgd(model="m"), lpn.manifest.model_copy(update={"checks": checks}))
+    verdict = Pgd(
+        model=Model(lpn.proto, lpn.manifest.model_copy(update={"checks": checks}))
+    ).theorem()
     assert not verdict["covered"]
     assert "convex" in verdict["reason"]
 

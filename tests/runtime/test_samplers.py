@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.methods.base import Diffusion
+from proxedge.runtime.methods.diffusion import Diffusion, sample
 from proxedge.runtime.methods.problem import Problem
-from proxedge.runtime.methods.samplers import sample
 from proxedge.runtime.models.prior import Prior
 from tests.runtime.operators.battery import parallel
 from tests.toys import HOST, gaussian_model
@@ -39,7 +38,8 @@ def draw(problem, prior, sampler, count):
     streams = [np.random.default_rng(seed) for seed in range(count)]
     options = {"sigmas": np.geomspace(0.5, 0.005, method.steps), "cg_steps": method.cg_steps}
     batch = problem.take(np.zeros(count, int))
-    return sample(batch, prior, streams, HOST, sampler=sampler, **options).reshape(count, -1)
+    runs = sample(batch, prior, streams, HOST, sampler=sampler, **options)
+    return np.stack([run.image.ravel() for run in runs])
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,7 @@ def test_water_gives_its_line_integral():
 @pytest.mark.parametrize("side", [32, 64])
 def test_data_do_not_come_from_the_operator_that_reconstructs_them(side):
     scan = simulate_scan(phantoms(1, side), "HU", protocol())
-    resolved = protocol().resolved(scan)
-    coarse = resolved.scanner.operator(resolved.image).forward(np.asarray(scan.truth) / 2000 + 0.5)
+    coarse = protocol().open(scan).geometry.operator.forward(np.asarray(scan.truth) / 2000 + 0.5)
     assert 1e-3 < np.std(coarse - np.asarray(scan.data)) / coarse.std() < 0.03
 
 

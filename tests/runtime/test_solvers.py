@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from proxedge.errors import DivergenceError
+from proxedge.runtime.methods.admm import admm
+from proxedge.runtime.methods.pgd import pgd, pgd_step
+from proxedge.runtime.methods.plug_and_play import Schedule
 from proxedge.runtime.methods.problem import Problem, conjugate_gradients, descent, each
-from proxedge.runtime.methods.solvers import Schedule, admm, pgd, pgd_step
 from proxedge.runtime.methods.tv import tv
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.operators.primitives import Diagonal
+from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import HU
 from tests.runtime.operators.battery import parallel
 from tests.toys import HOST, TRACED, phantoms
@@ -140,8 +145,8 @@ def test_the_floor_holds_only_during_the_warm_up():
 
 
 def test_perturbed_data_have_noise_of_the_stated_level():
-    problem = ct_problem(count=1).take(np.zeros(200, int))
+    problem = replace(ct_problem(count=1), tuning=Tuning(mismatch=0)).take(np.zeros(200, int))
     streams = [np.random.default_rng(seed) for seed in range(200)]
-    added = problem.perturbed(streams, problem.noise).target - problem.target
+    added = problem.perturbed(streams).target - problem.target
     data = 0.05 * streams[0].standard_normal((200, *problem.operator.data_shape), np.float32)
     assert added.std() == pytest.approx(Problem.of(problem.operator, data, 0).target.std(), 0.03)

@@ -3,14 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime.methods.base import Admm
+from proxedge.runtime.methods.admm import Admm
 from proxedge.runtime.methods.problem import conjugate_gradients
-from proxedge.runtime.methods.theorem import coverage
 
 
 def test_admm_says_how_inexact_its_data_step_is():
-    method = Admm(model="ct-lpn")
-    assert "about 1%" in coverage(method, read_model(model_path("ct-lpn")).manifest)["reason"]
+    method = Admm(model=read_model(model_path("ct-lpn")))
+    assert "about 1%" in method.theorem()["reason"]
     spectrum = np.linspace(0, 1, 64, dtype=np.float32).reshape(8, 8)
     operator = SimpleNamespace(gram=lambda x: spectrum * x, norm=1.0)
     exact = np.random.default_rng(0).standard_normal((50, 8, 8), np.float32)

@@ -177,14 +177,14 @@ def test_calibrate_takes_dicom_and_counts_patients_not_series(tmp_path, sampling
 def test_prepared_data_are_computed_once(tmp_path, series, monkeypatch):
     passes = []
 
-    def prepared(self, scan):
+    def opened(self, scan, original=Protocol.open):
         def slices():
             passes.append(1)
             return iter(scan.data)
 
-        return replace(scan, data=replace(scan.data, slices=slices))
+        return original(self, replace(scan, data=replace(scan.data, slices=slices)))
 
-    monkeypatch.setattr(Protocol, "prepared", prepared)
+    monkeypatch.setattr(Protocol, "open", opened)
     proxedge.reconstruct(series, protocol=UNCHANGED, out=tmp_path / "out")
     assert len(passes) == 1
 

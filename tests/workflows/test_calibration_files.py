@@ -10,13 +10,8 @@ from proxedge import calib
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import read_calibration, write_calibration
 from proxedge.files.native.results import Result, read_result, write_result
-from proxedge.workflows.commands.apply import (
-    apply,
-    certify,
-    check_protocol,
-    warn_about,
-    whole_verdict,
-)
+from proxedge.workflows.certify import certify, check_protocol, warn_about, whole_verdict
+from proxedge.workflows.commands.apply import apply
 from proxedge.workflows.commands.audit import audit, describe_audit
 from proxedge.workflows.commands.calibrate import calibrate, describe_certificate
 from tests.calib.toys import phantom

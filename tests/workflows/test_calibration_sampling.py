@@ -68,14 +68,14 @@ def test_images_are_simulated_and_sampled_once(images, protocol, tmp_path, capsy
     assert proxedge.calibrate(results, **LEVELS, out=tmp_path / "d.npz") == certificate
 
     (results / "patient-2.npz").unlink()
-    sampled, slices = set(), Reconstructor.slices
+    sampled, estimates = set(), Reconstructor.estimates
 
-    def watched(self, data, *rest):
-        data = list(data)
-        sampled.update(one.tobytes() for one in data)
-        return slices(self, data, *rest)
+    def watched(self, blocks, *rest):
+        blocks = list(blocks)
+        sampled.update(block.data.tobytes() for block in blocks)
+        return estimates(self, blocks, *rest)
 
-    monkeypatch.setattr(Reconstructor, "slices", watched)
+    monkeypatch.setattr(Reconstructor, "estimates", watched)
     assert proxedge.calibrate(images, **settings) == certificate
     assert len(sampled) == 1
 

@@ -20,8 +20,8 @@ CALIBRATION_FORMAT = 1
 _ARRAYS = ("lambdas", "seen", "reference", "positions")
 
 
-def write_calibration(path: str | os.PathLike[str], calibration: Calibration) -> Calibration:
-    """Write it, and return it as stored: with the format and its id in the certificate."""
+def as_stored(calibration: Calibration) -> Calibration:
+    """With the format and its id in the certificate."""
     certificate: Certificate = {
         "format": CALIBRATION_FORMAT,
         "origin": "unverified",
@@ -29,14 +29,22 @@ def write_calibration(path: str | os.PathLike[str], calibration: Calibration) ->
         "protocol": None,
         **calibration.certificate,
     }
-    rule, seen = calibration.rule, np.array(sorted(calibration.seen), np.uint64)
-    values = calibration.lambdas, seen, calibration.reference, rule.positions
-    arrays = {name: x for name, x in zip(_ARRAYS, values, strict=True) if x is not None}
-    certificate["id"] = _identity(certificate, rule.settings(), arrays)
-    write_npz(
-        Path(path).expanduser(), {"certificate": certificate, "rule": rule.settings(), **arrays}
-    )
+    certificate["id"] = _identity(certificate, calibration.rule.settings(), _arrays(calibration))
     return replace(calibration, certificate=certificate)
+
+
+def _arrays(calibration: Calibration) -> dict[str, np.ndarray]:
+    seen = np.array(sorted(calibration.seen), np.uint64)
+    values = calibration.lambdas, seen, calibration.reference, calibration.rule.positions
+    return {name: x for name, x in zip(_ARRAYS, values, strict=True) if x is not None}
+
+
+def write_calibration(path: str | os.PathLike[str], calibration: Calibration) -> Calibration:
+    """Write it, and return it as stored."""
+    stored = as_stored(calibration)
+    texts = {"certificate": stored.certificate, "rule": stored.rule.settings()}
+    write_npz(Path(path).expanduser(), {**texts, **_arrays(stored)})
+    return stored
 
 
 def read_calibration(path: str | os.PathLike[str]) -> Calibration:

@@ -1,14 +1,16 @@
 """Result files: proxedge's own, or another program's intervals or samples."""
 
 import json
+import os
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
+from proxedge.runtime.records import Record
 
 RECORD_FORMAT = 1
 _MASKS = ("labels", "region")
@@ -26,12 +28,12 @@ class Result:
     lower: np.ndarray | None = None
     upper: np.ndarray | None = None
     samples: np.ndarray | None = None
-    """Another program's draws, `[slices, samples, rows, columns]`."""
+    """The draws, if they were kept: `[slices, samples, rows, columns]`."""
     truth: np.ndarray | None = None
     labels: np.ndarray | None = None
     region: np.ndarray | None = None
     subject: str | None = None
-    record: dict[str, Any] | None = None
+    record: Record | None = None
     """What ran (see docs/files.md); `None` for another program's result."""
     raw_lower: np.ndarray | None = None
     raw_upper: np.ndarray | None = None
@@ -40,6 +42,10 @@ class Result:
     """Whose images these are and where they lie. It can identify a patient."""
     direct: np.ndarray | None = None
     """Beside an iterative method's image, the direct reconstruction of the same data."""
+
+    def save(self, out: str | os.PathLike[str]) -> None:
+        """Write it as an .npz file, which every command and `proxedge.load_result` reads."""
+        write_result(Path(out).expanduser(), self)
 
 
 def read_result(path: Path) -> Result:
@@ -66,9 +72,13 @@ def read_result(path: Path) -> Result:
     return Result(
         **arrays,
         subject=_subject(stored, path),
-        record=None if record is None else as_json(record, "record", path, newest=RECORD_FORMAT),
+        record=None if record is None else _record(record, path),
         source=_source(stored, path) if record is not None else None,
     )
+
+
+def _record(stored: np.ndarray, path: Path) -> Record:
+    return cast(Record, as_json(stored, "record", path, newest=RECORD_FORMAT))
 
 
 def _slices(array: np.ndarray, name: str, path: Path, rank: int) -> np.ndarray:
@@ -100,9 +110,9 @@ def write_result(path: Path, result: Result) -> None:
     write_npz(path, vars(result))
 
 
-def read_record(path: Path) -> dict[str, Any] | None:
+def read_record(path: Path) -> Record | None:
     """The record of the result at `path`, or `None` if there is no readable one."""
     try:
-        return as_json(read_npz(path, ["record"])["record"], "record", path, newest=RECORD_FORMAT)
+        return _record(read_npz(path, ["record"])["record"], path)
     except (ProxedgeError, KeyError):
         return None

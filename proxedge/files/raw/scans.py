@@ -74,6 +74,7 @@ def write_scan(path: Path, scan: Scan) -> None:
     angles = scanner.pop("angles_deg", None)
     about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
     about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
+    about |= {"corrected": True} if scan.corrected else {}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
     arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "subject")}
     write_npz(path, arrays | {"scan": about})
@@ -125,6 +126,10 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
             "angles_deg": as_numbers(arrays["angles_deg"]),
         }
 
+    notes = tables.get("notes", {})
+    if "axis" in notes:  # release 0.1.0 kept the axis that it found in the notes alone
+        tables["scanner"] = {**tables.get("scanner", {}), "axis": notes["axis"]}
+
     def stack(of: str) -> Stack:
         rank = 2 if key == "sinogram" else max(2, len(arrays[of].shape) - 1)
         return as_stack(arrays[of], rank, finite=of not in ("counts", "flats", "darks"))
@@ -136,6 +141,7 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         key,
         origin="simulated" if about.get("origin") == "simulated" else "measured",
         counts=name == "counts",
+        corrected=bool(about.get("corrected", "undersampled" in notes)),
         mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
         **tables,
     )

@@ -36,6 +36,11 @@ def ratio(numerator: Array, denominator: Array) -> Array:
     return numerator / maximum(denominator, _TINY)
 
 
+def is_positive(x: Array) -> Array:
+    """1 or 0, for a number that is never negative."""
+    return ratio(x, x)
+
+
 def sqrt(x: Array) -> Array:
     return x.apply("Sqrt", x.shape) if isinstance(x, Tensor) else np.sqrt(x)
 

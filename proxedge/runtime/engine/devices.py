@@ -36,10 +36,6 @@ TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "tf32": 2e-3, "float16": 2
 
 _KEPT_GRAPHS = 3
 
-# glibc hands freed memory back to the system at once, unless it has seen a larger block freed.
-# Without this one, up to a quarter of the time goes to page faults.
-np.empty(30 * 2**20, np.uint8)
-
 
 def relative_error(value: np.ndarray, reference: np.ndarray) -> float:
     """The largest difference over the reference's largest value, or infinity for a NaN."""
@@ -70,6 +66,9 @@ class Engine:
     memory: int = 2**31
     """The bytes that the images being worked on at one time may take."""
     _loops: dict[Hashable, DeviceLoop] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        _keep_freed_memory()
 
     @property
     def provider(self) -> str:
@@ -190,3 +189,10 @@ def choose_engine(device: str = "auto", precision: Precision = "float32") -> Eng
             "or use --device cuda."
         )
     return Engine(chosen, precision, traced=chosen != "cpu")
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system at once, unless it has seen a larger block freed.
+    Without this one, up to a quarter of the time goes to page faults."""
+    np.empty(30 * 2**20, np.uint8)

@@ -9,7 +9,9 @@ import io
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -33,6 +35,7 @@ PROVIDERS: dict[Device, str] = {
 BUILDS = ("onnxruntime", "onnxruntime-gpu")
 TENSORRT_BUILDS = ("tensorrt-cu13", "tensorrt-cu12", "tensorrt")
 
+_ENVIRONMENT = threading.RLock()
 _OUT_OF_MEMORY = re.compile(
     "failed to allocate|out ?of ?memory|alloc(ation)?_failed|bad.alloc|smaller than requested",
     re.IGNORECASE,
@@ -48,12 +51,26 @@ def installed(*distributions: str) -> dict[str, str]:
     return versions
 
 
+@contextlib.contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    """Set what a library reads nowhere else, and leave the caller's environment as it was."""
+    with _ENVIRONMENT:
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            for name in variables:
+                del os.environ[name]
+            os.environ.update(before)
+
+
 @functools.cache
 def onnxruntime() -> ModuleType:
     """Import ONNX Runtime with telemetry off, which only a variable set beforehand ensures."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
-        import onnxruntime as module
+        with _environment(ORT_DISABLE_TELEMETRY="1"):
+            import onnxruntime as module
     except ImportError as error:
         raise DeviceError(
             f"ONNX Runtime cannot be imported ({error}). In a checkout of proxedge, run: "
@@ -104,15 +121,12 @@ def provider_options(
     cuda = {"use_tf32": str(int(precision == "tf32"))}
     if device == "cuda":
         return [(PROVIDERS["cuda"], cuda | {"enable_cuda_graph": str(int(replay))})]
-    # TensorRT has no option for TF32, only this variable.
-    if precision != "tf32":
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     options = {
         "trt_fp16_enable": str(precision == "float16"),
         "trt_cuda_graph_enable": str(replay),
         "trt_engine_cache_enable": "True",
     }
-    cache = engine_cache(proto, options)
+    cache = engine_cache(proto, options | cuda)
     try:
         cache.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -139,6 +153,14 @@ def provider_errors(device: Device) -> Iterator[None]:
             f"The {device} provider failed: {cause[-400:].rstrip('.')}. "
             "Run `proxedge doctor` for the remedy."
         ) from error
+
+
+def tensorrt_precision(device: Device, precision: Precision) -> AbstractContextManager[None]:
+    """TensorRT has no option for TF32, only a variable that it reads as it builds an engine. With
+    static shapes that is when the session opens, and `try_device` checks that it took effect."""
+    if device == "tensorrt" and precision != "tf32":
+        return _environment(NVIDIA_TF32_OVERRIDE="0")
+    return contextlib.nullcontext()
 
 
 def placement(session: InferenceSession) -> dict[str, list[str]]:
@@ -169,14 +191,15 @@ def open_session(
     options.log_severity_level = 4
     # Workers spin between nodes, but stop at the end of a run and leave the cores to SciPy.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = provider_options(proto, device, precision, replay)
     if device != "cpu":
         load_nvidia_libraries(device)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    with provider_errors(device):
-        session = runtime.InferenceSession(
-            proto.SerializeToString(), options, providers, enable_fallback=0
-        )
+    with tensorrt_precision(device, precision):
+        providers = provider_options(proto, device, precision, replay)
+        with provider_errors(device):
+            session = runtime.InferenceSession(
+                proto.SerializeToString(), options, providers, enable_fallback=0
+            )
     if session.get_providers()[0] != wanted:
         raise DeviceError(
             f"The {device} provider could not load its libraries. Use --device cpu, or run "

@@ -1,105 +1,138 @@
-"""The `[method]` table of a protocol."""
+"""What every method provides."""
 
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from os import PathLike, fspath
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import BeforeValidator, Field, InstanceOf, PlainSerializer, model_validator
 
 from proxedge.calib.quantiles import least_samples
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import Precision
-from proxedge.runtime.methods.samplers import Sampler
-from proxedge.runtime.operators.ramp import Filter
+from proxedge.runtime.methods.iteration import Run, Watch
+from proxedge.runtime.methods.problem import Problem
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.prior import Prior
+from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.records import Theorem
+from proxedge.runtime.scanners.base import Geometry
 from proxedge.runtime.settings import Settings
+from proxedge.runtime.tuning import Tuning
 
 Strength = Annotated[float, Field(ge=1e-4, le=1e4)]
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 Samples = Annotated[int, Field(ge=1, le=1024)]
-Alpha = Annotated[float, Field(gt=0, lt=1)]
 CgSteps = Annotated[int, Field(ge=1, le=100)]
 Tolerance = Annotated[float, Field(ge=0, lt=1)]
+Streams = Sequence[np.random.Generator]
+NamedModel = Annotated[
+    str | InstanceOf[Model],
+    BeforeValidator(lambda given: fspath(given) if isinstance(given, PathLike) else given),
+    PlainSerializer(lambda given: given.digest() if isinstance(given, Model) else given, str),
+]
+"""A bundled model's name, a file, or the model once it is read. A record names its weights."""
 
 
-class Direct(Settings):
-    name: Literal["direct"] = "direct"
-    filter: Filter = "hann"
+class Method(Settings):
+    name: str
+
+    @property
+    def models(self) -> dict[str, str | Model]:
+        """The keys that name a model, with their values."""
+        return {}
+
+    @property
+    def network(self) -> Model | None:
+        return None
+
+    @property
+    def draws(self) -> int:
+        """How many times it runs on each slice."""
+        return 1
+
+    @property
+    def arithmetic(self) -> Precision:
+        return "float32"
+
+    def operator(self, geometry: Geometry) -> Operator:
+        return geometry.operator
+
+    def resolved(self, tuning: Tuning) -> Self:
+        """This table with the defaults that depend on the scanner."""
+        return self
+
+    def theorem(self) -> Theorem:
+        return uncovered(f"it is a theorem about PGD and ADMM, and the method is {self.name}")
 
 
-class TotalVariation(Settings):
-    name: Literal["tv"] = "tv"
+def uncovered(obstacle: str) -> Theorem:
+    return {"covered": False, "reason": f"No convergence theorem covers this run: {obstacle}."}
+
+
+class Iterative(Method):
     strength: Strength = 1.0
-    steps: Steps = 100
-    tolerance: Tolerance = 2e-5
+    steps: Steps
+
+    @abstractmethod
+    def run(
+        self, problem: Problem, prior: Any, engine: Engine, streams: Streams, callback: Watch
+    ) -> list[Run]:
+        """One image for each entry of the batch. Its settings follow from the problem's noise and
+        tuning, so that nobody has to choose them. `prior` is the `network`'s, if there is one."""
 
 
-class Learned(Settings):
-    model: str
-    strength: Strength = 1.0
+class Learned(Iterative):
+    model: NamedModel
     precision: Precision = "float32"
     samples: Samples | None = None
-    alpha: Alpha = 0.1
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.1
+
+    model_kinds: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def run(
+        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+    ) -> list[Run]: ...
 
     @model_validator(mode="after")
     def _enough_samples(self) -> Self:
-        if self.samples is not None and self.samples < (least := least_samples(self.alpha)):
+        if self.gives("alpha") and self.samples and self.samples < least_samples(self.alpha):
             raise ValueError(
-                f"has {self.samples} samples, and alpha = {self.alpha:g} needs at least {least}. "
-                "Draw more, or raise alpha."
+                f"has {self.samples} samples, and alpha = {self.alpha:g} needs at least "
+                f"{least_samples(self.alpha)}. Draw more, or raise alpha."
             )
         return self
-
-
-class PlugAndPlay(Learned):
-    steps: Steps = 40
-    warm_up: Annotated[int, Field(ge=0)] | None = None
-    """How many of the steps are warm-up: by default, three quarters."""
-    tolerance: Tolerance = 1e-4
-    objective: bool = Field(False, exclude=True)
-    """Whether to record an LPN's objective. It changes no result, so it is in no fingerprint."""
 
     @property
-    def warm_up_steps(self) -> int:
-        return 3 * self.steps // 4 if self.warm_up is None else self.warm_up
+    def models(self) -> dict[str, str | Model]:
+        return {"model": self.model}
 
-    @model_validator(mode="after")
-    def _warm_up_fits(self) -> Self:
-        if self.warm_up_steps > self.steps:
-            raise ValueError(f"has a warm_up longer than its {self.steps} steps. Shorten it.")
-        return self
-
-
-class Pgd(PlugAndPlay):
-    name: Literal["pgd"] = "pgd"
-    step: Annotated[float, Field(ge=1e-4, le=100)] = 0.97
-    """In units of 1/‖AᴴWA‖."""
-
-
-class Admm(PlugAndPlay):
-    name: Literal["admm"] = "admm"
-    rho: Annotated[float, Field(ge=1e-4, le=1e4)] = 1.03
-    """In units of ‖AᴴWA‖."""
-    cg_steps: CgSteps = 3
-
-
-class Diffusion(Learned):
-    name: Literal["diffusion"] = "diffusion"
-    sampler: Sampler = "edge-aware"
-    samples: Samples = 24
-    steps: Steps = 12
-    cg_steps: CgSteps = 3
-
-    @model_validator(mode="before")
-    @classmethod
-    def _sampler_s_defaults(cls, table: Any) -> Any:
-        own = {"edge-aware": {"cg_steps": 5}, "dps": {"steps": 100}}
-        return own.get(str(table.get("sampler", "edge-aware")), {}) | table
-
-    @model_validator(mode="after")
-    def _dps_is_checked(self) -> Self:
-        if self.sampler == "dps" and self.precision != "float32":
-            raise ValueError(
-                f"has DPS in {self.precision}, and no probe checks a model's derivative in that "
-                "precision. Remove `precision`, or choose another sampler."
+    @property
+    def network(self) -> Model:
+        if not isinstance(self.model, Model):
+            raise ProxedgeError("This method needs a model. Pass the one that the protocol names.")
+        manifest = self.model.manifest
+        if manifest.kind not in self.model_kinds:
+            name = '"diffusion"' if manifest.kind == "diffusion" else '"pgd" or "admm"'
+            raise ProxedgeError(
+                f"{manifest.name} is a model of kind {manifest.kind}, which this method cannot "
+                f"use. Set name = {name} under [method], or name another model."
             )
+        return self.model
+
+    @property
+    def draws(self) -> int:
+        return self.samples or 1
+
+    @property
+    def arithmetic(self) -> Precision:
+        return self.precision
+
+    def resolved(self, tuning: Tuning) -> Self:
+        """Samples too few for the usual level give their whole range."""
+        if 1 < self.draws < least_samples(self.alpha):
+            return self.replace(alpha=2 / (self.draws + 1))
         return self
-
-
-Method = Direct | TotalVariation | Pgd | Admm | Diffusion

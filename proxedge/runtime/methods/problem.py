@@ -1,14 +1,21 @@
 """The data term of a batch of slices, scaled so that its curvature is at most 1."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from proxedge.errors import DivergenceError
 from proxedge.runtime.engine.arrays import Array, dot, ratio
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.loops import HostLoop, Loop, Step
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.streams import white_noise
+from proxedge.runtime.tuning import Tuning
+from proxedge.runtime.units import scale_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,11 @@ class Problem:
     """The standard deviation that the data's noise has in the image, for each slice."""
     offset: np.ndarray
     """h(0)."""
+    peak: np.ndarray
+    """A bright value of each direct reconstruction."""
     ceiling: np.ndarray | None = None
     """The most that TV or a warm-up allows each pixel to be."""
+    tuning: Tuning = field(default_factory=Tuning)
 
     @classmethod
     def of(cls, operator: Operator, data: np.ndarray, noise_std: float | np.ndarray) -> "Problem":
@@ -36,24 +46,36 @@ class Problem:
         energy = (data.conj() * weighted).real.reshape(len(data), -1).sum(1, float)
         ceiling = operator.ceiling(data)
         start = operator.direct(data) if ceiling is None else ceiling
-        return cls(operator, target, start, noise, energy / (2 * operator.norm), ceiling)
+        peak = np.array([scale_of(image, "magnitude").span for image in start])
+        return cls(operator, target, start, noise, energy / (2 * operator.norm), peak, ceiling)
+
+    @property
+    def level(self) -> np.ndarray:
+        """The noise to reckon with. No model fits a scan exactly, so it is never quite 0."""
+        return np.hypot(self.noise.ravel(), self.tuning.mismatch * self.peak)
+
+    def loop(self, engine: Engine, step: Step, *fixed: Any, **values: np.ndarray) -> Loop:
+        """A loop over `step(operator, *fixed, **values)`. One graph serves every slice."""
+        operator = self.operator
+        if not (engine.traced and operator.traceable):
+            return HostLoop(partial(step, operator, *fixed), values)
+        if not operator.inputs:
+            return engine.loop(step, operator, *fixed, **values)
+        return engine.loop(_fed_step, step, operator.shared, *fixed, **operator.inputs, **values)
 
     def take(self, indices: np.ndarray) -> "Problem":
-        arrays = (self.target, self.start, self.noise, self.offset)
-        ceiling = None if self.ceiling is None else self.ceiling[indices]
-        target, start, noise, offset = (array[indices] for array in arrays)
-        return Problem(self.operator, target, start, noise, offset, ceiling)
+        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **{name: x[indices] for name, x in arrays.items()})
 
     def scaled(self, factor: np.ndarray) -> "Problem":
         """The problem whose solutions are these times `factor`, one for each slice."""
         target, start, noise = (x * each(factor, x) for x in (self.target, self.start, self.noise))
         ceiling = None if self.ceiling is None else self.ceiling * each(factor, start)
-        return Problem(self.operator, target, start, noise, self.offset * factor**2, ceiling)
+        offset, peak = self.offset * factor**2, self.peak * factor
+        return Problem(self.operator, target, start, noise, offset, peak, ceiling, self.tuning)
 
-    def shortfall(self) -> "Problem":
-        """The problem whose solutions are the ceiling less these."""
-        top = self.ceiling
-        assert top is not None
+    def shortfall(self, top: np.ndarray) -> "Problem":
+        """The problem whose solutions are `top` less these."""
         target = -descent(self.operator, self.target, top)
         return replace(self, target=target, start=top - self.start, offset=self.value(top))
 
@@ -63,12 +85,12 @@ class Problem:
             return {}
         return {"ceiling": self.ceiling + 1e30 * (step == lifted_at)}
 
-    def perturbed(self, streams: Sequence[np.random.Generator], level: np.ndarray) -> "Problem":
-        """The problem for data with more noise, which the image sees at this `level`."""
+    def perturbed(self, streams: Sequence[np.random.Generator]) -> "Problem":
+        """The problem for data with as much noise again."""
         operator = self.operator
         fitted = operator.forward(self.start)
         noise = np.stack([white_noise(rng, fitted[0]) for rng in streams])
-        noise *= each(level * operator.norm**0.5, noise)
+        noise *= each(self.level * operator.norm**0.5, noise)
         target = self.target + operator.back_project(noise) / operator.norm
         # h is now known only up to a constant, which is kept.
         return replace(self, target=target, start=self.start + operator.direct(noise))
@@ -78,7 +100,12 @@ class Problem:
         return self.offset - inner(x, self.target + descent(self.operator, self.target, x)) / 2
 
 
-def each(value: float | np.ndarray, images: np.ndarray) -> np.ndarray:
+def _fed_step(step: Step, shared: Operator, *fixed: Any, **values: Array) -> Mapping[str, Array]:
+    operator = shared.fed(**{name: values.pop(name) for name in shared.inputs})
+    return step(operator, *fixed, **values)
+
+
+def each(value: ArrayLike, images: np.ndarray) -> np.ndarray:
     """One float32 for each image of a batch, shaped to broadcast against it."""
     values = np.broadcast_to(np.ravel(value), len(images)).astype(np.float32)
     return values.reshape(-1, *[1] * (images.ndim - 1))

@@ -4,21 +4,13 @@ Each is one step from noise level `sigma` down to `next_sigma`. In the formulas 
 ν the data's noise as the image sees it, h the data term, and `shift` is strength·ν²/σ².
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-import numpy as np
-
-from proxedge.errors import ProxedgeError
-from proxedge.runtime.engine.arrays import Array, dot, maximum, pad, ratio, sqrt
-from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.arrays import Array, dot, is_positive, maximum, pad, sqrt
 from proxedge.runtime.methods.problem import (
-    Problem,
     conjugate_gradients,
     descent,
-    each,
-    refuse_divergence,
 )
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.operators.base import Operator
@@ -75,13 +67,14 @@ def _edge_aware(
 ) -> Array:
     """DiffPIR with a variance for each pixel, so that the data correct edges and not flat parts.
 
-    The next denoising undoes much of a correction, so all but the last are overdone. A little more
+    The next denoising undoes much of a correction, so all but the last are enlarged. A little more
     noise than the level's brings the samples' spread nearer to their error.
     """
     clean = fixed.prior(x, sigma)
     clean = clean if fixed.floor is None else maximum(clean, fixed.floor)
     fitted = fixed.fitted(clean, target, shift, sqrt(_variance(clean, fixed.floor)))
-    return fitted + _OVERSHOOT * ratio(below, below) * (fitted - clean) + _HEAT * below * noise
+    overshoot = _OVERSHOOT * is_positive(below)  # the level below the last is 0
+    return fitted + overshoot * (fitted - clean) + _HEAT * below * noise
 
 
 def _dds(
@@ -122,49 +115,3 @@ def sampler_step(
 ) -> dict[str, Array]:
     x = _STEPS[sampler](_Fixed(operator, prior, cg_steps, floor), **values)
     return {"x": x, "size": dot(x, x)}
-
-
-def sample(
-    problem: Problem,
-    prior: Prior,
-    streams: Sequence[np.random.Generator],
-    engine: Engine,
-    *,
-    sigmas: np.ndarray,
-    sampler: Sampler,
-    strength: float = 1.0,
-    cg_steps: int = 3,
-    floor: float | None = None,
-) -> np.ndarray:
-    """One draw for each entry of the batch, from its own stream, down the falling `sigmas`.
-
-    The chain starts from the direct reconstruction plus noise at the first level. `strength`
-    weighs the prior against the data.
-    """
-    if sampler == "dps" and not prior.manifest.vjp:
-        raise ProxedgeError(
-            f"DPS needs the vector-Jacobian product, which {prior.manifest.name} lacks. Export it "
-            "with --vjp, or choose another sampler."
-        )
-    start = problem.start
-
-    def draw() -> np.ndarray:
-        return np.stack([rng.standard_normal(start.shape[1:], np.float32) for rng in streams])
-
-    def levels(index: int) -> dict[str, np.ndarray]:
-        sigma, below = sigmas[index], sigmas[index + 1] if index + 1 < len(sigmas) else 0
-        return {
-            "sigma": each(sigma, start),
-            "below": each(below, start),
-            "shift": each(strength * (problem.noise / sigma) ** 2, start),
-        }
-
-    noise = draw()
-    state = {"x": start + np.float32(sigmas[0]) * noise, "target": problem.target, "noise": noise}
-    fixed = (problem.operator, sampler, prior, cg_steps, floor)
-    loop = engine.loop(sampler_step, *fixed, **state, **levels(0))
-    natural_size = dot(state["x"], state["x"]) + start[0].size
-    for index in range(len(sigmas)):
-        loop.advance(noise=draw() if index + 1 < len(sigmas) else noise, **levels(index))
-        refuse_divergence(loop["size"], natural_size, index)
-    return loop["x"]

@@ -1,15 +1,44 @@
 """Total variation, the classical baseline."""
 
+from typing import Literal, Self
+
 import numpy as np
 
 from proxedge.runtime.engine.arrays import Array, clip, maximum, pad, sqrt
 from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.methods.base import Iterative, Steps, Streams, Tolerance
+from proxedge.runtime.methods.iteration import Run, Solution, Watch, iterate, moved, unwatched
 from proxedge.runtime.methods.problem import Problem, descent, each
-from proxedge.runtime.methods.solvers import Solution, iterate, moved
 from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.tuning import Tuning
 
 _STEP = 0.97
 _DUAL_STEPS = 5
+
+
+class TotalVariation(Iterative):
+    name: Literal["tv"] = "tv"
+    steps: Steps = 100
+    tolerance: Tolerance = 2e-5
+
+    def resolved(self, tuning: Tuning) -> Self:
+        is_open = tuning.tv_steps and not self.gives("steps")
+        return self.replace(steps=tuning.tv_steps) if is_open else self
+
+    def run(
+        self, problem: Problem, prior: None, engine: Engine, streams: Streams, callback: Watch
+    ) -> list[Run]:
+        tuning = problem.tuning
+        return tv(
+            problem,
+            self.strength * tuning.tv * problem.level,
+            engine,
+            floor=tuning.floor,
+            steps=self.steps,
+            tolerance=self.tolerance,
+            momentum=max(tuning.momentum, 0.9),
+            callback=callback,
+        ).runs()
 
 
 def _divergence(down: Array, across: Array) -> Array:
@@ -56,6 +85,7 @@ def tv(
     steps: int,
     tolerance: float,
     momentum: float = 0.9,
+    callback: Watch = unwatched,
 ) -> Solution:
     """Minimise h(x) + weight·Σ‖∇x‖ over x ≥ floor, by FISTA (Beck and Teboulle, 2009).
 
@@ -65,6 +95,6 @@ def tv(
     start, zero = problem.start, np.zeros_like(problem.start)
     state = {"x": start, "before": start, "down": zero, "across": zero, "target": problem.target}
     state |= {"weight": each(_STEP * weight, start), "momentum": each(0, start)}
-    loop = engine.loop(tv_step, problem.operator, floor, **state, **problem.capped())
+    loop = problem.loop(engine, tv_step, floor, **state, **problem.capped())
     inputs = ({"momentum": each(min(k / (k + 3), momentum), start)} for k in range(steps))
-    return iterate(loop, inputs, problem, 0, tolerance)
+    return iterate(loop, inputs, problem, 0, tolerance, callback)

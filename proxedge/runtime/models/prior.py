@@ -53,10 +53,14 @@ class Prior:
 
     @property
     def sigma_range(self) -> tuple[float, float]:
-        """The noise levels that a diffusion model knows, on the working scale."""
-        assert self.manifest.sigma_range is not None
-        low, high = self.manifest.sigma_range
+        """The noise levels that it knows, on the working scale. Only a diffusion model's end."""
+        low, high = self.manifest.sigma_range or (0, math.inf)
         return low / self.scale.span, high / self.scale.span
+
+    @property
+    def own_sigma(self) -> float:
+        """The noise that an LPN or a plain denoiser was trained on, on the working scale."""
+        return (self.manifest.sigma or math.nan) / self.scale.span
 
     def _cut(self, x: Array, joined: bool = False) -> Array:
         """The network's inputs, sample by sample. With `joined`, the adjoint of `_join`."""
@@ -91,8 +95,7 @@ class Prior:
     def __call__(self, x: Array, sigma: Array) -> Array:
         if self.manifest.kind != "denoiser":
             return self._denoised(x, sigma)
-        assert self.manifest.sigma is not None
-        own = self.manifest.sigma / self.scale.span
+        own = self.own_sigma
         level = maximum(sigma, own / _MOST_GAIN)
         low, high = self.manifest.network_range
         least, most = (

@@ -76,9 +76,8 @@ def invert(
 
 def evaluate(prior: Prior, image: np.ndarray, tolerance: float, most_calls: int) -> Evaluation:
     """R of one image on the working scale, at the noise level that the LPN was trained for."""
-    assert prior.manifest.sigma is not None
     x = image[None].astype(np.float32)
-    sigma = each(prior.manifest.sigma / prior.scale.span, x)
+    sigma = each(prior.own_sigma, x)
     u, residual, calls = invert(lambda u: prior(u, sigma), x, tolerance, most_calls)
     value = regulariser(x, u, prior.potential(u, sigma))[0] * prior.scale.span**2
     return Evaluation(float(value), residual, residual <= tolerance, calls)

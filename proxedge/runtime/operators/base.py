@@ -1,8 +1,9 @@
 """What a solver needs to know about a scanner."""
 
+from __future__ import annotations
+
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,44 +11,82 @@ import numpy as np
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.primitives import Chain, Linear
+from proxedge.runtime.operators.smooth import plain_fit
 
 
-class Operator(ABC):
+class Operator:
     """A linear scanner y = Ax, and the data term ½‖y − Ax‖²_W that solvers minimise.
 
     `forward` is A and `weight` is W, with 0 ⪯ W ⪯ I. Arrays are float32 or complex64, with any
-    leading axes as a batch.
+    leading axes as a batch. To give your own, use `from_functions`. Of the members, only that,
+    the shapes, `identity`, `forward`, `adjoint`, `gram`, `norm` and `direct` are public.
     """
 
     image_shape: Shape
     data_shape: Shape
     forward: Linear
     weight: Linear = Chain()
+    identity: str | None = None
+    """A name that stands for a user's operator in the protocol's fingerprint."""
+    traceable = True
+    """If not, its products run on NumPy, and only the network runs on the device."""
+    shared: Operator
+    """If it has `inputs`: the operator of the whole geometry, under which its graph is kept."""
 
-    @abstractmethod
+    @staticmethod
+    def from_functions(
+        forward: Callable[[np.ndarray], np.ndarray],
+        adjoint: Callable[[np.ndarray], np.ndarray],
+        image_shape: int | Sequence[int],
+        data_shape: int | Sequence[int] | None = None,
+        *,
+        identity: str | None = None,
+    ) -> Operator:
+        """An operator from two functions of one array each. A wrong adjoint is refused.
+
+        Images are real, and data may be complex. Change `identity` whenever the operator changes:
+        it is all that ties a calibration to it.
+
+        >>> A = Operator.from_functions(lambda x: 2 * x, lambda y: 2 * y, (4, 4))
+        >>> A.data_shape, round(A.norm)
+        ((4, 4), 4)
+        """
+        from proxedge.runtime.operators.custom import FromFunctions
+
+        return FromFunctions(forward, adjoint, image_shape, data_shape, identity)
+
+    def adjoint(self, data: np.ndarray) -> np.ndarray:
+        """Aᴴy."""
+        return self.forward.adjoint(data)
+
     def direct(self, data: np.ndarray) -> np.ndarray:
-        """The classical reconstruction. It never stands in for the adjoint."""
+        """The classical reconstruction, from which solvers start. By default, a smooth fit."""
+        return plain_fit(self.forward, self.image_shape, data)
 
-    @property
-    def entry_shape(self) -> Shape:
-        """The shape of one slice's entry in a prepared scan."""
-        return self.data_shape
-
-    def for_slice(self, entry: np.ndarray) -> tuple["Operator", np.ndarray]:
+    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Operator, np.ndarray]:
         """One slice's own operator and measurements."""
-        return self, entry
+        return self, data
 
     @property
     def inputs(self) -> Mapping[str, np.ndarray]:
         """The float32 arrays in which the operators of slices differ. No graph holds them."""
         return {}
 
-    def fed(self, **inputs: Array) -> "Operator":
+    def fed(self, **inputs: Array) -> Operator:
         """This operator with other `inputs`, which may be traced, and stacked for a batch."""
         return self
 
-    def shown(self, images: np.ndarray) -> np.ndarray:
-        """The images on the protocol's grid, from the unknowns that were solved for."""
+    def joined(self, operators: Sequence[Operator]) -> Operator:
+        """The operator of a batch, from those that `for_slice` gave for its slices."""
+        inputs = [operator.inputs for operator in operators]
+        return self.fed(**{name: np.stack([each[name] for each in inputs]) for name in inputs[0]})
+
+    def shown(self, unknowns: np.ndarray) -> np.ndarray:
+        """The images on the protocol's grid, from what was solved for."""
+        return unknowns
+
+    def unknowns(self, images: np.ndarray) -> np.ndarray:
+        """What would be `shown` as these images."""
         return images
 
     def ceiling(self, data: np.ndarray) -> np.ndarray | None:

@@ -66,17 +66,19 @@ class Blurred(Operator):
         )
         self.weight = mirrored_filter((power.min() + _FAINT) / (power + _FAINT))
 
-    def extended(self, images: np.ndarray) -> np.ndarray:
+    def unknowns(self, images: np.ndarray) -> np.ndarray:
         """Images with a mirrored margin."""
         widths = [(0, 0)] * (images.ndim - 2) + [(n, n) for n in self._margins]
         return np.pad(images, widths, "symmetric")
 
     def direct(self, data: np.ndarray) -> np.ndarray:
-        return smoothest_fit(self, data, self.extended(data), smoothing=0.05, steps=8)
+        return smoothest_fit(
+            self.forward, self.image_shape, data, self.unknowns(data), smoothing=0.05, steps=8
+        )
 
-    def shown(self, images: np.ndarray) -> np.ndarray:
+    def shown(self, unknowns: np.ndarray) -> np.ndarray:
         (top, left), (rows, columns) = self._margins, self.data_shape[-2:]
-        return images[..., top : top + rows, left : left + columns]
+        return unknowns[..., top : top + rows, left : left + columns]
 
 
 class Masked(Operator):
@@ -92,8 +94,8 @@ class Masked(Operator):
     def gram(self) -> Linear:
         return self.forward
 
-    def for_slice(self, entry: np.ndarray) -> tuple[Operator, np.ndarray]:
-        return self, self.forward(entry)
+    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Operator, np.ndarray]:
+        return self, self.forward(data)
 
     def direct(self, data: np.ndarray) -> np.ndarray:
         return filled_in(self.forward(data), self.mask.astype(np.float32))
@@ -144,4 +146,12 @@ class RandomProjections(Operator):
     def direct(self, data: np.ndarray) -> np.ndarray:
         start = np.zeros((*data.shape[:-2], *self.image_shape), np.float32)
         rate = float(self._kept.mean())
-        return smoothest_fit(self, data, start, smoothing=0.3 * rate, steps=20, mean_gain=rate)
+        return smoothest_fit(
+            self.forward,
+            self.image_shape,
+            data,
+            start,
+            smoothing=0.3 * rate,
+            steps=20,
+            mean_gain=rate,
+        )

@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,25 +53,22 @@ def _aliasing(mask: np.ndarray) -> Linear:
 class CartesianMri(Operator):
     """`maps[coils, rows, columns]` are normalised, and stand in until a slice has its own.
 
-    With `maps_given`, a slice's entry in a scan is its k-space stacked on its maps. The image
-    that is shown is the magnitude, cropped to `size`.
+    The image that is shown is the magnitude, cropped to `size`.
     """
 
     norm = 1.0
     """A bound for any maps, which is met when the centre of k-space is sampled."""
 
-    def __init__(
-        self, mask: np.ndarray, maps: np.ndarray, size: Shape, maps_given: bool = False
-    ) -> None:
-        self.mask, self.maps_given = mask, maps_given
+    def __init__(self, mask: np.ndarray, maps: np.ndarray, size: Shape) -> None:
+        self.mask, self.shared = mask, self
         self.image_shape = (2, *mask.shape)
         self.data_shape = maps.shape
         self._centre = (..., *centre_of(mask))
-        self._crop = (..., *map(middle, mask.shape, size))
+        self._crop: Any = (..., *map(middle, mask.shape, size))
         self._fourier, self._aliasing = centred_fourier(mask), _aliasing(mask)
         self._set(maps)
 
-    def _set(self, maps: np.ndarray | Parts, gain: np.ndarray | float = 1.0) -> None:
+    def _set(self, maps: Array, gain: np.ndarray | float = 1.0) -> None:
         self.maps, self._gain = maps, gain
         self._coils = Spread(maps) @ Complex()
         self.forward = self._fourier @ self._coils
@@ -90,16 +87,13 @@ class CartesianMri(Operator):
     def direct(self, data: np.ndarray) -> np.ndarray:
         return self.forward.adjoint(data)
 
-    @property
-    def entry_shape(self) -> Shape:
-        return (2, *self.data_shape) if self.maps_given else self.data_shape
-
-    def for_slice(self, entry: np.ndarray) -> tuple[Self, np.ndarray]:
-        data = ((entry[0] if self.maps_given else entry) * self.mask).astype(np.complex64)
+    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Without `maps` beside the data, they are estimated."""
+        data = (data * self.mask).astype(np.complex64)
         centre, shape = data[self._centre], self.mask.shape
         gain: np.ndarray | float = 1.0
-        if self.maps_given:
-            maps, gain = normalised(entry[1])
+        if "maps" in beside:
+            maps, gain = normalised(beside["maps"])
         else:
             maps = espirit(centre, shape) if len(data) > 1 else np.ones_like(data)
         phase = np.angle((maps.conj() * coarse_images(centre, shape)).sum(0))
@@ -107,24 +101,26 @@ class CartesianMri(Operator):
 
     @property
     def inputs(self) -> Mapping[str, np.ndarray]:
-        assert isinstance(self.maps, np.ndarray)
         return {"maps_real": self.maps.real, "maps_imag": self.maps.imag}
 
     def fed(self, **inputs: Array) -> Self:
         real, imag = inputs["maps_real"], inputs["maps_imag"]
         return self.with_maps(Parts(real, imag) if isinstance(real, Tensor) else real + 1j * imag)
 
-    def shown(self, images: np.ndarray) -> np.ndarray:
-        return (np.abs(Complex()(images)) * self._gain)[self._crop]
+    def shown(self, unknowns: np.ndarray) -> np.ndarray:
+        return (np.abs(Complex()(unknowns)) * self._gain)[self._crop]
+
+    def unknowns(self, images: np.ndarray) -> np.ndarray:
+        whole = np.zeros((*images.shape[:-2], *self.mask.shape), np.float32)
+        whole[self._crop] = images
+        return Complex().adjoint(whole / np.where(self._gain, self._gain, 1).astype(np.float32))
 
 
 class ZeroFilled(CartesianMri):
     """The classical image: the root sum of squares of each coil's inverse DFT. It needs no maps."""
 
-    def for_slice(self, entry: np.ndarray) -> tuple[Self, np.ndarray]:
-        if self.maps_given:
-            return self.with_maps(*normalised(entry[1])), entry[0]
-        return self, entry
+    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
+        return self.with_maps(*normalised(beside["maps"])) if beside else self, data
 
     def direct(self, data: np.ndarray) -> np.ndarray:
         return Complex().adjoint(np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3))

@@ -5,12 +5,24 @@ import math
 import numpy as np
 import scipy.fft
 
-from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.primitives import Linear
 from proxedge.runtime.resample import resample
 
 
+def plain_fit(forward: Linear, shape: Shape, data: np.ndarray) -> np.ndarray:
+    """A lightly smoothed least-squares image, for an operator of which nothing else is known."""
+    probe = np.random.default_rng(0).standard_normal(shape, np.float32)
+    gain = float(np.square(np.abs(forward(probe)), dtype=float).sum()) / probe.size
+    start = np.zeros_like(forward.adjoint(data))
+    return smoothest_fit(
+        forward, shape, data, start, smoothing=0.02 * gain, steps=50, mean_gain=gain
+    )
+
+
 def smoothest_fit(
-    operator: Operator,
+    forward: Linear,
+    shape: Shape,
     data: np.ndarray,
     start: np.ndarray,
     *,
@@ -25,8 +37,7 @@ def smoothest_fit(
     """
     from scipy.sparse.linalg import LinearOperator, cg
 
-    shape, size = operator.image_shape, math.prod(operator.image_shape)
-    forward = operator.forward
+    size = math.prod(shape)
     down, across = (2 - 2 * np.cos(np.pi * np.arange(n, dtype=np.float32) / n) for n in shape[-2:])
     penalty = np.broadcast_to(smoothing * (down[:, None] + across), shape).ravel()
 

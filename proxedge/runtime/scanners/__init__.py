@@ -1,1 +1,24 @@
-"""The `[scanner]` table of a protocol: geometry, units and noise, one module a family."""
+"""Scanners: the `[scanner]` table of a protocol. A new one is a module here, and a line below."""
+
+from proxedge.runtime.scanners.base import Scanner
+from proxedge.runtime.scanners.ct.fan import FanCT
+from proxedge.runtime.scanners.ct.parallel import ParallelCT
+from proxedge.runtime.scanners.custom import Custom
+from proxedge.runtime.scanners.imaging.blur import Blur
+from proxedge.runtime.scanners.imaging.downsample import Downsample
+from proxedge.runtime.scanners.imaging.identity import Identity
+from proxedge.runtime.scanners.imaging.inpaint import Inpaint
+from proxedge.runtime.scanners.imaging.sensing import CompressedSensing
+from proxedge.runtime.scanners.mri.cartesian import Mri
+
+SCANNERS: tuple[type[Scanner], ...] = (
+    ParallelCT,
+    FanCT,
+    Mri,
+    Blur,
+    CompressedSensing,
+    Inpaint,
+    Downsample,
+    Identity,
+    Custom,
+)

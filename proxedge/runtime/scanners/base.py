@@ -1,20 +1,30 @@
-"""What every kind of scanner provides."""
+"""What every kind of scanner provides.
 
-import functools
-from abc import abstractmethod
+A `Scanner` is a protocol's table, in which values may be missing. Opening a scan with it gives an
+`Acquisition`, whose `Geometry` has them all.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.grid import Grid, ImageTable
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.resample import resample
-from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.tuning import Tuning
-from proxedge.runtime.settings import Grid, Settings
+from proxedge.runtime.scan import Block, Scan
+from proxedge.runtime.settings import Settings
+from proxedge.runtime.stack import Stack
 from proxedge.runtime.streams import white_noise
+from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import Scale
 
 
@@ -25,73 +35,108 @@ class Scanner(Settings):
 
     data_key: ClassVar[str] = "measurements"
     colour: ClassVar[bool] = False
-    tuning: ClassVar[Tuning] = Tuning()
 
     @abstractmethod
-    def resolved(self, grid: Grid, scan: Scan | None) -> tuple[Self, Grid]:
-        """Both tables with every value filled in, from the scan if there is one."""
+    def geometry(self, image: ImageTable) -> Geometry:
+        """The geometry that these two tables give by themselves."""
 
     @abstractmethod
-    def operator(self, grid: Grid) -> Operator:
-        """The operator of a resolved scanner."""
+    def open(self, scan: Scan, image: ImageTable) -> Acquisition:
+        """Correct the raw data, and take from the scan what the tables leave out."""
 
-    def direct_operator(self, grid: Grid, filter: Filter) -> Operator:
+    def filled_from(self, stated: Mapping[str, Any]) -> Self:
+        """This table with what a scan states. Where both give a value, they must agree."""
+        stated = {key: value for key, value in stated.items() if key in type(self).model_fields}
+        for key, value in stated.items():
+            given = getattr(self, key)
+            if self.gives(key) and not _same(given, value):
+                raise ProxedgeError(
+                    f"The protocol has {key} = {_short(given)}, but the scan has {_short(value)}. "
+                    f"Correct the protocol, or leave {key} out of it."
+                )
+        return self.replace(**{k: v for k, v in stated.items() if not self.gives(k)})
+
+    def image_for(self, image: ImageTable, scan: Scan | None = None) -> ImageTable:
+        """The table with what the scan suggests, where it gives nothing itself."""
+        suggested = scan.image if scan else {}
+        image = ImageTable.model_validate({**suggested, **image.model_dump(exclude_none=True)})
+        if image.channels == 3 and not self.colour:
+            raise ProxedgeError(
+                f"A {self.kind} scanner takes grey images, and these are in colour. Convert "
+                "them, and leave channels out of the protocol."
+            )
+        return image
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry(ABC):
+    """How images on a grid become data, and how noisy those are."""
+
+    scanner: Scanner
+    """The table with every value filled in, which goes into the fingerprint."""
+    grid: Grid
+    tuning: Tuning
+
+    @abstractmethod
+    def new_operator(self) -> Operator: ...
+
+    @cached_property
+    def operator(self) -> Operator:
+        return self.new_operator()
+
+    def direct_operator(self, filter: Filter) -> Operator:
         """The operator whose `direct` uses this filter, where the scanner has one."""
-        return self.operator(grid)
+        return self.operator
 
-    def prepared(self, scan: Scan, grid: Grid) -> Scan:
-        """The scan as the operator takes it. This runs before `resolved`, and may be repeated."""
-        return scan
-
-    def scale(self, grid: Grid) -> Scale:
+    @property
+    def scale(self) -> Scale:
         """The map from what the operator acts on to the image's physical units."""
         return Scale(0.0, 1.0)
 
-    def measure(self, images: np.ndarray, grid: Grid) -> np.ndarray:
-        """Noise-free data of physical images of any size, which fill the grid."""
-        assert grid.size is not None
-        return operator_of(self, grid).forward(resample(images, grid.size))
+    def for_slices(self, scan: Scan) -> Scan:
+        """An opened scan with each slice's arrays as the one entry that `block` takes."""
+        return scan
 
-    def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return data + np.float32(self.noise_std or 0) * white_noise(rng, data)
+    def block(self, index: int, entry: np.ndarray) -> Block:
+        """The block of one slice whose arrays come with no scan."""
+        return Block(range(index, index + 1), entry)
 
     def noise_level(self, data: np.ndarray) -> float:
         """The standard deviation of the noise in one slice's data."""
-        if self.noise_std is not None:
-            return self.noise_std
+        stated = self.scanner.noise_std
+        return self.estimated_noise(data) if stated is None else stated
+
+    def estimated_noise(self, data: np.ndarray) -> float:
         # Fourth differences keep white noise, times √70, and little of a smooth signal. Exact
         # zeros were not measured.
         rough = np.abs(np.diff(data.real, 4))
         return float(np.median(rough[rough > 0])) / (0.6745 * 70**0.5) if rough.any() else 0.0
 
-    def stated(self) -> dict[str, Any]:
-        """What a simulated scan's file states about its geometry."""
-        return {}
+    def measure(self, images: np.ndarray) -> np.ndarray:
+        """Noise-free data of physical images of any size, which fill the grid."""
+        return self.operator.forward(self.operator.unknowns(resample(images, self.grid.size)))
 
-    def simulated(self, scan: Scan, grid: Grid) -> Scan:
-        """A simulated scan with the other arrays that its file holds, such as a mask."""
-        return scan
+    def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return data + np.float32(self.scanner.noise_std or 0) * white_noise(rng, data)
 
-    def filled_from(self, stated: dict[str, Any]) -> Self:
-        """This table with what a scan states. Where both give a value, they must agree."""
-        stated = {key: value for key, value in stated.items() if key in type(self).model_fields}
-        for key, value in stated.items():
-            given = getattr(self, key)
-            if self._gives(key) and not _same(given, value):
-                raise ProxedgeError(
-                    f"The protocol has {key} = {_short(given)}, but the scan has {_short(value)}. "
-                    f"Correct the protocol, or leave {key} out of it."
-                )
-        return self.replace(**{k: v for k, v in stated.items() if not self._gives(k)})
-
-    def _gives(self, key: str) -> bool:
-        return key in self.model_fields_set and getattr(self, key) is not None
+    @abstractmethod
+    def simulated(self, scan: Scan) -> Scan:
+        """A simulated scan with all that its file states of the scanner, such as a mask."""
 
 
-@functools.lru_cache(maxsize=1)
-def operator_of(scanner: Scanner, grid: Grid) -> Operator:
-    """`scanner.operator(grid)`, kept for the next slice."""
-    return scanner.operator(grid)
+@dataclass(frozen=True)
+class Acquisition:
+    geometry: Geometry
+    scan: Scan
+    """With its raw data corrected, and notes of what was done."""
+    beside: Mapping[str, Stack] = field(default_factory=dict)
+    """What each block's own operator is made from, such as coil maps."""
+
+    def blocks(self) -> Iterator[Block]:
+        """They are read as they are asked for."""
+        stacks = zip(self.scan.data, *self.beside.values(), strict=True)
+        for index, (data, *others) in enumerate(stacks):
+            yield Block(range(index, index + 1), data, dict(zip(self.beside, others, strict=True)))
 
 
 def _same(given: Any, stated: Any) -> bool:

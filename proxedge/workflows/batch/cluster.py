@@ -6,6 +6,7 @@ Dask may simply run it again when a worker dies. Only this process touches files
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 from collections import deque
@@ -13,21 +14,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from proxedge.errors import DeviceError, ProxedgeError
-from proxedge.runtime.engine.devices import choose_engine, usable_cpus
-from proxedge.runtime.models.model import Model
+from proxedge.runtime.engine.devices import usable_cpus
+from proxedge.runtime.estimates import Estimate, Request
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.reconstruction import Reconstructor, SliceResult
+from proxedge.runtime.reconstruction import Reconstructor
+from proxedge.runtime.records import Record
+from proxedge.runtime.scan import Block
 from proxedge.workflows.batch.failures import Item, T, for_each_file
+from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.requirements import require_extra
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+
+Answer = tuple[Record, list[Estimate]]
 
 _PATIENCE_S = 600
 _MOST_LOCAL = _MOST_OPEN = 64
@@ -35,19 +40,18 @@ _one_at_a_time = threading.Lock()
 
 
 @lru_cache(maxsize=1)
-def _reconstructor(protocol: Protocol, model: bytes | None, device: str) -> Reconstructor:
-    engine = choose_engine(device, getattr(protocol.method, "precision", "float32"))
-    return Reconstructor(protocol, Model.from_bytes(model) if model else None, engine)
+def _reconstructor(protocol: Protocol, device: str) -> Reconstructor:
+    return Reconstructor(protocol, device=device)
 
 
 def _work(
-    protocol: Protocol, model: bytes | None, device: str, data: np.ndarray | None, seed: int
-) -> tuple[dict[str, Any], SliceResult | None] | ProxedgeError:
-    """A worker's record, and a slice's result. A refusal is returned, or Dask would log it."""
+    protocol: Protocol, device: str, blocks: list[Block], seed: int
+) -> Answer | ProxedgeError:
+    """A worker's record, and the blocks' results. A refusal is returned, or Dask would log it."""
     try:
         with _one_at_a_time:
-            ready = _reconstructor(protocol, model, device)
-            return ready.record, None if data is None else next(ready.slices([data], seed))
+            ready = _reconstructor(protocol, device)
+            return ready.record, list(ready.estimates(blocks, Request(seed)))
     except ProxedgeError as error:
         return error
 
@@ -62,19 +66,19 @@ class Remote:
 
     client: Client
     protocol: Protocol
-    model: Model | None
     device: str
 
     @cached_property
-    def _model(self) -> Future | None:
-        # A task, unlike scattered data, outlives the workers that hold its value.
-        return self.client.submit(bytes, self.model.to_bytes()) if self.model else None
+    def _protocol(self) -> Future:
+        # It holds the model, so it is sent once. A task, unlike scattered data, outlives the
+        # workers that hold its value.
+        return self.client.submit(partial(copy.copy, self.protocol), pure=False)
 
-    def _submit(self, data: np.ndarray | None, seed: int) -> Future:
-        arguments = (self.protocol, self._model, self.device, data, seed)
-        return self.client.submit(_work, *arguments, pure=False)
+    def _submit(self, blocks: list[Block], seed: int) -> Future:
+        work = partial(_work, device=self.device, blocks=blocks, seed=seed)
+        return self.client.submit(work, self._protocol, pure=False)
 
-    def _answer(self, future: Future) -> tuple[dict[str, Any], SliceResult | None]:
+    def _answer(self, future: Future) -> Answer:
         from distributed import KilledWorker
         from distributed.client import CancelledError
 
@@ -96,28 +100,41 @@ class Remote:
         return answer
 
     @cached_property
-    def record(self) -> dict[str, Any]:
-        return self._answer(self._submit(None, 0))[0]
+    def record(self) -> Record:
+        return self._answer(self._submit([], 0))[0]
 
-    def _result(self, future: Future) -> SliceResult:
-        record, result = self._answer(future)
+    def _results(self, future: Future) -> list[Estimate]:
+        record, results = self._answer(future)
         if differing := [key for key, value in self.record.items() if record.get(key) != value]:
             raise DeviceError(
                 f"The workers differ in their {differing[0]}. Install the same proxedge on each, "
                 "and name one --device."
             )
-        assert result is not None
-        return result
+        return results
 
-    def slices(self, data: Iterable[np.ndarray], seed: int = 0) -> Iterator[SliceResult]:
-        """Results in order, with two slices in flight for each worker."""
+    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]:
+        """Results in order, with two blocks in flight for each worker."""
         pending: deque[Future] = deque()
-        for one in data:
-            pending.append(self._submit(one, seed))
+        for block in blocks:
+            pending.append(self._submit([block], request.seed))
             if len(pending) >= 2 * workers(self.client):
-                yield self._result(pending.popleft())
+                yield from self._results(pending.popleft())
         while pending:
-            yield self._result(pending.popleft())
+            yield from self._results(pending.popleft())
+
+
+class ClusterPipeline(Pipeline):
+    """The client's workers do the arithmetic, and `device` is theirs."""
+
+    def __init__(self, client: Client, protocol: ProtocolLike, **options: Any) -> None:
+        self._client = client
+        super().__init__(protocol, **options)
+
+    def _connect(self, device: str) -> None:
+        self._device = device
+
+    def _new_solver(self, resolved: Protocol) -> Remote:
+        return Remote(self._client, resolved, self._device)
 
 
 def side_by_side(client: Client, inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from proxedge.errors import ProxedgeError, WriteError
 from proxedge.files.atomic import writing
 from proxedge.files.native.npz import array_names, read_npz, write_npz
 from proxedge.files.outputs import STAGED
+from proxedge.runtime.records import Status
 from proxedge.runtime.stack import Stack
 
 
@@ -31,13 +31,13 @@ class Journal:
     def missing(self) -> list[int]:
         return [index for index in range(self.length) if not self._file(index).exists()]
 
-    def add(self, index: int, arrays: dict[str, np.ndarray | None], record: dict[str, Any]) -> None:
+    def add(self, index: int, arrays: dict[str, np.ndarray], record: Status) -> None:
         write_npz(self._file(index), {**arrays, "record": record})
 
     def _read(self, name: str) -> Iterator[np.ndarray]:
         return (read_npz(self._file(index), [name])[name] for index in range(self.length))
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[Status]:
         return [json.loads(text.item()) for text in self._read("record")]
 
     def stacks(self) -> dict[str, Stack]:

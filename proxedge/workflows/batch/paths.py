@@ -19,11 +19,17 @@ _FILE_SUFFIXES = {*SUFFIXES, *DICOM.suffixes, ".h5", ".hdf5"}
 _FILE_SUFFIXES |= {".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
 
 
+def as_path(given: object, role: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ProxedgeError(f"A {type(given).__name__} is no {role}. Give its path.")
+    return Path(given).expanduser()
+
+
 def given_paths(paths: Paths) -> list[Path]:
     """Files and folders that exist. Windows shells leave patterns for the program to expand."""
     found = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = Path(given).expanduser()
+        path = as_path(given, "input")
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
         if not matches:
             raise ProxedgeError(f"{path} does not exist. Check the path.")

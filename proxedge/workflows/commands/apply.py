@@ -1,150 +1,27 @@
 """`proxedge apply`: from results and a calibration to certified results."""
 
-import warnings
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from proxedge import calib
-from proxedge.calib import Calibration, Case
-from proxedge.calib.certificate import Certificate, certified_tissues
-from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
-from proxedge.calib.regions import rough_region
-from proxedge.calib.rules.rule import require_size
-from proxedge.errors import ProxedgeError
-from proxedge.files.native.calibrations import read_calibration
-from proxedge.files.native.results import Result, read_result, write_result
-from proxedge.workflows.batch.paths import (
-    PathLike,
-    Paths,
-    input_files,
-    output_files,
-    refuse_overwriting,
-)
+from proxedge.files.native.results import read_result, write_result
+from proxedge.workflows.batch.paths import PathLike, input_files, output_files, refuse_overwriting
 from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.intervals import raw_case, record_of, require_same_protocol
+from proxedge.workflows.certify import certify, matching_case, warn_about
+from proxedge.workflows.intervals import record_of
+from proxedge.workflows.recipes import CalibrationLike, files_among, load_calibration
+from proxedge.workflows.results import Results, as_files
 
-_CARRIED = ("id", "statement", "assumptions", "epsilon", "delta", "region")
 
-
-def apply(results: Paths, *, calibration: PathLike, out: PathLike) -> list[Path]:
+def apply(results: Results, *, calibration: CalibrationLike, out: PathLike) -> list[Path]:
     """Write a certified copy of each result. Every input is checked before any is written."""
-    stored = read_calibration(calibration)
-    files = input_files(results)
-    outputs = output_files(files, out)
-    refuse_overwriting([Path(calibration).expanduser()], outputs)
-    for file in progress(files, "Checking", "results"):
-        _matching_case(read_result(file), stored, str(file))
-    for file, output in zip(progress(files, "Certifying", "results"), outputs, strict=True):
-        certified = certify(read_result(file), stored)
-        write_result(output, certified)
-        warn_about(record_of(certified), output)
+    stored = load_calibration(calibration)
+    with as_files(results) as paths:
+        files = input_files(paths)
+        outputs = output_files(files, out)
+        refuse_overwriting(files_among(calibration), outputs)
+        for file in progress(files, "Checking", "results"):
+            matching_case(read_result(file), stored, str(file))
+        for file, output in zip(progress(files, "Certifying", "results"), outputs, strict=True):
+            certified, _ = certify(read_result(file), stored)
+            write_result(output, certified)
+            warn_about(record_of(certified), output)
     return outputs
-
-
-def check_protocol(stored_calibration: Calibration, record: dict[str, Any], name: str) -> None:
-    """Refuse a record of another protocol or model, and name the settings that differ."""
-    remedy = "Use the calibration's protocol, or calibrate for this one."
-    require_same_protocol(stored_calibration.certificate, "the calibration", record, name, remedy)
-
-
-def certify(result: Result, stored_calibration: Calibration) -> Result:
-    """The result with calibrated ends, and a record that says whether the guarantee covers it.
-
-    The raw ends are kept, and are what a later calibration starts from.
-    """
-    case = _matching_case(result, stored_calibration, "The result")
-    lower, upper = calib.apply(stored_calibration, case)
-    certificate, record = stored_calibration.certificate, record_of(result)
-    gap = origin_gap(certificate, record) or _region_gap(certificate["region"], case)
-    verdict = {
-        **{key: certificate.get(key) for key in _CARRIED},
-        "tissues": certified_tissues(certificate),
-        "covered": gap is None,
-        "reason": gap or "The protocol, the model and the origin are those of the calibration.",
-        **_likeness(stored_calibration, *_summary(case, certificate["region"])),
-    }
-    return replace(
-        result,
-        lower=lower,
-        upper=upper,
-        raw_lower=case.lower,
-        raw_upper=case.upper,
-        record={**record, "calibration": verdict},
-    )
-
-
-def whole_verdict(calibration: Calibration, verdicts: list[dict[str, Any]]) -> dict[str, Any]:
-    """One verdict from those of a result's slices. Empty slices do not spoil it."""
-    summaries = [verdict["summary"] for verdict in verdicts if verdict["summary"]]
-    rows = np.array([[each[name] for name in SUMMARIES] for each in summaries], float)
-    likeness = _likeness(calibration, rows, [each["slices"] for each in summaries])
-    return max(verdicts, key=lambda verdict: verdict["covered"]) | likeness
-
-
-def warn_about(record: dict[str, Any], result: Path) -> None:
-    """Say what keeps the guarantee from covering a result, and if its scan is unusual."""
-    verdict = record.get("calibration", {})
-    if not verdict.get("covered", True):
-        warnings.warn(verdict["reason"], stacklevel=2)
-    if verdict.get("unusual"):
-        warnings.warn(f"{result}: {verdict['unusual']}", stacklevel=2)
-
-
-def _summary(case: Case, region: str) -> tuple[np.ndarray, list[int]]:
-    if region == "mask" and case.region is None:
-        return np.empty(0), []
-    rows = slice_summaries(case, rough_region(case, region))
-    return rows, [1] * len(rows)
-
-
-def _likeness(calibration: Calibration, rows: np.ndarray, slices: list[int]) -> dict[str, Any]:
-    """How like the calibration set a scan is. Each row sums up so many of its `slices`."""
-    if not slices:
-        return {"p_value": None, "unusual": None, "summary": None}
-    mean = np.average(rows, axis=0, weights=slices)
-    chance, oddity = p_value(calibration.reference, mean, sum(slices))
-    warning = (
-        f"The scan is unlike the calibration set (p = {chance:.2g}; its {oddity}), so the "
-        f"guarantee may not hold for it. Up to {ALARM:.0%} of ordinary scans get this warning too."
-    )
-    values = [None if np.isnan(value) else value for value in mean.tolist()]
-    return {
-        "p_value": chance,
-        "unusual": warning if chance <= ALARM else None,
-        "summary": {"slices": sum(slices), **dict(zip(SUMMARIES, values, strict=True))},
-    }
-
-
-def origin_gap(certificate: Certificate, record: dict[str, Any]) -> str | None:
-    """Why a result's origin keeps the guarantee from covering it, if it does."""
-    ours, theirs = certificate["origin"], record.get("origin", "unverified")
-    if "unverified" in (ours, theirs):
-        return (
-            "The origin is unverified: the guarantee holds only if the result was made as the "
-            "calibration's results were, which cannot be checked."
-        )
-    if ours != theirs:
-        return f"The calibration was made on {ours} scans, so a {theirs} scan is not covered."
-    return None
-
-
-def _region_gap(region: str, case: Case) -> str | None:
-    if region == "mask" and case.region is None:
-        return "The guarantee is about a 'region' mask, and the result has none."
-    if not rough_region(case, region).any():
-        return f"The guarantee is about the {region}, which is empty in every slice."
-    return None
-
-
-def _matching_case(result: Result, stored: Calibration, name: str) -> Case:
-    case = raw_case(result, name)
-    check_protocol(stored, record_of(result), name)
-    if stored.rule.positions is not None:
-        try:
-            require_size(case, stored.rule.positions.shape)
-        except ProxedgeError as error:
-            raise ProxedgeError(f"{name}: {error}") from error
-    return case

@@ -1,14 +1,17 @@
 """`proxedge audit`: how a calibration does on results whose truth is known."""
 
+from pathlib import Path
 from typing import Any
 
 from proxedge import calib
 from proxedge.calib.regions import REGIONS
-from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.results import read_subject
-from proxedge.workflows.batch.paths import PathLike, Paths, input_files
-from proxedge.workflows.commands.apply import check_protocol, origin_gap
+from proxedge.runtime.records import Record
+from proxedge.workflows.batch.paths import input_files
+from proxedge.workflows.certify import check_protocol, origin_gap
 from proxedge.workflows.intervals import cases_with_truth
+from proxedge.workflows.recipes import CalibrationLike, load_calibration
+from proxedge.workflows.results import Results, as_files
 
 _VERDICTS = {
     "within": "The miss rate is within the promised {epsilon:.4g}%.",
@@ -18,15 +21,19 @@ _VERDICTS = {
 }
 
 
-def audit(results: Paths, *, calibration: PathLike) -> dict[str, Any]:
+def audit(results: Results, *, calibration: CalibrationLike) -> dict[str, Any]:
     """The figures of `proxedge.calib.audit` for result files, with `notes` on what limits them."""
-    stored = read_calibration(calibration)
-    files = input_files(results)
+    stored = load_calibration(calibration)
+    with as_files(results) as paths:
+        return _audit_files(input_files(paths), stored)
+
+
+def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]:
     named = [read_subject(file) for file in files]
     subjects = [subject or str(file) for subject, file in zip(named, files, strict=True)]
     gaps, trained_on = set(), set()
 
-    def check(record: dict[str, Any], name: str) -> None:
+    def check(record: Record, name: str) -> None:
         check_protocol(stored, record, name)
         gaps.add(origin_gap(stored.certificate, record))
         if record.get("subject_seen_in") == "training":
@@ -54,11 +61,11 @@ def audit(results: Paths, *, calibration: PathLike) -> dict[str, Any]:
 
 def describe_audit(report: dict[str, Any]) -> str:
     """An audit as plain text."""
-    length = "mean length" + " (HU)" * (report["units"] == "HU")
+    length = "mean length" + (" (HU)" if report["units"] == "HU" else "")
     interval = f"{report['confidence']:.0%} interval"
     lines = [f"{'':<26}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
     tissues = {
-        f"  {name}" + " (promised)" * row["certified"]: row
+        f"  {name} (promised)" if row["certified"] else f"  {name}": row
         for name, row in report["tissues"].items()
     }
     for name, row in {REGIONS[report["region"]].capitalize(): report, **tissues}.items():

@@ -21,8 +21,10 @@ from proxedge.files.native.calibrations import write_calibration
 from proxedge.files.native.npz import array_names, unpacked_bytes
 from proxedge.files.native.results import read_record, read_result, read_subject
 from proxedge.runtime.engine.devices import usable_cpus
-from proxedge.workflows.batch.paths import PathLike, Paths, input_files, refuse_overwriting
+from proxedge.runtime.records import Record
+from proxedge.workflows.batch.paths import PathLike, input_files, refuse_overwriting
 from proxedge.workflows.intervals import cases_with_truth, record_of, require_same_protocol
+from proxedge.workflows.results import Results, as_files
 from proxedge.workflows.site.forecast import describe_forecast, forecast
 from proxedge.workflows.site.provenance import refuse_trained_on, warn_of_validation
 
@@ -43,7 +45,7 @@ _ORIGINS = {
 
 
 def calibrate(
-    inputs: Paths,
+    inputs: Results,
     *,
     epsilon: float,
     out: PathLike,
@@ -89,21 +91,22 @@ def calibrate(
     out = Path(out).expanduser()
     if out.is_dir():
         raise ProxedgeError(f"--out {out} is a folder. Name a file, such as calibration.npz.")
-    if protocol is None:
-        files = input_files(inputs)
-        refuse_overwriting(files, [out])
-        if dry_run:
-            return forecast(plan, len(set(_subjects(files, one_subject_per_file))))
-    else:
-        from proxedge.workflows.site.scans import Sampling
+    with as_files(inputs) as paths:
+        if protocol is None:
+            files = input_files(paths)
+            refuse_overwriting(files, [out])
+            if dry_run:
+                return forecast(plan, len(set(_subjects(files, one_subject_per_file))))
+        else:
+            from proxedge.workflows.site.scans import Sampling
 
-        sampling = Sampling(
-            inputs, protocol, plan, region, one_subject_per_file, device, out, cluster
-        )
-        if dry_run:
-            return sampling.dry_run()
-        files = sampling.run(Path(work or out.with_name(f"{out.stem}-work")).expanduser())
-    return _calibrate_results(files, plan, region, one_subject_per_file, out)
+            sampling = Sampling(
+                paths, protocol, plan, region, one_subject_per_file, device, out, cluster
+            )
+            if dry_run:
+                return sampling.dry_run()
+            files = sampling.run(Path(work or out.with_name(f"{out.stem}-work")).expanduser())
+        return _calibrate_results(files, plan, region, one_subject_per_file, out)
 
 
 def _calibrate_results(
@@ -118,7 +121,7 @@ def _calibrate_results(
     units, made = first.get("units"), _how_made(first)
     region = choose_region(region, units, masked=any("region" in array_names(f) for f in files))
 
-    def check(record: dict[str, Any], name: str) -> None:
+    def check(record: Record, name: str) -> None:
         require_same_protocol(first, str(files[0]), record, name, "Calibrate each on its own.")
         if _how_made(record) != made:
             raise ProxedgeError(
@@ -150,8 +153,8 @@ def _threads(files: Sequence[Path]) -> int:
     return max(1, min(usable_cpus(), _MOST_THREADS, fitting))
 
 
-def _how_made(record: dict[str, Any]) -> str:
-    origin = record.get("origin")
+def _how_made(record: Record) -> str:
+    origin = record.get("origin", "unverified")
     if origin == "measured" and "undersampled" in record.get("notes", ()):
         return "undersampled"
     return origin if origin in _ORIGINS else "unverified"
@@ -183,25 +186,27 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     """What `calibrate` returns, as plain text."""
     if "statement" not in certificate:
         return describe_forecast(certificate)
-    units = " HU" * (certificate["units"] == "HU")
+    units = " HU" if certificate["units"] == "HU" else ""
     lambdas = sorted({f"{pick(certificate['lambdas']):.4g}" for pick in (min, max)}, key=float)
     added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
     split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
+    split = split if certificate["subjects_opt"] else ""
+    afterwards = ", undersampled afterwards" if certificate.get("undersampled") else ""
     checked = certificate.get("training_checked")
     method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
     if certificate["method"] != "rcps" and not certificate["grouping"]:
         method += " (too few subjects to fit groups)"
     rows = {
         "Method": method + ", {bound} bound",
-        "Subjects": "{subjects} (" + split * bool(certificate["subjects_opt"]) + "{slices} slices)",
+        "Subjects": "{subjects} (" + split + "{slices} slices)",
         "Lambda": " to ".join(lambdas) + added,
-        "Origin": "{origin}" + ", undersampled afterwards" * bool(certificate.get("undersampled")),
+        "Origin": "{origin}" + afterwards,
         "Training": "no subject is in the model's list" if checked else "overlap not checked",
         "Protocol": (certificate["fingerprint"] or "unverified")[:16],
         "Id": "{id}",
     }
     tissues = {
-        f"  {name}" + " (promised)" * row["certified"]: row
+        f"  {name} (promised)" if row["certified"] else f"  {name}": row
         for name, row in certificate["tissues"].items()
     }
     return "\n".join(

@@ -12,7 +12,7 @@ from proxedge.files.native.npz import write_npz
 from proxedge.files.native.results import Result, read_result, write_result
 from proxedge.runtime.engine.devices import choose_engine
 from proxedge.workflows.batch.paths import PathLike
-from proxedge.workflows.commands.apply import certify
+from proxedge.workflows.certify import certify
 from proxedge.workflows.commands.audit import audit, describe_audit
 from proxedge.workflows.commands.calibrate import calibrate
 from proxedge.workflows.commands.demo_figure import draw_comparison, result_psnr
@@ -54,9 +54,8 @@ def _real_slice() -> np.ndarray:
 
 def _certified_without_cover(path: Path, calibration: Path) -> Result:
     """Nothing in a file shows that a patient is no phantom, so the demo says it in the record."""
-    result = certify(read_result(path), read_calibration(calibration))
-    assert result.record is not None
-    result.record["calibration"] |= {"covered": False, "reason": _NOT_COVERED}
+    result, verdict = certify(read_result(path), read_calibration(calibration))
+    verdict.update({"covered": False, "reason": _NOT_COVERED})
     write_result(path, result)
     return result
 

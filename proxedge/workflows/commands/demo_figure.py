@@ -17,8 +17,8 @@ _TITLES = {"fbp": "FBP", "lpn": "LPN", "diffusion": "Diffusion mean"}
 
 def result_psnr(result: Result, peak: float = 2000) -> float:
     """The mean over slices of the whole image's PSNR in dB."""
-    assert result.image is not None and result.truth is not None
-    errors = np.square(result.image - result.truth, dtype=float).reshape(len(result.image), -1)
+    image, truth = np.asarray(result.image), np.asarray(result.truth)
+    errors = np.square(image - truth, dtype=float).reshape(len(image), -1)
     return float(np.mean(10 * np.log10(peak**2 / errors.mean(1))))
 
 

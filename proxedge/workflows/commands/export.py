@@ -60,7 +60,6 @@ def export_model(
         vjp: Add a diffusion model's vector-Jacobian product, which DPS needs.
         credit: Whose data it was trained on.
     """
-    options = {name: value for name, value in locals().items() if name not in ("source", "out")}
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise ProxedgeError(f"--out {out} does not end in .onnx. Name the model's file.")
@@ -68,6 +67,25 @@ def export_model(
     from proxedge.export.sources import to_model
 
     with redirect_stdout(sys.stderr):  # whatever the user's own code prints
-        model = to_model(source, out.stem, **options)
+        model = to_model(
+            source,
+            out.stem,
+            weights=weights,
+            weights_key=weights_key,
+            kind=kind,
+            network_range=network_range,
+            units=units,
+            value_range=value_range,
+            sigma=sigma,
+            channels=channels,
+            tile=tile,
+            prediction=prediction,
+            schedule=schedule,
+            sigma_range=sigma_range,
+            sigma_data=sigma_data,
+            time_scale=time_scale,
+            vjp=vjp,
+            credit=credit,
+        )
     write_model(out, model)
     return inspect(out)

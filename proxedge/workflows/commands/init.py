@@ -86,8 +86,8 @@ def _stated(scan: Scan) -> Iterator[str]:
 
 def _resolved(scanner: list[str], scan: Scan) -> tuple[Protocol, Scan]:
     protocol = Protocol.from_tables({"scanner": tomllib.loads("".join(scanner))})
-    prepared = protocol.prepared(scan)
-    return protocol.resolved(prepared), prepared
+    acquisition = protocol.open(scan)
+    return protocol.on(acquisition.geometry), acquisition.scan
 
 
 def _ct(scan: Scan, guessed: bool) -> Iterator[str]:

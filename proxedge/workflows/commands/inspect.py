@@ -4,37 +4,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
 from proxedge.files.images.opening import read_images
-from proxedge.files.native.calibrations import read_calibration
-from proxedge.files.native.models import bundled_names, model_path, read_model
-from proxedge.files.native.results import read_result
+from proxedge.files.native.models import bundled_names, read_model
+from proxedge.files.native.results import Result, read_result
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
 from proxedge.files.volumes import Input
+from proxedge.runtime import Model, Protocol
 from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.calibrate import describe_certificate
-from proxedge.workflows.recipes import load_protocol
+from proxedge.workflows.recipes import load_calibration, load_model, load_protocol
 
 
-def _model(path: Path) -> dict[str, Any]:
-    model = read_model(path)
+def _model(model: Model) -> dict[str, Any]:
     manifest = model.manifest.model_dump(mode="json", exclude={"probe"}, exclude_none=True)
     if model.manifest.kind == "lpn":
         manifest["unproven"] = model.manifest.unproven()
-    return {"file": "model", **manifest, "digest": model.digest(), "bytes": path.stat().st_size}
+    return {"file": "model", **manifest, "digest": model.digest(), "bytes": len(model.to_bytes())}
 
 
-def _protocol(path: Path) -> dict[str, Any]:
-    tables = vars(load_protocol(path)).items()
+def _protocol(protocol: Protocol) -> dict[str, Any]:
+    tables = vars(protocol).items()
     return {"file": "protocol"} | {
         n: t.model_dump(mode="json", exclude_none=True) for n, t in tables
     }
 
 
-def _result(path: Path) -> dict[str, Any]:
-    result = read_result(path)
+def _result(result: Result) -> dict[str, Any]:
     shapes = {name: list(x.shape) for name, x in vars(result).items() if hasattr(x, "shape")}
     return {"file": "result", "arrays": shapes, **(result.record or {"origin": "unverified"})}
 
@@ -87,31 +86,40 @@ def _scan(path: Path) -> dict[str, Any]:
     }
 
 
-def inspect(file: PathLike) -> dict[str, Any]:
+def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[str, Any]:
     """Describe a model (a file or a bundled name), protocol, scan, result or calibration.
 
     Of a folder or file with several volumes of images, list what each one's headers say.
     """
+    match file:
+        case Model():
+            return _model(file)
+        case Protocol():
+            return _protocol(file)
+        case Result():
+            return _result(file)
+        case Calibration():
+            return {"file": "calibration", **load_calibration(file).certificate}
     path = Path(file).expanduser()
     if str(file) in bundled_names():
-        return _model(model_path(str(file)))
+        return _model(load_model(file))
     if not path.exists():
         raise ProxedgeError(
             f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
         )
     match kind_of(path):
         case "model":
-            return _model(path)
+            return _model(read_model(path))
         case "checkpoint":
             raise ProxedgeError(
                 f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."
             )
         case "protocol":
-            return _protocol(path)
+            return _protocol(load_protocol(path))
         case "calibration":
-            return {"file": "calibration", **read_calibration(path).certificate}
+            return inspect(load_calibration(path))
         case "result":
-            return _result(path)
+            return _result(read_result(path))
         case "scan" | "array":
             with suppress(UnnamedArrayError):
                 return _scan(path)

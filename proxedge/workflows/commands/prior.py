@@ -9,7 +9,6 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.images.opening import Images, read_images
-from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.npz import as_slices
 from proxedge.runtime.engine.devices import choose_engine
 from proxedge.runtime.models.manifest import Manifest
@@ -18,8 +17,9 @@ from proxedge.runtime.models.regulariser import evaluate
 from proxedge.runtime.units import Scale, scale_of
 from proxedge.workflows.batch.failures import for_each_file
 from proxedge.workflows.batch.inputs import image_inputs
-from proxedge.workflows.batch.paths import PathLike, Paths
+from proxedge.workflows.batch.paths import Paths
 from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.recipes import ModelLike, load_model
 
 
 def _scale(images: Images, manifest: Manifest) -> Scale:
@@ -52,7 +52,7 @@ def _scale(images: Images, manifest: Manifest) -> Scale:
 def prior(
     images: Paths | np.ndarray,
     *,
-    model: PathLike,
+    model: ModelLike,
     tolerance: float = 1e-4,
     steps: int = 500,
     device: str = "auto",
@@ -64,7 +64,7 @@ def prior(
     """
     if not (0 < tolerance < 1 and steps > 0):
         raise ProxedgeError("Give a tolerance between 0 and 1, and a positive number of steps.")
-    loaded, engine = read_model(model_path(str(model))), choose_engine(device)
+    loaded, engine = load_model(model), choose_engine(device)
     manifest = loaded.manifest
     if manifest.kind != "lpn":
         raise ProxedgeError(

@@ -2,27 +2,41 @@
 
 import base64
 import hashlib
+import tempfile
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import array_names
+from proxedge.files.native.results import Result
 from proxedge.version import __version__
 from proxedge.workflows.batch.paths import PathLike, refuse_overwriting
+from proxedge.workflows.recipes import save_calibration
 from proxedge.workflows.report.result import result_page
 
 _ASSETS = files("proxedge.workflows.report") / "assets"
 
 
-def report(file: PathLike, *, out: PathLike, scan: PathLike | None = None) -> Path:
+def report(
+    file: PathLike | Result | Calibration, *, out: PathLike, scan: PathLike | None = None
+) -> Path:
     """Write the page of a result or of a calibration to `out`, and return that path.
 
     With the `scan` that a result came from, the page also shows the data's residual as a picture.
     """
+    if isinstance(file, Result | Calibration):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"{type(file).__name__.lower()}.npz")
+            if isinstance(file, Result):
+                file.save(path)
+            else:
+                save_calibration(file, path)
+            return report(path, out=out, scan=scan)
     file, out = Path(file).expanduser(), Path(out).expanduser()
     source = None if scan is None else Path(scan).expanduser()
     refuse_overwriting([file], [out])

@@ -15,6 +15,7 @@ from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 MAX_SIDE = 512
 _NO_PICTURE = {
     "mri-cartesian": "an image without its phase does not predict k-space",
+    "custom": "the result does not hold its operator",
     "compressed-sensing": "compressed measurements form no picture",
 }
 
@@ -26,6 +27,8 @@ def residual_pictures(
     scanner = {key: x for key, x in record["protocol"]["scanner"].items() if key != "mask"}
     if reason := _NO_PICTURE.get(scanner["kind"]):
         raise ProxedgeError(f"The residual cannot be shown: {reason}. Leave the scan out.")
+    if isinstance(scanner.get("kernel"), str):
+        raise ProxedgeError("The kernel is too large for a result to hold. Leave the scan out.")
     notes = record.get("notes", {})
     if "counts" in notes:
         scanner["counts"] = True
@@ -34,18 +37,19 @@ def residual_pictures(
     if others:
         raise ProxedgeError(f"{path} holds several scans. Name the one that the result came from.")
     scan = open_scan(item, protocol)
-    if step := notes.get("view_step"):  # the record's angles are those of the views that were kept
+    if (step := notes.get("view_step")) and not scan.corrected:
+        # The record's angles are those of the views that were kept.
         stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
         scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)
-    scan = protocol.prepared(scan)
+    acquisition = protocol.open(scan)
+    scan, operator, scale = (
+        acquisition.scan,
+        acquisition.geometry.operator,
+        acquisition.geometry.scale,
+    )
     other = ProxedgeError(f"The result was not made from {path}. Name the scan that it came from.")
     if len(scan.data) != count:
         raise other
-    protocol = protocol.resolved(scan)
-    operator, scale = (
-        protocol.scanner.operator(protocol.image),
-        protocol.scanner.scale(protocol.image),
-    )
     for index, data in enumerate(scan.data):
         if index not in images:
             continue

@@ -40,7 +40,7 @@ def seen_in(
 def refuse_trained_on(seen: Mapping[str, str | None]) -> None:
     """`seen` has what `seen_in` says of each file."""
     if trained := [name for name, where in seen.items() if where == "training"]:
-        others = f", like {len(trained) - 1} other file(s)" * (len(trained) > 1)
+        others = f", like {len(trained) - 1} other file(s)" if len(trained) > 1 else ""
         raise ProxedgeError(
             f"{trained[0]} shows a subject that the model was trained on{others}. The intervals "
             "would be too short for anyone new. Leave such subjects out, or rename one who only "

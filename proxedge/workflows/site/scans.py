@@ -7,7 +7,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +22,16 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
 from proxedge.files.images.opening import open_images
 from proxedge.files.raw.scans import read_scan, write_scan
+from proxedge.runtime.records import Record
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.failures import for_each_file
 from proxedge.workflows.batch.inputs import files_of, image_inputs, scan_inputs
 from proxedge.workflows.batch.paths import Paths, given_paths, output_files, refuse_overwriting
 from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.commands.reconstruct import Job, reconstruct
+from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import simulate
 from proxedge.workflows.intervals import require_same_protocol
+from proxedge.workflows.pipeline import Pipeline, job_for
 from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.site.forecast import describe_forecast, forecast
 from proxedge.workflows.site.provenance import refuse_trained_on, seen_in
@@ -54,14 +55,16 @@ class Sampling:
         self.protocol, self.plan, self.region, self.device = protocol, plan, region, device
         self.one_subject_per_file, self.cluster = one_subject_per_file, cluster
         # With a cluster, this machine may have none of the workers' devices.
-        self.job = Job(protocol, None, device if cluster is None else "auto", plan.seed)
-        if not getattr(self.job.protocol.method, "samples", None):
+        self.pipeline = Pipeline(
+            protocol, device=device if cluster is None else "auto", seed=plan.seed
+        )
+        if self.pipeline.protocol.method.draws == 1:
             raise ProxedgeError(
                 "The protocol's method draws no samples, so it gives no intervals to calibrate. "
                 'Set name = "diffusion" under [method].'
             )
         self.inputs = given_paths(inputs)
-        found = scan_inputs(self.inputs, self.job.protocol)
+        found = scan_inputs(self.inputs, self.pipeline.protocol)
         refuse_overwriting(files_of(found), [out])
         if (kind := kind_of(found[0])) == "result":
             raise ProxedgeError(f"{found[0]} is a result already. Leave --protocol out.")
@@ -91,12 +94,12 @@ class Sampling:
     def _write_scans(self, folder: Path) -> list[Path]:
         if not (files := self.scans):
             # A scan's truth may be resized, so the images themselves are checked too.
-            model, items = self.job.model, image_inputs(self.inputs, folder)
+            model, items = self.pipeline.protocol.method.network, image_inputs(self.inputs, folder)
             refuse_trained_on({str(x): seen_in(model, None, open_images(x).values) for x in items})
             return simulate(self.inputs, protocol=self.protocol, out=folder, seed=self.plan.seed)
         outputs, protocol = (
             dict(zip(files, output_files(files, folder), strict=True)),
-            self.job.protocol,
+            self.pipeline.protocol,
         )
         with progress(None, "Undersampling", "files", len(files)) as bar:
 
@@ -120,21 +123,19 @@ class Sampling:
 
     def _count_subjects(self, files: Sequence[Path]) -> int:
         """Also refuse what calibrating would: mixed protocols, known subjects, a rare tissue."""
-        protocol, model = self.job.protocol, self.job.model
+        protocol, model = self.pipeline.protocol, self.pipeline.protocol.method.network
         owners: dict[int, str] = {}
         tissues: dict[str, set[str]] = defaultdict(set)
         seen, first = {}, None
         for file in progress(files, "Checking", "scans"):
-            scan = protocol.prepared(read_scan(file))
-            assert scan.truth is not None
-            resolved = protocol.resolved(scan)
-            first = first or {"protocol": resolved.described(model)}
-            record = {"protocol": resolved.described(model)}
+            resolved = protocol.resolved(scan := read_scan(file))
+            record: Record = {"protocol": resolved.described()}
+            first = first or record
             remedy = "State that setting in the protocol, or calibrate each on its own."
             require_same_protocol(first, files[0].stem, record, file.stem, remedy)
             seen[file.stem] = seen_in(model, scan.subject, scan.truth)
             name = f"'{self._subject(scan, file)}'"
-            for digest in slice_digests(scan.truth):
+            for digest in slice_digests(scan.truth or ()):
                 refuse_twins(owners.setdefault(digest, name), name)
             tissues[name] |= self._tissues_of(scan, resolved.image.units)
         refuse_trained_on(seen)
@@ -162,10 +163,9 @@ class Sampling:
         """The time is that of one slice, sampled now, for each that is waiting."""
         if not waiting:
             return forecast(self.plan, subjects)
-        scan = self.job.protocol.prepared(read_scan(waiting[0]))
-        reconstructor, _ = self.job.prepare(scan)
+        job = job_for(self.pipeline, read_scan(waiting[0]))
         began = time.perf_counter()
-        list(reconstructor.slices(islice(scan.data, 1), self.plan.seed))
+        list(job.slices({0}))
         seconds = time.perf_counter() - began
         slices = sum(len(read_scan(file).data) for file in waiting)
         return forecast(self.plan, subjects, slices, slices * seconds)

@@ -1,15 +1,17 @@
 """Fully sampled real scans, undersampled after the fact, with the full reconstruction as truth."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.methods.base import Direct
+from proxedge.runtime.estimates import Request
+from proxedge.runtime.grid import ImageTable
+from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.settings import Grid
 from proxedge.runtime.stack import Stack
 
 _LEAST_RATIO = 1.5
@@ -31,13 +33,17 @@ def undersampled(scan: Scan, protocol: Protocol) -> Scan:
 
 
 def _in_full(scan: Scan, protocol: Protocol, *left_out: str) -> tuple[Scan, Protocol, Stack]:
-    """The prepared scan, its resolved protocol without the undersampling, and its images."""
+    """The corrected scan, its resolved protocol without the undersampling, and its images."""
     scanner = protocol.scanner.replace(**dict.fromkeys(left_out))
     full = Protocol(scanner, protocol.image, Direct(filter="ramp"))
-    scan = full.prepared(scan)
-    full = full.resolved(scan)
-    reconstructor = Reconstructor(full, None, "cpu")
-    return scan, full, scan.data.map(lambda one: next(reconstructor.slices([one])).image)
+    acquisition = full.open(scan)
+    full = full.on(acquisition.geometry)
+    reconstructor = Reconstructor(full, device="cpu")
+
+    def images() -> Iterator[np.ndarray]:
+        return (one.image for one in reconstructor.estimates(acquisition.blocks(), Request()))
+
+    return acquisition.scan, full, Stack((len(scan.data), *full.image.shape), images)
 
 
 def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
@@ -45,7 +51,7 @@ def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
     asked = protocol.scanner.model_dump(include={"views", "arc_deg", "angles_deg"})
     scan, full, truth = _in_full(scan, protocol, "views", "angles_deg")
     angles = np.array(full.scanner.model_dump()["angles_deg"])
-    wanted = full.scanner.replace(**asked).resolved(full.image, None)[0].model_dump()["angles_deg"]
+    wanted = full.scanner.replace(**asked).geometry(full.image).scanner.model_dump()["angles_deg"]
     start = 0 if asked["angles_deg"] else angles.min()
     gaps = np.abs((angles - start - np.array(wanted)[:, None] + 180) % 360 - 180)
     kept = gaps.argmin(axis=1)
@@ -68,16 +74,15 @@ def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
 
 def _fewer_lines(scan: Scan, protocol: Protocol) -> Scan:
     prepared, full, truth = _in_full(scan, protocol, "acceleration", "pattern", "centre")
-    measured = prepared.mask
-    assert measured is not None
+    measured = np.asarray(prepared.mask)
     rows, columns = (np.ptp(indices) + 1 for indices in np.nonzero(measured))
     if (filled := measured.sum() / (rows * columns)) < _LEAST_FILLED:
         raise ProxedgeError(
             f"The k-space is only {filled:.0%} sampled, so it gives no truth. Use fully sampled "
             "scans."
         )
-    pattern = protocol.scanner.resolved(Grid(size=measured.shape), None)[0]
-    mask = measured & pattern.mask.array  # type: ignore[attr-defined]
+    pattern = protocol.scanner.geometry(ImageTable(size=measured.shape)).simulated(prepared)
+    mask = measured & np.asarray(pattern.mask)
     _require_fuller(int(measured.sum()), int(mask.sum()), "samples a coil")
     return replace(
         scan,

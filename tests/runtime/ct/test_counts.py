@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.scanners.ct.counts import less_air, line_integrals
@@ -61,13 +60,28 @@ def test_swapped_flats_and_darks_are_named():
         line_integrals(counts, darks, flats)
 
 
-@given(arrays(float, (9, 8), elements=st.sampled_from([0, -3, 1e-30, 5, 900, np.nan, np.inf])))
-def test_any_counts_give_finite_values_or_a_refusal(counts):
-    try:
-        sinogram = line_integrals(counts[2:], counts[:2]).sinogram
-    except ProxedgeError:
-        return
+BAD_READINGS = st.sampled_from([0, -3, 1e-30, 5, 1e9, np.nan, np.inf, -np.inf])
+
+
+@given(st.dictionaries(st.tuples(st.integers(0, 59), st.integers(0, 79)), BAD_READINGS, max_size=9))
+def test_a_few_bad_readings_give_finite_values_and_spoil_no_other_column(readings):
+    counts, flats, darks = raw()
+    drift = np.linspace(0, 0.01, 60)[:, None]  # a column that never changes is taken as dead
+    counts = 100 + (counts - 100) * np.exp(-drift)
+    for place, value in readings.items():
+        counts[place] = value
+    sinogram = line_integrals(counts, flats, darks).sinogram
     assert np.isfinite(sinogram).all()
+    others = np.setdiff1d(np.arange(80), [column for _, column in readings])
+    np.testing.assert_allclose(sinogram[:, others], (CLEAN + drift)[:, others], atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_view_with_no_usable_reading_is_refused(value):
+    counts, flats, darks = raw()
+    counts[7] = value
+    with pytest.raises(ProxedgeError, match="View 7 has no usable reading"):
+        line_integrals(counts, flats, darks)
 
 
 def test_air_columns_stand_in_for_a_flat_and_follow_a_drifting_beam():

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from proxedge.errors import ProxedgeError
+from proxedge import Pipeline, ProxedgeError
 from proxedge.files.raw.scans import read_scan
 from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.commands.reconstruct import Job, reconstruct_scan
 from proxedge.workflows.recipes import load_recipe
 from tests.runtime.operators.rays import centres, disc_chords, distances
 from tests.toys import HOST, TRACED, phantoms
@@ -43,7 +42,7 @@ def scan_of(data, angles=None, **fields):
 def reconstructed(scan, scanner, image=None, **method):
     image = {"size": 64, "units": "magnitude"} if image is None else image
     tables = {"scanner": scanner, "image": image, "method": method or {"name": "direct"}}
-    return reconstruct_scan(Job(tables, None, "cpu", 0), scan)
+    return Pipeline(tables, device="cpu").run(scan)
 
 
 def error(result):
@@ -73,9 +72,9 @@ def test_the_axis_is_found(geometry, angles, detectors, axis):
 def test_scans_whose_axis_drifts_share_a_fingerprint_but_not_an_operator(geometry):
     scanner, angles = GEOMETRIES[geometry], np.arange(0, 360, 3.0)
     image = {"size": 64, "units": "magnitude"}
-    job = Job({"scanner": scanner | {"axis": "auto"}, "image": image}, None, "cpu", 0)
+    pipeline = Pipeline({"scanner": scanner | {"axis": "auto"}, "image": image}, device="cpu")
     scans = [scan_of(sinogram(scanner, angles, 60, axis), angles) for axis in (12.4, 33.0)]
-    results = [reconstruct_scan(job, scan) for scan in scans]
+    results = [pipeline.run(scan) for scan in scans]
     assert max(map(error, results)) < 0.03
     assert results[0].record["fingerprint"] == results[1].record["fingerprint"]
     assert error(reconstructed(scans[0], scanner | {"axis": 13.4})) > 0.03
@@ -145,9 +144,9 @@ def test_a_traced_fan_in_a_disc_matches_numpy(name):
     method = {"name": name, "steps": 6} | ({} if name == "tv" else {"model": "ct-lpn"})
     image = {"size": 24, "pixel_mm": 2.5}
     tables = {"scanner": FAN | {"disc_mu": 0.02}, "image": image, "method": method}
-    protocol, model = load_recipe(tables)
+    protocol = load_recipe(tables).resolved(scan)
     host, traced = (
-        next(Reconstructor(protocol.resolved(scan), model, engine).slices(scan.data)).image
+        next(Reconstructor(protocol, device=engine).slices(scan.data)).image
         for engine in (HOST, TRACED)
     )
     np.testing.assert_allclose(traced, host, atol=0.5)

@@ -20,8 +20,7 @@ PROTOCOLS = {
 
 
 def of_protocol(tables):
-    protocol = Protocol.from_tables(tables).resolved()
-    return protocol.scanner.operator(protocol.image)
+    return Protocol.from_tables(tables).geometry().operator
 
 
 def parallel(shape, views, detectors, arc=180, **options):

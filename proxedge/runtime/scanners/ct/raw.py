@@ -1,12 +1,10 @@
-"""What is done to a CT scan before it is reconstructed. Each step leaves a note, and runs once."""
+"""A scan of counts as line integrals, with a note of what had to be mended."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
-
-import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.scan import Scan
@@ -18,14 +16,6 @@ _LISTED = 100
 
 def noted(scan: Scan, name: str, note: Any, **changes: Any) -> Scan:
     return replace(scan, notes={**scan.notes, name: note}, **changes)
-
-
-def corrected(scan: Scan, name: str, value: Any, step: Callable[[np.ndarray], np.ndarray]) -> Scan:
-    """The scan after `step`, if the protocol gives the key `name` a `value`."""
-    if not value or name in scan.notes:
-        return scan
-    data = scan.data.map(lambda one: step(np.asarray(one, np.float32)))
-    return noted(scan, name, list(value) if isinstance(value, tuple) else value, data=data)
 
 
 def with_line_integrals(scan: Scan) -> Scan:

@@ -1,7 +1,8 @@
-"""What every CT scanner has. A sinogram holds line integrals of μ = mu_water × (1 + HU/1000)."""
+"""The keys and steps that every CT scanner has. μ = mu_water × (1 + HU/1000)."""
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -17,24 +18,26 @@ from pydantic import (
 )
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.operators.disc import InDisc
-from proxedge.runtime.operators.ramp import Filter, view_shares
-from proxedge.runtime.resample import resample
+from proxedge.runtime.grid import MAX_SIDE, ImageTable
+from proxedge.runtime.operators.ramp import view_shares
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.base import Scanner, operator_of
+from proxedge.runtime.scanners.base import Acquisition, Scanner
 from proxedge.runtime.scanners.ct import mistakes
 from proxedge.runtime.scanners.ct.axis import find_axis
 from proxedge.runtime.scanners.ct.counts import less_air
-from proxedge.runtime.scanners.ct.raw import corrected, noted, with_line_integrals
+from proxedge.runtime.scanners.ct.geometry import Beam, CtGeometry
+from proxedge.runtime.scanners.ct.raw import noted, with_line_integrals
 from proxedge.runtime.scanners.ct.rings import without_stripes
-from proxedge.runtime.scanners.tuning import CT, Tuning
-from proxedge.runtime.settings import MAX_SIDE, Grid, Length
-from proxedge.runtime.units import HU, Scale
+from proxedge.runtime.settings import Length
+from proxedge.runtime.tuning import Tuning
+from proxedge.runtime.units import HU
 
 MAX_RAYS = 2**23
-_FINER = 2
 _LIMITED_ARC = np.radians(150)
+# Scanners store air as low as −1024 HU, which is −0.012.
+_TUNING = Tuning(prior=0.62, tv=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012)
+# What a limited arc misses is filled in slowly.
+_LIMITED_TUNING = replace(_TUNING, steps=300, tv_steps=300, momentum=0.95)
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,6 @@ class FoundAxis:
 
 
 class Tomograph(Scanner):
-    """The keys and steps that parallel and fan beams share."""
-
     views: Annotated[int, Field(ge=1, le=8192)] | None = None
     arc_deg: Annotated[float, Field(gt=0, le=360)] | None = None
     endpoint: bool | None = None
@@ -68,19 +69,8 @@ class Tomograph(Scanner):
     usual_arc_deg: ClassVar[float]
 
     @abstractmethod
-    def _rays(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `axis.Rays`."""
-
-    @abstractmethod
-    def _beam(self, grid: Grid, **options: Any) -> Operator: ...
-
-    @abstractmethod
-    def _cells_across(self, grid: Grid) -> float:
-        """How many detector cells the image's diagonal covers."""
-
-    @property
-    def _magnification(self) -> float:
-        return 1.0
+    def _beam(self, pixel_mm: float | None, *, measured: bool) -> Beam:
+        """Cells are a pixel wide unless the table says otherwise. `measured` data must say."""
 
     @model_validator(mode="before")
     @classmethod
@@ -115,69 +105,71 @@ class Tomograph(Scanner):
             raise ValueError("has no angle in angles_deg. Give one for each view.")
         return self
 
-    @property
-    def tuning(self) -> Tuning:  # type: ignore[override]
-        """What a limited arc misses is filled in slowly, so it gets more steps and momentum."""
-        if (
-            self.angles_deg
-            and view_shares(np.radians(self.angles_deg), 2 * np.pi).sum() < _LIMITED_ARC
-        ):
-            return replace(CT, steps=300, tv_steps=300, momentum=0.95)
-        return CT
-
-    def prepared(self, scan: Scan, grid: Grid) -> Scan:
+    def open(self, scan: Scan, image: ImageTable) -> Acquisition:
+        image = self.image_for(image, scan)
+        if not scan.corrected:
+            scan = self._corrected(scan, image)
         scanner = self._with_scan(scan)
-        if self.view_step and "view_step" not in scan.notes:
-            kept, angles = slice(None, None, self.view_step), scanner._angles()
-            stated = {**scan.scanner, "angles_deg": angles[kept]}
+        if self._finds_axis:
+            scanner = scanner.replace(axis=FoundAxis(scan.scanner["axis"]))
+        return Acquisition(scanner._geometry(image, measured=True), scan)
+
+    def geometry(self, image: ImageTable) -> CtGeometry:
+        return self._geometry(self.image_for(image), measured=False)
+
+    def _corrected(self, scan: Scan, image: ImageTable) -> Scan:
+        given = self._with_scan(scan)
+        if self.view_step:
+            kept = slice(None, None, self.view_step)
+            stated = {**scan.scanner, "angles_deg": given._angles()[kept]}
             data = scan.data.map(lambda one: one[kept])
             scan = noted(scan, "view_step", self.view_step, data=data, scanner=stated)
-        scan = self._corrected(scan)
-        if self.usual_arc_deg == 180 and scanner.angles_deg is None and self.arc_deg is None:
+        scan = replace(self._mended(self._line_integrals(scan)), corrected=True)
+        if self.usual_arc_deg == 180 and given.angles_deg is None and self.arc_deg is None:
             mistakes.refuse_full_turn(next(iter(scan.data)))
-        if self._finds_axis and "axis" not in scan.notes:
-            # Slices share the axis, and their sum is the sinogram of the sum of their images.
-            total = sum(np.asarray(one, float) for one in scan.data)
-            angles = self._with_scan(scan)._angles()
-            rays = scanner._with_pitch(grid, scan)._rays
-            scan = noted(scan, "axis", find_axis(np.asarray(total), np.array(angles), rays))
-        return scan
+        if not self._finds_axis:
+            return scan
+        # Slices share the axis, and their sum is the sinogram of the sum of their images.
+        total = np.asarray(sum(np.asarray(one, float) for one in scan.data))
+        rays = given._beam(image.pixel_mm, measured=True).rays
+        axis = find_axis(total, np.array(self._with_scan(scan)._angles()), rays)
+        return noted(scan, "axis", axis, scanner={**scan.scanner, "axis": axis})
 
-    def _corrected(self, scan: Scan) -> Scan:
-        air, width, hardening = self.air_columns or (0, 0), self.ring_width, self.hardening
-        if sum(air) >= scan.data.shape[2]:
+    def _line_integrals(self, scan: Scan) -> Scan:
+        if sum(self.air_columns or ()) >= scan.data.shape[2]:
             raise ProxedgeError(
                 f"air_columns covers all {scan.data.shape[2]} columns. Give only those at each "
                 "end that the object never shades."
             )
-        if scan.counts or (
-            self.counts and scan.origin == "measured" and "counts" not in scan.notes
-        ):
+        if scan.counts or (self.counts and scan.origin == "measured"):
             if scan.flats is None and not self.air_columns:
                 raise ProxedgeError(
                     "The scan holds counts but no flats. Save flats with it, or set air_columns "
                     "under [scanner] to the number of columns at each end that see only air."
                 )
             scan = with_line_integrals(scan)
-        elif self.counts is None and scan.origin == "measured" and "counts" not in scan.notes:
+        elif self.counts is None and scan.origin == "measured":
             mistakes.refuse_counts(first := next(iter(scan.data)))
             mistakes.refuse_unlogged(first)
         mistakes.refuse_transposed(next(iter(scan.data)))
-        scan = corrected(scan, "air_columns", self.air_columns, lambda y: less_air(y, *air))
-        scan = corrected(scan, "ring_width", width, lambda y: without_stripes(y, width or 0))
-        return corrected(scan, "hardening", hardening, lambda y: y + (hardening or 0) * y * abs(y))
+        return scan
+
+    def _mended(self, scan: Scan) -> Scan:
+        def after(key: str, value: Any, step: Callable[[np.ndarray], np.ndarray]) -> Scan:
+            data = scan.data.map(lambda one: step(np.asarray(one, np.float32)))
+            return noted(scan, key, value, data=data)
+
+        if air := self.air_columns:
+            scan = after("air_columns", list(air), lambda y: less_air(y, *air))
+        if width := self.ring_width:
+            scan = after("ring_width", width, lambda y: without_stripes(y, width))
+        if hardening := self.hardening:
+            scan = after("hardening", hardening, lambda y: y + hardening * y * abs(y))
+        return scan
 
     @property
     def _finds_axis(self) -> bool:
         return self.axis == "auto" or isinstance(self.axis, FoundAxis)
-
-    @property
-    def _column(self) -> float:
-        """The axis of a resolved scanner. With no scan to find it from, it is in the middle."""
-        assert self.detectors
-        if isinstance(self.axis, FoundAxis):
-            return self.axis.column
-        return self.axis if isinstance(self.axis, float) else (self.detectors - 1) / 2
 
     def _angles(self) -> tuple[float, ...]:
         if self.angles_deg is not None:
@@ -191,37 +183,6 @@ class Tomograph(Scanner):
         # Angles are float32, so that a scan has one fingerprint however they were saved.
         return tuple(float(str(angle)) for angle in angles.astype(np.float32))
 
-    def _with_pitch(self, grid: Grid, scan: Scan | None) -> Self:
-        return self.replace(detector_mm=self.detector_mm or grid.pixel_mm or 1.0)
-
-    def resolved(self, grid: Grid, scan: Scan | None) -> tuple[Self, Grid]:
-        scanner = self
-        if scan is not None:
-            scanner = self._with_scan(scan)
-            if self._finds_axis:
-                scanner = scanner.replace(axis=FoundAxis(self.prepared(scan, grid).notes["axis"]))
-        # Attenuation is per length, so without any length it cannot be set beside water's.
-        units = grid.units or ("HU" if scanner.detector_mm or grid.pixel_mm else "magnitude")
-        scanner, angles = scanner._with_pitch(grid, scan), scanner._angles()
-        assert scanner.detector_mm
-        pitch = scanner.detector_mm / scanner._magnification
-        grid = grid.replace(pixel_mm=grid.pixel_mm or pitch, units=units)
-        assert grid.pixel_mm
-        detectors = scanner.detectors or 2 * math.ceil(scanner._cells_across(grid) / 2)
-        in_view = 2 * scanner._rays(np.array(detectors / 2))[1] * pitch / grid.pixel_mm
-        grid = grid.replace(size=grid.size or min(round(float(in_view)), MAX_SIDE))
-        scanner = scanner.replace(
-            angles_deg=angles,
-            views=len(angles),
-            arc_deg=None,
-            endpoint=None,
-            detectors=detectors,
-            axis=(detectors - 1) / 2 if scanner.axis is None else scanner.axis,
-            counts=None,
-        )
-        scanner._check_size(grid)
-        return scanner, grid
-
     def _with_scan(self, scan: Scan) -> Self:
         if (kind := scan.scanner.get("kind", self.kind)) != self.kind:
             raise ProxedgeError(
@@ -233,89 +194,64 @@ class Tomograph(Scanner):
         views, detectors = scan.data.shape[1:]
         # A scan's own angles take the place of `views` and `arc_deg`.
         dropped = [] if angles is None else ["views"]
-        if "view_step" in scan.notes:
+        if scan.corrected and self.view_step:
             dropped += ["angles_deg", "view_step"]
         stated = {**scan.scanner, "views": views, "detectors": detectors}
         if self._finds_axis:
             stated.pop("axis", None)
-        return self.model_copy(update=dict.fromkeys(dropped)).filled_from(stated)
+        return self.replace(**dict.fromkeys(dropped)).filled_from(stated)
 
-    def _check_size(self, grid: Grid) -> None:
-        assert self.views and self.detectors
-        if not 0 <= self._column <= self.detectors - 1:
-            raise ProxedgeError(
-                f"axis = {self._column:g} is off the detector. Give a column, from 0 to "
-                f"{self.detectors - 1}."
-            )
-        across = max(self.detectors, self._cells_across(grid))
-        if self.views * across > MAX_RAYS:
-            raise ProxedgeError(
-                f"{self.views} views across {across:.0f} detector widths is over the limit of "
-                f"{MAX_RAYS:,} rays a slice. Check pixel_mm and detector_mm, or bin the data."
-            )
-
-    def scale(self, grid: Grid) -> Scale:
-        return HU if grid.units == "HU" else Scale(0.0, 1.0)
-
-    def _gain(self, grid: Grid) -> float:
-        return self.mu_water * HU.span / 1000 if grid.units == "HU" else 1.0
-
-    def direct_operator(self, grid: Grid, filter: Filter) -> Operator:
-        return self._beam(
+    def _geometry(self, image: ImageTable, *, measured: bool) -> CtGeometry:
+        beam, angles = self._beam(image.pixel_mm, measured=measured), self._angles()
+        # Attenuation is per length, so without any length it cannot be set beside water's.
+        units = image.units or ("HU" if self.detector_mm or image.pixel_mm else "magnitude")
+        pixel_mm = image.pixel_mm or beam.pitch_mm
+        if image.size is None and self.detectors:
+            in_view = 2 * beam.rays(np.array(self.detectors / 2))[1] * beam.pitch_mm / pixel_mm
+            image = image.replace(size=min(round(float(in_view)), MAX_SIDE))
+        grid = image.replace(pixel_mm=pixel_mm).grid(units)
+        across = beam.cells_across(math.hypot(*grid.size) * pixel_mm)
+        detectors = self.detectors or 2 * math.ceil(across / 2)
+        # With no scan to find it from, the axis is in the middle.
+        axis = self.axis.column if isinstance(self.axis, FoundAxis) else self.axis
+        column = axis if isinstance(axis, float) else (detectors - 1) / 2
+        filled = self.replace(
+            angles_deg=angles,
+            views=len(angles),
+            arc_deg=None,
+            endpoint=None,
+            detectors=detectors,
+            detector_mm=beam.detector_mm,
+            axis=column if self.axis is None else self.axis,
+            counts=None,
+        )
+        _check_size(len(angles), detectors, column, across)
+        beam.check_span(detectors)
+        is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < _LIMITED_ARC
+        return CtGeometry(
+            filled,
             grid,
-            angles_deg=list(self._angles()),
-            detectors=self.detectors,
-            pixel_mm=grid.pixel_mm,
-            axis=self._column,
-            gain=self._gain(grid),
-            filter=filter,
+            _LIMITED_TUNING if is_limited else _TUNING,
+            beam,
+            angles,
+            detectors,
+            column,
+            pixel_mm,
+            gain=self.mu_water * HU.span / 1000 if units == "HU" else 1.0,
+            photons=self.photons,
+            hardening=self.hardening,
+            disc_mu=self.disc_mu,
         )
 
-    def operator(self, grid: Grid) -> Operator:
-        beam = self.direct_operator(grid, "hann")
-        if self.disc_mu is None:
-            return beam
-        assert self.detectors and self.detector_mm and grid.pixel_mm
-        fan_angles, distances = self._rays(np.arange(self.detectors) - self._column)
-        normals = np.radians(self._angles())[:, None] - fan_angles
-        offsets = distances * self.detector_mm / self._magnification / grid.pixel_mm
-        return InDisc(beam, normals, offsets, self.disc_mu / self._gain(grid))
 
-    def measure(self, images: np.ndarray, grid: Grid) -> np.ndarray:
-        """Project from a grid and onto a detector that are both twice as fine, then bin.
-
-        So the data never come from the operator that reconstructs them.
-        """
-        assert self.detectors and self.detector_mm and grid.size and grid.pixel_mm
-        shape = tuple(_FINER * n for n in grid.size)
-        fine = {
-            "detectors": _FINER * self.detectors,
-            "detector_mm": self.detector_mm / _FINER,
-            "axis": _FINER * (self._column + 0.5) - 0.5,
-        }
-        fine_grid = grid.model_copy(update={"size": shape, "pixel_mm": grid.pixel_mm / _FINER})
-        forward = operator_of(self.model_copy(update=fine), fine_grid).forward
-        rays = forward(resample(self.scale(grid).to_working(images), shape))
-        rays = rays.reshape(*rays.shape[:-1], self.detectors, _FINER).mean(-1)
-        if self.hardening:  # what the correction will undo
-            return 2 * rays / (1 + np.sqrt(1 + 4 * self.hardening * abs(rays)))
-        return rays
-
-    def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.photons is None:
-            return super().add_noise(data, rng)
-        counts = rng.poisson(self.photons * np.exp(-np.maximum(data, -1).astype(float)))
-        return -np.log(np.maximum(counts, 0.5) / self.photons).astype(np.float32)
-
-    def noise_level(self, data: np.ndarray) -> float:
-        if self.photons is None:
-            return super().noise_level(data)
-        counts = np.maximum(self.photons * np.exp(-np.maximum(data, 0).astype(float)), 1)
-        return float(np.mean(1 / counts) ** 0.5)
-
-    def stated(self) -> dict[str, Any]:
-        return {
-            "angles_deg": self.angles_deg,
-            "detector_mm": self.detector_mm,
-            "axis": self._column,
-        }
+def _check_size(views: int, detectors: int, axis: float, across: float) -> None:
+    if not 0 <= axis <= detectors - 1:
+        raise ProxedgeError(
+            f"axis = {axis:g} is off the detector. Give a column, from 0 to {detectors - 1}."
+        )
+    across = max(detectors, across)
+    if views * across > MAX_RAYS:
+        raise ProxedgeError(
+            f"{views} views across {across:.0f} detector widths is over the limit of "
+            f"{MAX_RAYS:,} rays a slice. Check pixel_mm and detector_mm, or bin the data."
+        )

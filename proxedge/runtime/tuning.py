@@ -25,7 +25,3 @@ class Tuning:
     """Of PGD's warm-up, and of TV where it is more than TV's own."""
     floor: float | None = None
     """The least value that TV, a warm-up or a sampler allows, on the working scale."""
-
-
-# Scanners store air as low as −1024 HU, which is −0.012.
-CT = Tuning(prior=0.62, tv=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012)

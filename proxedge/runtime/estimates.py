@@ -1,0 +1,61 @@
+"""What a caller may ask of a run, and what it gets back."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from proxedge.runtime.records import Record, Status
+from proxedge.runtime.scan import Block
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback is shown after each step of each slice and sample. All count from 0 but
+    `step`, which is how many steps have been taken."""
+
+    slice: int
+    sample: int
+    step: int
+    steps: int
+    """The most that will be taken."""
+    image: np.ndarray
+    """In physical units. A sampler's still holds its noise."""
+
+
+Callback = Callable[[Progress], bool | None]
+"""It returns `True` to stop that slice or sample where it is. Calls never overlap."""
+
+
+@dataclass(frozen=True)
+class Request:
+    seed: int = 0
+    keep_samples: bool = False
+    callback: Callback | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One slice, in the image's physical units. After sampling, `image` is the samples' mean."""
+
+    image: np.ndarray
+    lower: np.ndarray | None
+    upper: np.ndarray | None
+    record: Status
+    solution: np.ndarray
+    """The operator's unknowns, which hold more than the image: MRI's phase, or a blur's margin."""
+    direct: np.ndarray | None = None
+    """After an iterative method, the direct reconstruction to set beside it."""
+    samples: np.ndarray | None = None
+
+
+class Solver(Protocol):
+    """A `Reconstructor`, here or on a cluster."""
+
+    @property
+    def record(self) -> Record: ...
+
+    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]: ...

@@ -1,0 +1,88 @@
+"""Plug-and-play proximal gradient descent."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from proxedge.runtime.engine.arrays import Array, clip
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.loops import Loop
+from proxedge.runtime.methods.base import Streams
+from proxedge.runtime.methods.iteration import Run, Solution, Watch, iterate, moved, unwatched
+from proxedge.runtime.methods.plug_and_play import NORM_MARGIN, PlugAndPlay, Potential, Schedule
+from proxedge.runtime.methods.problem import Problem, descent, each
+from proxedge.runtime.models.prior import Denoiser, Prior
+from proxedge.runtime.models.regulariser import regulariser
+from proxedge.runtime.operators.base import Operator
+
+
+class Pgd(PlugAndPlay):
+    name: Literal["pgd"] = "pgd"
+    step: Annotated[float, Field(ge=1e-4, le=100)] = 0.97
+    """In units of 1/‖AᴴWA‖."""
+
+    def run(
+        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+    ) -> list[Run]:
+        problem = problem.perturbed(streams) if self.samples else problem
+        schedule, potential = self.schedule(problem, self.step), self.potential(prior)
+        return pgd(problem, prior, schedule, engine, self.step, potential, callback).runs()
+
+    def unsafe_step(self) -> str | None:
+        is_safe = self.step * NORM_MARGIN < 1
+        return None if is_safe else f"step = {self.step:g} is not safely below 1"
+
+
+def pgd_step(
+    operator: Operator,
+    prior: Denoiser,
+    step: float,
+    *,
+    x: Array,
+    before: Array,
+    target: Array,
+    sigma: Array,
+    floor: Array,
+    momentum: Array,
+    ceiling: Array = None,
+) -> dict[str, Array]:
+    ahead = clip(x + momentum * (x - before), floor, ceiling)
+    argument = ahead + step * descent(operator, target, ahead)
+    return moved(prior(argument, sigma), x) | {"before": x, "argument": argument}
+
+
+def pgd(
+    problem: Problem,
+    prior: Denoiser,
+    schedule: Schedule,
+    engine: Engine,
+    step: float,
+    potential: Potential | None = None,
+    callback: Watch = unwatched,
+) -> Solution:
+    """x ← f(x − step·∇h(x)), with momentum during the warm-up only.
+
+    For f = prox_R and step < 1, the plain steps never raise h + R/step, and converge to one of
+    its stationary points. Given the prior's `potential`, that objective is recorded.
+    """
+    start = problem.start
+
+    def inputs(index: int) -> dict[str, np.ndarray]:
+        momentum = schedule.momentum if index < schedule.warm_up else 0
+        return (
+            schedule.inputs(index, start)
+            | problem.capped(index, schedule.warm_up)
+            | {"momentum": each(momentum, start)}
+        )
+
+    def objective(psi: Potential, loop: Loop, now: dict[str, np.ndarray]) -> np.ndarray:
+        x, u = loop["x"], loop["argument"]
+        return problem.value(x) + regulariser(x, u, psi(u, now["sigma"])) / step
+
+    state = {"x": start, "before": start, "target": problem.target}
+    loop = problem.loop(engine, pgd_step, prior, step, **state, **inputs(0))
+    steps = map(inputs, range(schedule.steps))
+    recorded = partial(objective, potential) if potential else None
+    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, callback, recorded)

@@ -1,0 +1,78 @@
+"""What a result says of how it was made. Records are plain dicts of JSON values."""
+
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from proxedge.runtime.units import Units
+
+Origin: TypeAlias = Literal["simulated", "measured", "unverified"]
+Stop: TypeAlias = Literal["direct", "converged", "step limit", "last noise level", "stopped"]
+
+
+class Status(TypedDict, total=False):
+    """How one slice's run ended."""
+
+    stop: Stop
+    converged: bool
+    steps: int
+    residual: float
+    """‖x − x_before‖ / ‖x‖ at the last step."""
+    residuals: list[float]
+    objective: list[float]
+    noise_std: float
+    data_residual: float
+    """The root mean square of Ax − y, to set beside `noise_std`."""
+    calibration: "Verdict"
+    """The slice's own, until the result's is made from them all."""
+
+
+class Theorem(TypedDict):
+    """Covered means that further steps would converge. It does not mean that these did."""
+
+    covered: bool
+    reason: str
+
+
+class Likeness(TypedDict):
+    """How like the calibration set a scan is."""
+
+    p_value: float | None
+    unusual: str | None
+    summary: dict[str, float | None] | None
+
+
+class Verdict(Likeness):
+    """What a calibration promises, and whether that covers this result."""
+
+    id: str
+    statement: str
+    assumptions: list[str]
+    epsilon: float
+    delta: float | None
+    region: str
+    tissues: list[str]
+    covered: bool
+    reason: str
+
+
+class Record(TypedDict, total=False):
+    """docs/files.md describes each key. Another program's result has few of them."""
+
+    format: int
+    version: str
+    units: Units
+    pixel_mm: float | None
+    orientation: str
+    fingerprint: str | None
+    protocol: dict[str, Any]
+    model: dict[str, str] | None
+    provider: str
+    theorem: Theorem
+    origin: Origin
+    seed: int
+    notes: dict[str, Any]
+    subject_seen_in: str | None
+    scan: str
+    run: str
+    slices: list[Status]
+    calibration: Verdict
+    array: str
