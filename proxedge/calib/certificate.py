@@ -43,6 +43,20 @@ class Tissue(Figures):
     certified: bool
 
 
+Group = TypedDict(
+    "Group",
+    {"lambda": float, "share": float, "miss_rate": float | None, "mean_length": float | None},
+)
+
+
+class Curve(TypedDict):
+    shift: list[float]
+    miss_rate: list[float]
+    upper_bound: list[float]
+    mean_length: list[float]
+    chosen: float
+
+
 class Certificate(Figures):
     """A plain dict, ready for JSON. docs/calibration-reference.md explains each key."""
 
@@ -64,9 +78,9 @@ class Certificate(Figures):
     subjects_cal: int
     slices: int
     losses: list[float]
-    by_group: list[dict[str, Any]]
+    by_group: list[Group]
     tissues: dict[str, Tissue]
-    curve: dict[str, Any]
+    curve: Curve
     # A calibration that is stored in a file has these too.
     id: NotRequired[str]
     format: NotRequired[int]
@@ -157,7 +171,7 @@ def _statement(plan: Plan, region: str, subjects: int) -> str:
     )
 
 
-def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> dict[str, Any]:
+def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> Curve:
     """The region's risk, its bound and the length, at shifts that miss from ε/10 to 3ε."""
     weights = pixels.weights[0].astype(float)
     rates = np.geomspace(plan.epsilon / 10, min(3 * plan.epsilon, 1), _POINTS)

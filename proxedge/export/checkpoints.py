@@ -4,7 +4,7 @@ import argparse
 import re
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NotRequired, TypedDict, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from proxedge.errors import ProxedgeError
 
 FORMAT = 1
 _KEY = "proxedge_checkpoint"
-_PARTS = ("recipe", "step", "weights", "data", "earlier", "validation_psnr")
 
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 _PLAIN_DATA: list[Any] = [
@@ -24,6 +23,19 @@ _PLAIN_DATA: list[Any] = [
     *(type(np.dtype(code)) for code in ("f4", "f8", "i4", "i8")),
 ]
 """The settings and scores that training scripts store beside weights. None of them runs code."""
+
+
+class Checkpoint(TypedDict):
+    """All but `weights`, `sigma_range` and `resume` go into the model, as its provenance."""
+
+    recipe: dict[str, Any]
+    step: int
+    weights: dict[str, torch.Tensor]
+    data: dict[str, Any]
+    earlier: list[dict[str, Any]]
+    validation_psnr: float
+    sigma_range: NotRequired[tuple[float, float]]
+    resume: NotRequired[tuple[dict[str, torch.Tensor], dict[str, Any]]]
 
 
 def load_tensors(path: Path) -> Any:
@@ -50,15 +62,15 @@ def is_checkpoint(content: Any) -> bool:
     return isinstance(content, dict) and _KEY in content
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path) -> Checkpoint:
     content = load_tensors(path)
     if not is_checkpoint(content):
         raise ProxedgeError(f"{path} was not written by `proxedge train`. Name another file.")
     if content[_KEY] > FORMAT:
         raise ProxedgeError(f"{path} was written by a later release. Upgrade proxedge.")
-    if missing := [part for part in _PARTS if part not in content]:
+    if missing := sorted(Checkpoint.__required_keys__ - content.keys()):
         raise ProxedgeError(f"{path} has lost its {missing[0]}. Use the file as `train` wrote it.")
-    return content
+    return cast(Checkpoint, content)
 
 
 def write_checkpoint(stream: BinaryIO, content: dict[str, Any]) -> None:

@@ -17,7 +17,6 @@ Coefficients whose group is quiet are removed, and the others are kept.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -143,8 +142,8 @@ class FrozenLPN(nn.Module):
         w = self._weights
         # ‖WᵀW − I‖ is at most the largest absolute sum of a row, and a row is an impulse response.
         impulses = functional.pad(torch.eye(4).view(4, 1, 2, 2), (_SIDE,) * 4).double()
-        options: dict[str, Any] = {"weight": w.frame.double(), "stride": _STRIDE, "padding": _PAD}
-        echo = functional.conv_transpose2d(functional.conv2d(impulses, **options), **options)
+        frame = w.frame.double(), None, _STRIDE, _PAD  # no bias
+        echo = functional.conv_transpose2d(functional.conv2d(impulses, *frame), *frame)
         frame_norm = 1 + float((echo - impulses).abs().sum((1, 2, 3)).max())
         signs = bool((w.members >= 0).all() and (w.slope > 0).all())
         alpha = (_C - _KAPPA * frame_norm * float(w.members.sum(0).max())) / 2

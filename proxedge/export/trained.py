@@ -1,9 +1,9 @@
 """Exporting the checkpoints that `proxedge train` writes."""
 
 import warnings
-from typing import Any
 
 from proxedge.errors import ProxedgeError
+from proxedge.export.checkpoints import Checkpoint
 from proxedge.export.conversion import convert
 from proxedge.export.lpn import FrameLPN, FrozenLPN
 from proxedge.export.options import Options
@@ -14,7 +14,7 @@ from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU
 
 
-def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
+def trained_network(checkpoint: Checkpoint) -> FrozenLPN | UNet:
     """The module that is exported: for an LPN, its constraints are worked out once and frozen."""
     recipe = checkpoint["recipe"]
     network = new_network(recipe["kind"], recipe["sigma"])
@@ -28,7 +28,7 @@ def trained_network(checkpoint: dict[str, Any]) -> FrozenLPN | UNet:
     return network.frozen() if isinstance(network, FrameLPN) else network
 
 
-def export_trained(checkpoint: dict[str, Any], options: Options, name: str) -> Model:
+def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model:
     recipe, data = checkpoint["recipe"], checkpoint["data"]
     if checkpoint["step"] < recipe["steps"]:
         warnings.warn(
@@ -52,6 +52,6 @@ def export_trained(checkpoint: dict[str, Any], options: Options, name: str) -> M
         multiple=network.multiple,
         vjp=not is_lpn,  # it shares the weights, so it costs almost nothing
         checks=network.proofs() if isinstance(network, FrozenLPN) else {},
-        provenance={key: checkpoint[key] for key in kept},
+        provenance={key: value for key, value in checkpoint.items() if key in kept},
     )
     return convert(network, manifest, "image+potential" if is_lpn else "image")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from proxedge.errors import DeviceError, DivergenceError
+from proxedge.export.checkpoints import Checkpoint
 from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss
 from proxedge.export.lpn import FrameLPN
 from proxedge.export.patches import Patches
@@ -125,7 +126,7 @@ class Trainer:
             state["resume"] = self.network.state_dict(), self.optimiser.state_dict()
         return state
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: Checkpoint) -> None:
         """Go on from `state()`."""
         self.start_from(state["weights"])
         self.step = state["step"]

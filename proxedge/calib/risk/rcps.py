@@ -86,7 +86,6 @@ def least_step(curves: Sequence[LossCurve], passes: Callable[[np.ndarray], np.nd
         if (failed := np.flatnonzero(~passes(losses_at(curves, steps[start : start + size])))).size:
             passed = start + int(failed[0])
             break
-    assert passed > 0, "the largest step misses nothing"
     if steps[passed - 1] > LAST_STEP:
         raise ProxedgeError(
             "No finite shift covers enough of the truth. Check that the truth and the intervals "

@@ -2,18 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
 from proxedge.calib.cases import Case
 from proxedge.calib.plan import SHIFTS
 from proxedge.calib.risk.shifts import Ends
-from proxedge.calib.rules.spreads import Spread, spread_from
+from proxedge.calib.rules.spreads import Spread, SpreadSettings, spread_from
 from proxedge.errors import ProxedgeError
 
 _BLOCK = 2**17
 """Pixels worked on at once: enough that threads seldom wait for the interpreter's lock."""
+
+
+class RuleSettings(TypedDict):
+    shift: str
+    spread: SpreadSettings | None
+    by: str
+    thresholds: tuple[float, ...]
 
 
 class View(NamedTuple):
@@ -81,13 +88,13 @@ class Rule:
             length / view.table[-1] if self.shift == "scale" else length - view.upper + view.lower
         )
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> RuleSettings:
         """All but `positions`, as JSON. No value here ever changes its meaning."""
         spread = self.spread.settings() if self.spread else None
         return {"shift": self.shift, "spread": spread, "by": self.by, "thresholds": self.thresholds}
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any], positions: np.ndarray | None) -> Self:
+    def from_settings(cls, settings: RuleSettings, positions: np.ndarray | None) -> Self:
         shift, by = settings["shift"], settings["by"]
         if shift not in SHIFTS or by not in ("position", "intensity", "difficulty"):
             raise ValueError(f"unknown rule '{shift}' by '{by}'")

@@ -1,7 +1,7 @@
 """How far the truth is likely to lie below and above the reconstruction, pixel by pixel."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, TypedDict, cast
 
 import numpy as np
 
@@ -12,6 +12,23 @@ MOST_CORRECTION = 4.0
 _RAW_MARGIN = 0.1
 _IN_CACHE = 2**13
 """So many pixels' hidden units stay in the processor's cache."""
+
+
+class RawSettings(TypedDict):
+    kind: Literal["raw"]
+
+
+class NetworkSettings(TypedDict):
+    kind: Literal["network"]
+    relative: bool
+    margin: float
+    unit: float
+    limits: list[list[float]]
+    hidden: list[list[float]]
+    output: list[list[float]]
+
+
+SpreadSettings: TypeAlias = RawSettings | NetworkSettings
 
 
 @dataclass(frozen=True)
@@ -27,7 +44,7 @@ class RawSpread:
     def sides(self, table: np.ndarray) -> np.ndarray:
         return table
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> RawSettings:
         return {"kind": "raw"}
 
 
@@ -86,12 +103,12 @@ class LearnedSpread:
         factors = np.exp(np.clip(logs, -MOST_CORRECTION, MOST_CORRECTION))
         return np.maximum(self.start(table) * factors * table[-1], np.float32(1e-36))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> NetworkSettings:
         values = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-        return {"kind": "network", **values}
+        return cast(NetworkSettings, {"kind": "network", **values})
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
+    def from_settings(cls, settings: NetworkSettings) -> Self:
         limits, hidden, output = (
             np.array(settings[n], "f4") for n in ("limits", "hidden", "output")
         )
@@ -102,7 +119,7 @@ class LearnedSpread:
 Spread: TypeAlias = RawSpread | LearnedSpread
 
 
-def spread_from(settings: dict[str, Any] | None) -> Spread | None:
+def spread_from(settings: SpreadSettings | None) -> Spread | None:
     if settings is None:
         return None
     if settings["kind"] == "raw":

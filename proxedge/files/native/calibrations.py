@@ -12,7 +12,7 @@ import numpy as np
 
 from proxedge.calib import Calibration
 from proxedge.calib.certificate import Certificate
-from proxedge.calib.rules.rule import Rule
+from proxedge.calib.rules.rule import Rule, RuleSettings
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_text, read_npz, write_npz
 
@@ -77,7 +77,7 @@ def read_calibration(path: str | os.PathLike[str]) -> Calibration:
 
 
 def _identity(
-    certificate: Mapping[str, Any], rule: dict[str, Any], arrays: dict[str, np.ndarray]
+    certificate: Mapping[str, Any], rule: RuleSettings, arrays: dict[str, np.ndarray]
 ) -> str:
     """A checksum of everything else in the file. It finds accidents, and is no signature."""
     rest = {key: value for key, value in certificate.items() if key != "id"}
