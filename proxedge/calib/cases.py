@@ -11,7 +11,8 @@ from proxedge.errors import ProxedgeError
 LARGEST = 1e30
 """The largest magnitude accepted. It leaves room to widen without overflow in float32."""
 
-_IMAGES = ("lower", "upper", "truth", "image", "region", "labels")
+FROM_THE_SCAN = ("direct", "misfit")
+_IMAGES = ("lower", "upper", "truth", "image", "region", "labels", *FROM_THE_SCAN)
 _PIECE = 2**18
 
 
@@ -21,7 +22,7 @@ class Case:
 
     That is `[slices, rows, columns]`, one slice alone, or `[slices, 3, rows, columns]` for colour,
     where `region` and `labels` may leave the channels out. Values are kept as float32, with the
-    slice axis.
+    slice axis. A result with no intervals of its own has `lower = upper = image`.
     """
 
     lower: np.ndarray
@@ -38,6 +39,10 @@ class Case:
     """The number of each pixel's organ, or 0. They say where misses count, and set no interval."""
     residual: np.ndarray | None = None
     """For each slice, how far the reconstruction is from its data. It helps to spot odd scans."""
+    direct: np.ndarray | None = None
+    """The direct reconstruction of the same data, such as FBP."""
+    misfit: np.ndarray | None = None
+    """The direct reconstruction of y − Ax, what the image leaves unexplained, in its units."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.lower)
@@ -63,6 +68,16 @@ class Case:
         if self.truth is None:
             raise ProxedgeError("A case has no 'truth' to count misses against. Add it.")
         return self.truth
+
+    def array(self, name: str) -> np.ndarray:
+        """One of `FROM_THE_SCAN`, for a calibration that has learnt from it."""
+        array: np.ndarray | None = getattr(self, name)
+        if array is None:
+            raise ProxedgeError(
+                f"The calibration's results had '{name}', from which it sets the intervals, and "
+                "this one has not. Reconstruct it again, or calibrate on results without it."
+            )
+        return array
 
     def pieces(self) -> Iterator["Case"]:
         """A few slices at a time, so that working memory does not grow with a volume's depth."""

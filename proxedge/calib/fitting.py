@@ -48,7 +48,8 @@ def fit(source: Source, subjects: Sequence[Subject], plan: Plan) -> Fit:
     held_out, parts = subjects[split:], (REGION, *plan.tissues)
     for part in parts:
         require_part(part, sum(part in each.parts for each in held_out), len(held_out), plan)
-    rule, anchor = fit_rule(source, subjects[:split], plan, len(held_out))
+    lacking = {name for subject in subjects for name in subject.lacks}
+    rule, anchor = fit_rule(source, subjects[:split], plan, len(held_out), lacking)
     described = CT_TISSUES.values() if source.units == "HU" else ()
     tissues = tuple(dict.fromkeys([*plan.tissues, *described]))
     sampler = Sampler(-(-_DESCRIBED_PIXELS // len(held_out)), plan.seed)

@@ -56,7 +56,7 @@ def stored(site):
 
 def test_the_file_states_the_guarantee_and_names_nobody(site, stored):
     certificate = stored.certificate
-    assert (certificate["format"], certificate["region"]) == (1, "body")
+    assert (certificate["format"], certificate["region"]) == (2, "body")
     assert all(certificate[key] == RECORD[key] for key in ("protocol", "fingerprint", "origin"))
     text = " ".join(describe_certificate(certificate).split())
     assert certificate["statement"] in text
@@ -274,7 +274,7 @@ def test_another_programs_results(tmp_path, stored, samples):
         (lambda arrays: arrays.update(lambdas=arrays["lambdas"] / 2), "damaged or was edited"),
         (lambda arrays: arrays.pop("rule"), "damaged or was edited"),
         (lambda arrays: arrays.update(certificate='{"format": 1}'), "damaged or was edited"),
-        (lambda arrays: arrays.update(certificate='{"format": 2}'), "Upgrade"),
+        (lambda arrays: arrays.update(certificate='{"format": 3}'), "Upgrade"),
         (lambda arrays: arrays.pop("certificate"), "not a calibration"),
         (lambda arrays: arrays.update(rule=np.array([{}])), "no Python objects"),
     ],

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from proxedge.calib.cases import Case, by_slice
+from proxedge.calib.cases import FROM_THE_SCAN, Case, by_slice
 from proxedge.calib.novelty import slice_summaries
 from proxedge.calib.regions import REGION, rough_region, tissue_masks
+from proxedge.calib.risk.copies import refuse_near_copies, sketches
 from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 
@@ -30,6 +31,8 @@ class Subject:
     digests: frozenset[int]
     summaries: np.ndarray
     """A row for each slice that has a pixel in the region."""
+    lacks: frozenset[str]
+    """The optional arrays that any of its cases is without."""
 
     @property
     def slices(self) -> int:
@@ -46,6 +49,8 @@ class _Found:
     name: str = field(compare=False)
     parts: frozenset[str] = field(compare=False)
     summaries: np.ndarray = field(compare=False)
+    lacks: frozenset[str] = field(compare=False)
+    sketches: np.ndarray = field(compare=False)
 
 
 def slice_digests(slices: Iterable[np.ndarray]) -> list[int]:
@@ -71,14 +76,13 @@ def shuffled_subjects(
     """
     found = defaultdict(list)
     owners: dict[int, str] = {}
-    surveys = in_order(
-        lambda at: _survey(cases[at], at, region, tissues), range(len(cases)), threads
-    )
+    surveys = in_order(lambda at: _survey(cases, at, region, tissues), range(len(cases)), threads)
     with closing(surveys):
         for entry in (entry for entry in surveys if entry.parts):
             found[entry.name].append(entry)
             for digest in entry.content[0]:
                 refuse_twins(owners.setdefault(digest, entry.name), entry.name)
+    refuse_near_copies((name, each.sketches) for name, own in found.items() for each in own)
     ordered = sorted(map(sorted, found.values()), key=lambda own: [each.content for each in own])
     shuffled = (ordered[at] for at in np.random.default_rng(seed).permutation(len(ordered)))
     return [
@@ -88,6 +92,7 @@ def shuffled_subjects(
             parts=frozenset(part for each in own for part in each.parts),
             digests=frozenset(digest for each in own for digest in each.content[0]),
             summaries=np.concatenate([each.summaries for each in own]),
+            lacks=frozenset(name for each in own for name in each.lacks),
         )
         for place, own in enumerate(shuffled)
     ]
@@ -102,7 +107,8 @@ def refuse_twins(first: str, second: str) -> None:
         )
 
 
-def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Found:
+def _survey(cases: Sequence[Case], index: int, region: str, tissues: Sequence[str]) -> _Found:
+    case = cases[index]
     parts: set[str] = set()
     digests, summaries = [], []
     for piece in case.pieces():
@@ -115,4 +121,6 @@ def _survey(case: Case, index: int, region: str, tissues: Sequence[str]) -> _Fou
     for array in (case.lower, case.upper, case.known_truth):
         checksum = zlib.crc32(array.data, checksum)
     name = f"case {index}" if case.subject is None else f"'{case.subject}'"
-    return _Found((digests, checksum), index, name, frozenset(parts), np.concatenate(summaries))
+    rows, sketched = np.concatenate(summaries), sketches(case.known_truth, len(cases))
+    lacks = frozenset(key for key in FROM_THE_SCAN if getattr(case, key) is None)
+    return _Found((digests, checksum), index, name, frozenset(parts), rows, lacks, sketched)

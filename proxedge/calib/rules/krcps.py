@@ -4,7 +4,7 @@ Nothing here carries the guarantee. A poor rule or anchor only makes the interva
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from proxedge.calib.regions import BODY_HU, BONE_HU, counted_pixels
 from proxedge.calib.risk.shifts import Anchor
 from proxedge.calib.risk.subjects import Subject
 from proxedge.calib.rules.anchors import shortest_anchor
+from proxedge.calib.rules.features import usable_features
 from proxedge.calib.rules.regression import fit_spread
 from proxedge.calib.rules.rule import Rule, require_size
 from proxedge.calib.rules.sample import Pixels, Sampler
@@ -31,9 +32,16 @@ _MISSES_A_GROUP = 60
 
 
 def fit_rule(
-    source: Source, subjects: Sequence[Subject], plan: Plan, remaining: int
+    source: Source,
+    subjects: Sequence[Subject],
+    plan: Plan,
+    remaining: int,
+    lacking: Collection[str] = (),
 ) -> tuple[Rule, Anchor]:
-    """The rule and the anchor, from `subjects`. `remaining` is the size of S_cal."""
+    """The rule and the anchor, from `subjects`. `remaining` is the size of S_cal.
+
+    The rule does without the optional arrays that are `lacking`.
+    """
     if not any(subject.slices for subject in subjects):
         if plan.method == "rcps" and plan.shift == "scale":
             return Rule("scale", RawSpread()), Anchor(np.ones(1, np.float32), scales=True)
@@ -50,7 +58,8 @@ def fit_rule(
         )
         return rule, Anchor(values, scales=False, least=0)
     if plan.shift == "scale" or plan.grouping == "difficulty":
-        rule = replace(rule, spread=LearnedSpread.blank(relative=source.units == "magnitude"))
+        blank = LearnedSpread.blank(usable_features(lacking), relative=source.units == "magnitude")
+        rule = replace(rule, spread=blank)
     pixels = draw_pixels(
         source, subjects, rule, plan.tissues, Sampler(_PIXELS // len(subjects), plan.seed)
     )

@@ -9,7 +9,8 @@ import numpy as np
 from proxedge.calib.cases import Case
 from proxedge.calib.plan import SHIFTS
 from proxedge.calib.risk.shifts import Ends
-from proxedge.calib.rules.spreads import Spread, SpreadSettings, spread_from
+from proxedge.calib.rules.features import arrays_needed
+from proxedge.calib.rules.spreads import LearnedSpread, Spread, SpreadSettings, spread_from
 from proxedge.errors import ProxedgeError
 
 _BLOCK = 2**17
@@ -57,6 +58,11 @@ class Rule:
     @property
     def count(self) -> int:
         return 1 + (len(self.thresholds) if self.positions is None else int(self.positions.max()))
+
+    @property
+    def needs(self) -> list[str]:
+        """The optional arrays of a case that it cannot do without."""
+        return arrays_needed(self.spread.features if isinstance(self.spread, LearnedSpread) else ())
 
     def view(self, case: Case, at: np.ndarray | slice) -> View:
         """The pixels at these flat positions."""

@@ -1,12 +1,12 @@
 """How far the truth is likely to lie below and above the reconstruction, pixel by pixel."""
 
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias, TypedDict, cast
+from typing import Literal, NotRequired, Self, TypeAlias, TypedDict, cast
 
 import numpy as np
 
 from proxedge.calib.cases import Case, by_slice
-from proxedge.calib.rules.features import FEATURES, SIZES, brightness, features, slice_values
+from proxedge.calib.rules.features import BASIC, INTENSITIES, brightness, features, slice_values
 
 MOST_CORRECTION = 4.0
 _RAW_MARGIN = 0.1
@@ -26,6 +26,7 @@ class NetworkSettings(TypedDict):
     limits: list[list[float]]
     hidden: list[list[float]]
     output: list[list[float]]
+    features: NotRequired[list[str]]
 
 
 SpreadSettings: TypeAlias = RawSettings | NetworkSettings
@@ -64,17 +65,19 @@ class LearnedSpread:
     """`[units, inputs + 1]`, with the bias last."""
     output: np.ndarray
     """`[2, units + inputs + 1]`."""
+    features: tuple[str, ...]
 
     @classmethod
-    def blank(cls, *, relative: bool) -> Self:
+    def blank(cls, features: tuple[str, ...], *, relative: bool) -> Self:
         """A spread that has learnt nothing yet."""
-        inputs = len(FEATURES) + 1
+        inputs = len(features) + 1
         limits = np.repeat(np.array([[-1e6], [1e6]], np.float32), inputs, axis=1)
-        return cls(relative, 1.0, 1.0, limits, *(np.zeros((n, inputs), "f4") for n in (0, 2)))
+        hidden, output = np.zeros((0, inputs), np.float32), np.zeros((2, inputs), np.float32)
+        return cls(relative, 1.0, 1.0, limits, hidden, output, features)
 
     def table(self, case: Case, at: np.ndarray | slice) -> np.ndarray:
         """The features, and a last row with the gain by which they were divided."""
-        rows = features(case, at)
+        rows = features(case, self.features, at)
         if not self.relative:
             return np.stack([*rows, np.ones_like(rows[0])])
         gain = brightness(case, at)
@@ -87,9 +90,10 @@ class LearnedSpread:
     def inputs(self, table: np.ndarray) -> np.ndarray:
         """The features on a signed log scale, intensities aside, and a row of ones."""
         with np.errstate(over="ignore"):
-            inputs = table[: len(FEATURES) + 1] / np.float32(self.unit)
-        sizes = inputs[:SIZES]
-        np.arcsinh(sizes, out=sizes)
+            inputs = table / np.float32(self.unit)
+        for name, row in zip(self.features, inputs, strict=False):
+            if name not in INTENSITIES:
+                np.arcsinh(row, out=row)
         inputs[-1] = 1
         return np.clip(inputs, *self.limits[:, :, None], out=inputs)
 
@@ -113,7 +117,8 @@ class LearnedSpread:
             np.array(settings[n], "f4") for n in ("limits", "hidden", "output")
         )
         scalars = settings["relative"], settings["margin"], settings["unit"]
-        return cls(*scalars, limits, hidden.reshape(-1, limits.shape[1]), output)
+        names = tuple(settings.get("features", BASIC))
+        return cls(*scalars, limits, hidden.reshape(-1, limits.shape[1]), output, names)
 
 
 Spread: TypeAlias = RawSpread | LearnedSpread

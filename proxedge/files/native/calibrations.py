@@ -16,18 +16,18 @@ from proxedge.calib.rules.rule import Rule, RuleSettings
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_text, read_npz, write_npz
 
-CALIBRATION_FORMAT = 1
+CALIBRATION_FORMAT = 2
 _ARRAYS = ("lambdas", "seen", "reference", "positions")
 
 
 def as_stored(calibration: Calibration) -> Calibration:
     """With the format and its id in the certificate."""
     certificate: Certificate = {
-        "format": CALIBRATION_FORMAT,
         "origin": "unverified",
         "fingerprint": None,
         "protocol": None,
         **calibration.certificate,
+        "format": CALIBRATION_FORMAT,
     }
     certificate["id"] = _identity(certificate, calibration.rule.settings(), _arrays(calibration))
     return replace(calibration, certificate=certificate)
