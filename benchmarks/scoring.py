@@ -42,7 +42,8 @@ def simulated(paths: Iterable[Path], tables: Tables, slices: int | None = None) 
         count = len(images.values)
         wanted = min(slices or count, count)
         kept = ((np.arange(wanted) + 0.5) * count / wanted).astype(int)
-        images = replace(images, values=images.values[kept], labels=None)
+        pixel_mm = None if images.pixel_mm is None else np.resize(images.pixel_mm, count)[kept]
+        images = replace(images, values=images.values[kept], pixel_mm=pixel_mm, labels=None)
         scan = simulate_source(images, load_protocol(tables), seed=0)
         scans.append(replace(scan, data=Stack.of(np.asarray(scan.data))))
     return scans

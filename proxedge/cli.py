@@ -82,25 +82,35 @@ def demo(
 @app.command()
 def train(
     context: typer.Context,
-    kind: Annotated[Literal["lpn", "diffusion"], Argument(help="lpn or diffusion.")],
+    kind: Annotated[
+        Literal["lpn", "diffusion", "refiner"], Argument(help="lpn, diffusion or refiner.")
+    ],
     images: Images,
     out: Annotated[Path, Option(help="The checkpoint. The same command resumes from it.")],
     validation: Annotated[
         list[Path] | None, Option(help="Held-out images; repeatable. Default: a tenth of subjects.")
     ] = None,
-    steps: Annotated[int | None, Option(help="Default: 3000 for lpn, 20000 for diffusion.")] = None,
+    steps: Annotated[int | None, Option(help="Default: 3000, 20000 and 5000.")] = None,
     batch: Annotated[int, Option(help="Patches of 64 x 64 in a step.")] = 16,
-    learning_rate: Annotated[float | None, Option(help="Default: 0.02 and 0.002.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Default: 0.02, 0.002 and 0.001.")] = None,
     sigma: Annotated[float, Option(help="The noise an lpn removes; 0.03 is 60 HU.")] = 0.03,
     seed: Seed = 0,
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to train.")] = "auto",
     bfloat16: Annotated[bool, Option("--bfloat16", help="Faster on recent processors.")] = False,
     start_from: Annotated[Path | None, Option(help="A checkpoint to train further.")] = None,
+    protocol: Annotated[
+        list[Path] | None, Option(help="A protocol that a refiner is to serve; repeatable.")
+    ] = None,
+    examples: Annotated[
+        int | None,
+        Option(help="Scans of 128 x 128 for each protocol; fewer if larger. Default: 600 in all."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a learned proximal network or a diffusion denoiser."""
+    """Train a learned proximal network, a diffusion denoiser or a refiner."""
     summary = proxedge.train(**_given(context))
     line = "Wrote {checkpoint}: {validation_psnr:.2f} dB on {validation_subjects} held-out subjects"
+    line += ", over the solver alone" if kind == "refiner" else ""
     _report(summary, as_json, line.format_map)
 
 

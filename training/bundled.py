@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.subjects import subjects
+from proxedge import train
+from training.refiner_protocols import protocols
 
 HERE = Path(__file__).parent
 
@@ -25,6 +27,7 @@ MR_CREDIT = (
     f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
     "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
 )
+REFINER_STEPS = 24000
 # Each stage starts from the weights of the one before.
 STAGES = {
     "ct-diffusion": [
@@ -56,9 +59,30 @@ def proxedge(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "proxedge", *map(str, arguments)], check=True)
 
 
+def train_refiner(checkpoint: Path) -> None:
+    """Its protocols are tables, not files, so this is the Python call."""
+    out = HERE.parent / "out" / checkpoint.name
+    train(
+        "refiner",
+        subjects("training"),
+        validation=subjects("development"),
+        protocol=protocols(),
+        examples=32,
+        steps=REFINER_STEPS,
+        start_from=HERE / "ct-diffusion.pt",
+        out=out,
+    )
+    shutil.copyfile(out, checkpoint)
+
+
 def main(name: str) -> None:
-    options, training, validation, credit = recipe(name)
     checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
+    if name == "ct-refiner":
+        if not checkpoint.exists():
+            train_refiner(checkpoint)
+        proxedge("export", checkpoint, "--out", model, "--credit", CT_CREDIT)
+        return
+    options, training, validation, credit = recipe(name)
     held_out = [word for path in validation for word in ("--validation", path)]
     if not checkpoint.exists():
         start: list[object] = []

@@ -42,7 +42,7 @@ class Case:
     direct: np.ndarray | None = None
     """The direct reconstruction of the same data, such as FBP."""
     misfit: np.ndarray | None = None
-    """The direct reconstruction of y − Ax, what the image leaves unexplained, in its units."""
+    """What the solver left unexplained, y − Ax, back-projected, in the image's units."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.lower)

@@ -56,6 +56,7 @@ def _graph(module: nn.Module, manifest: Manifest, returns: str) -> onnx.ModelPro
         inputs, outputs = [*inputs, "cotangent"], [*outputs, "pulled_back"]
     cheapen_softplus(proto.graph)
     _set_ports(proto.graph, inputs, outputs)
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = manifest.planes[1]
     return proto
 
 

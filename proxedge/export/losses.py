@@ -4,9 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 SIGMA_RANGE = (0.002, 0.5)
 """The noise levels on which a diffusion denoiser is trained, on the working scale."""
+_MISSED = 0.08  # about what a calibration at ε = 0.1 lets intervals miss
 
 
 def proximal_matching(error: Tensor, gamma: float | Tensor) -> Tensor:
@@ -42,3 +44,23 @@ def diffusion_loss(network: nn.Module, clean: Tensor, noise: Tensor) -> Tensor:
     error = network(clean + sigma[:, None, None, None] * noise, sigma) - clean
     # The best error grows more slowly than σ. This weight gives each level a similar share.
     return (error.square().mean((1, 2, 3)) * (1 / sigma**2 + 1 / 0.04**2)).mean()
+
+
+def refiner_loss(answer: Tensor, wanted: Tensor) -> Tensor:
+    """`wanted` has two planes: the solver's error in the answer's unit, and each pixel's weight.
+
+    The correction's error counts pixel by pixel and as means over wider and wider squares, since
+    people measure regions. The sides get Winkler's interval score, divided by the root of their
+    length so that the few hardest pixels do not drown the rest.
+    """
+    error, weight = wanted[:, :1] - answer[:, :1], wanted[:, 1:]
+    weighted = weight * error
+    loss = (weight * (error.square() + 0.01).sqrt()).mean()
+    loss = loss + 0.25 * weighted.square().clamp_max(100).mean()
+    for side in (4, 8, 16):
+        loss = loss + side**0.5 / 4 * functional.avg_pool2d(weighted, side, side // 2).abs().mean()
+    sides = answer[:, 1:].clamp(-6, 6).exp()
+    length = sides.sum(1, keepdim=True)
+    beyond = (torch.cat([-error, error], 1).detach() - sides).relu().sum(1, keepdim=True)
+    score = (length + 2 / _MISSED * beyond) / length.detach().sqrt()
+    return loss + 0.3 * (weight.sqrt() * score).mean()

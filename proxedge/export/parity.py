@@ -23,7 +23,7 @@ def input_shape(
     """The nearest shape that the network takes."""
     step = manifest.multiple
     rows, columns = manifest.tile or (-(-rows // step) * step, -(-columns // step) * step)
-    return batch, manifest.channels, rows, columns
+    return batch, manifest.planes[0], rows, columns
 
 
 def random_inputs(manifest: Manifest, shape: tuple[int, ...], seed: int) -> list[np.ndarray]:
@@ -53,7 +53,7 @@ def reference(
         image.requires_grad_(len(others) != 1)
         answer = module(image.clone(), *others[:1])  # it may write to its input
         outputs = list(answer) if isinstance(answer, tuple) else [answer]
-        if outputs[0].shape != image.shape:
+        if manifest.kind == "lpn" and outputs[0].shape != image.shape:
             outputs.insert(0, torch.autograd.grad(outputs[0].sum(), image)[0])
         if others[1:]:
             outputs += torch.autograd.grad(outputs[0], image, others[1])
@@ -62,7 +62,9 @@ def reference(
             "The network gives values that are not finite, in PyTorch too. Check its weights, and "
             "the range and noise levels that are declared."
         )
-    return [x.detach().numpy() for x in outputs[: 1 if manifest.kind == "denoiser" else 2]]
+    return [
+        x.detach().numpy() for x in outputs[: 1 if manifest.kind in ("denoiser", "refiner") else 2]
+    ]
 
 
 def kinks(model: Model) -> list[str]:

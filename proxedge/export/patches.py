@@ -39,3 +39,34 @@ class Patches:
             patch = image[row : row + self.side, column : column + self.side]
             if rng.random() < 0.03 + 3 * np.mean(patch > 0.03):
                 return patch[:, ::-1] if rng.random() < 0.5 else patch
+
+
+class Examples:
+    """Patches of a refiner's examples, whose last two planes are what `refiner_loss` wants.
+
+    Each group, such as a protocol's examples, is equally likely.
+    """
+
+    def __init__(self, groups: Sequence[np.ndarray], side: int) -> None:
+        self.side = side
+        self.groups = [_at_least(group, side) for group in groups]
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `[count, planes, side, side]`, mirrored left to right half of the time."""
+        return np.stack([self._one(rng) for _ in range(count)], dtype=np.float32)
+
+    def _one(self, rng: np.random.Generator) -> np.ndarray:
+        group = self.groups[rng.integers(len(self.groups))]
+        while True:
+            planes = group[rng.integers(len(group))]
+            row, column = (rng.integers(length - self.side + 1) for length in planes.shape[1:])
+            patch = planes[:, row : row + self.side, column : column + self.side]
+            if rng.random() < 0.03 + 2 * np.mean(patch[0, ::4, ::4] > -0.5):
+                return patch[..., ::-1] if rng.random() < 0.5 else patch
+
+
+def _at_least(images: np.ndarray, side: int) -> np.ndarray:
+    if min(images.shape[-2:]) >= side:
+        return images
+    short = [(0, max(0, side - length)) for length in images.shape[-2:]]
+    return np.pad(images, [(0, 0)] * (images.ndim - 2) + short, "edge")

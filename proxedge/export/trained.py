@@ -8,13 +8,13 @@ from proxedge.export.conversion import convert
 from proxedge.export.lpn import FrameLPN, FrozenLPN
 from proxedge.export.options import Options
 from proxedge.export.training import new_network
-from proxedge.export.unet import UNet
+from proxedge.export.unet import RefinerNet, UNet
 from proxedge.runtime.models.manifest import Manifest
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU
 
 
-def trained_network(checkpoint: Checkpoint) -> FrozenLPN | UNet:
+def trained_network(checkpoint: Checkpoint) -> FrozenLPN | UNet | RefinerNet:
     """The module that is exported: for an LPN, its constraints are worked out once and frozen."""
     recipe = checkpoint["recipe"]
     network = new_network(recipe["kind"], recipe["sigma"])
@@ -38,19 +38,20 @@ def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model
         )
     network = trained_network(checkpoint)
     kept = ("recipe", "step", "data", "earlier", "validation_psnr")
-    is_lpn = recipe["kind"] == "lpn"
-    options.allow("this checkpoint, which describes itself", *(() if is_lpn else ("vjp",)))
+    is_lpn, is_diffusion = (recipe["kind"] == kind for kind in ("lpn", "diffusion"))
+    options.allow("this checkpoint, which describes itself", *(("vjp",) if is_diffusion else ()))
     is_ct = data["units"] == "HU"
     manifest = Manifest(
+        format=2 if recipe["kind"] == "refiner" else 1,
         name=name,
         kind=recipe["kind"],
         units=data["units"],
         value_range=(HU.zero, HU.zero + HU.span) if is_ct else (0, data.get("peak", 1)),
         network_range=(0, 1),
-        sigma=recipe["sigma"] if is_lpn else None,
+        sigma=None if is_diffusion else recipe["sigma"],
         sigma_range=checkpoint.get("sigma_range"),
         multiple=network.multiple,
-        vjp=not is_lpn,  # it shares the weights, so it costs almost nothing
+        vjp=is_diffusion,  # it shares the weights, so it costs almost nothing
         checks=network.proofs() if isinstance(network, FrozenLPN) else {},
         provenance={key: value for key, value in checkpoint.items() if key in kept},
     )

@@ -1,4 +1,4 @@
-"""One seeded, resumable training loop for both kinds of model."""
+"""One seeded, resumable training loop for every kind of model."""
 
 import copy
 import math
@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from proxedge.errors import DeviceError, DivergenceError
 from proxedge.export.checkpoints import Checkpoint
-from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss
+from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss, refiner_loss
 from proxedge.export.lpn import FrameLPN
-from proxedge.export.patches import Patches
-from proxedge.export.unet import UNet
+from proxedge.export.patches import Examples, Patches
+from proxedge.export.unet import RefinerNet, UNet
 
 _PATCH = 64
 _VALIDATION_PATCHES = 64
@@ -25,7 +25,7 @@ _VALIDATION_PATCHES = 64
 class Recipe:
     """Everything but the images that decides what training produces."""
 
-    kind: Literal["lpn", "diffusion"]
+    kind: Literal["lpn", "diffusion", "refiner"]
     steps: int
     batch: int
     learning_rate: float
@@ -35,7 +35,9 @@ class Recipe:
     bfloat16: bool
 
 
-def new_network(kind: str, sigma: float) -> FrameLPN | UNet:
+def new_network(kind: str, sigma: float) -> FrameLPN | UNet | RefinerNet:
+    if kind == "refiner":
+        return RefinerNet()
     return FrameLPN(sigma) if kind == "lpn" else UNet()
 
 
@@ -72,11 +74,18 @@ class Trainer:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
-        self.training, self.validation = Patches(training, _PATCH), Patches(validation, _PATCH)
+        source = Examples if recipe.kind == "refiner" else Patches
+        self.training, self.validation = source(training, _PATCH), source(validation, _PATCH)
 
-    def _batch(self, patches: Patches, count: int, key: list[int]) -> tuple[Tensor, Tensor]:
+    def _batch(
+        self, patches: Patches | Examples, count: int, key: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Clean patches and unit noise, or a refiner's planes and what is wanted of them."""
         rng = np.random.default_rng(key)
         clean = patches.draw(count, rng)
+        if isinstance(patches, Examples):
+            planes = torch.from_numpy(clean).to(self.device)
+            return planes[:, :-2].contiguous(memory_format=torch.channels_last), planes[:, -2:]
         noise = rng.standard_normal(clean.shape, np.float32)
         return torch.from_numpy(clean).to(self.device), torch.from_numpy(noise).to(self.device)
 
@@ -87,12 +96,9 @@ class Trainer:
             fraction = self.step / recipe.steps
             schedule = min(1, (self.step + 1) / 50) * (1 + math.cos(math.pi * fraction)) / 2
             self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
-            clean, noise = self._batch(self.training, recipe.batch, [recipe.seed, self.step])
+            batch = self._batch(self.training, recipe.batch, [recipe.seed, self.step])
             with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.bfloat16):
-                if recipe.kind == "lpn":
-                    loss = lpn_loss(self.network(clean + recipe.sigma * noise) - clean, fraction)
-                else:
-                    loss = diffusion_loss(self.network, clean, noise)
+                loss = self._loss(*batch, fraction)
             if not loss.isfinite():
                 raise DivergenceError(
                     f"Training diverged at step {self.step}. Lower --learning-rate."
@@ -107,9 +113,27 @@ class Trainer:
                 mean.lerp_(new.detach(), share)
             yield loss.item()
 
+    def _loss(self, images: Tensor, beside: Tensor, fraction: float) -> Tensor:
+        match self.recipe.kind:
+            case "lpn":
+                return lpn_loss(
+                    self.network(images + self.recipe.sigma * beside) - images, fraction
+                )
+            case "diffusion":
+                return diffusion_loss(self.network, images, beside)
+            case "refiner":
+                return refiner_loss(self.network(images).float(), beside)
+
     @torch.no_grad()
     def validate(self) -> float:
-        """Denoising PSNR in dB on fixed patches of the validation subjects, with peak 1."""
+        """In dB, on fixed patches of the validation subjects: the PSNR of denoising with peak 1, or
+        what a refiner adds to the solver's."""
+        if self.recipe.kind == "refiner":
+            planes, wanted = self._batch(self.validation, 2 * _VALIDATION_PATCHES, [0, 0, 1])
+            before, weight = wanted.unbind(1)
+            errors = before, before - self.average(planes)[:, 0]
+            solved, refined = ((weight * error).square().mean().item() for error in errors)
+            return 10 * math.log10(solved / refined)
         clean, noise = self._batch(self.validation, _VALIDATION_PATCHES, [0, 0, 1])
         sigma = torch.full((len(clean),), self.recipe.sigma, device=self.device)
         level = () if self.recipe.kind == "lpn" else (sigma,)
@@ -135,5 +159,7 @@ class Trainer:
             self.optimiser.load_state_dict(state["resume"][1])
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
+        if isinstance(self.network, RefinerNet) and len(weights["tail.bias"]) == 4:
+            weights = self.network.with_layers_of(weights)  # they are a diffusion model's
         self.network.load_state_dict(weights)
         self.average.load_state_dict(weights)

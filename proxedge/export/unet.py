@@ -1,8 +1,10 @@
-"""The diffusion denoiser: a small U-Net."""
+"""A small U-Net: the diffusion denoiser, and the refiner."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from proxedge.runtime.models.manifest import REFINER_PLANES
 
 
 class _Block(nn.Module):
@@ -16,22 +18,20 @@ class _Block(nn.Module):
         return x + self.second(self.first(x).relu())
 
 
-class UNet(nn.Module):
-    """`(noisy, sigma) → clean`, for images `[batch, 1, rows, columns]` on the working scale.
+class _Levels(nn.Module):
+    """Three levels, the first at half the image's size. Sides must be multiples of `multiple`.
 
     It uses only what the CPU provider keeps in its blocked layout: convolutions on multiples of 16
-    channels, ReLU, sums and nearest-neighbour upsampling. That is why the noise level enters as a
-    channel, and why there is no normalisation layer. Skip and output weights are those of Karras
-    et al. (2022). Sides must be multiples of `multiple`.
+    channels, ReLU, sums and nearest-neighbour upsampling. That is why a noise level enters as a
+    channel, and why there is no normalisation layer.
     """
 
     multiple = 8
-    mean, spread = 0.25, 0.25
 
-    def __init__(self, widths: tuple[int, int, int] = (32, 48, 96)) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, int, int]) -> None:
         super().__init__()
         top, middle, bottom = widths
-        self.head = nn.Conv2d(3, top, 4, stride=2, padding=1)
+        self.head = nn.Conv2d(inputs, top, 4, stride=2, padding=1)
         self.top_down, self.top_up = _Block(top), _Block(top)
         self.middle_down = nn.Sequential(nn.Conv2d(top, middle, 2, stride=2), _Block(middle))
         self.middle_up = nn.Sequential(_Block(middle), nn.Conv2d(middle, top, 1))
@@ -41,8 +41,44 @@ class UNet(nn.Module):
             _Block(bottom),
             nn.Conv2d(bottom, middle, 1),
         )
-        self.tail = nn.Conv2d(top, 4, 3, padding=1)
+        self.tail = nn.Conv2d(top, 4 * outputs, 3, padding=1)
         nn.init.zeros_(self.tail.weight)
+
+    def through(self, features: Tensor) -> Tensor:
+        top = self.top_down(self.head(features))
+        middle = self.middle_down(top)
+        middle = middle + functional.interpolate(self.bottom(middle), scale_factor=2.0)
+        top = top + functional.interpolate(self.middle_up(middle), scale_factor=2.0)
+        return functional.pixel_shuffle(self.tail(self.top_up(top)), 2)
+
+
+class RefinerNet(_Levels):
+    """The planes of `refining.planes` → a correction, and the logarithms of two sides."""
+
+    def __init__(self) -> None:
+        super().__init__(REFINER_PLANES, 3, (32, 48, 96))
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return self.through(planes)
+
+    def with_layers_of(self, denoiser: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A `UNet`'s weights as its own. The image, its detail and its noise keep their filters."""
+        own = self.state_dict()
+        head = torch.zeros_like(own["head.weight"])
+        head[:, [0, 1, 4]] = denoiser["head.weight"].to(head.device)
+        return denoiser | {"head.weight": head} | {n: own[n] for n in ("tail.weight", "tail.bias")}
+
+
+class UNet(_Levels):
+    """`(noisy, sigma) → clean`, for images `[batch, 1, rows, columns]` on the working scale.
+
+    Skip and output weights are those of Karras et al. (2022).
+    """
+
+    mean, spread = 0.25, 0.25
+
+    def __init__(self, widths: tuple[int, int, int] = (32, 48, 96)) -> None:
+        super().__init__(3, 1, widths)
         taps = torch.tensor([0.25, 0.5, 0.25])
         self.high_pass: Tensor
         high_pass = functional.pad(torch.ones(1, 1), (1, 1, 1, 1)) - torch.outer(taps, taps)
@@ -57,11 +93,6 @@ class UNet(nn.Module):
             detail = functional.conv2d(noisy, self.high_pass, padding=1)
         level = (sigma.log() / 2 + 1.7).expand_as(noisy)
         features = torch.cat([centred * total, detail * (sigma**2 + 1e-4).rsqrt(), level], 1)
-
-        top = self.top_down(self.head(features))
-        middle = self.middle_down(top)
-        middle = middle + functional.interpolate(self.bottom(middle), scale_factor=2.0)
-        top = top + functional.interpolate(self.middle_up(middle), scale_factor=2.0)
-        residual = functional.pixel_shuffle(self.tail(self.top_up(top)), 2)
+        residual = self.through(features)
         weight = self.spread * total
         return self.mean + weight**2 * centred + sigma * weight * residual

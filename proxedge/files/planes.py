@@ -32,6 +32,16 @@ def fitted(planes: np.ndarray, size: tuple[int, ...], grid: tuple[int, ...]) -> 
     return planes
 
 
+def middle_part(
+    planes: np.ndarray, size: Sequence[int], grid: Sequence[int], pixel_mm: float
+) -> np.ndarray:
+    """The planes of a `grid` of such pixels, about the centres of slices of `size`."""
+    steps = planes[:, 1:] * (pixel_mm / spacing(planes)[:, :1, None])
+    centres = planes[:, 0] + (np.array(size[::-1]) - 1) / 2 @ planes[:, 1:]
+    corners = centres - (np.array(grid[::-1]) - 1) / 2 @ steps
+    return np.concatenate([corners[:, None], steps], axis=1)
+
+
 def spacing(planes: np.ndarray) -> np.ndarray:
     """The distance between columns and between rows, for each slice."""
     return np.linalg.norm(planes[..., 1:, :], axis=-1)

@@ -50,6 +50,8 @@ class Estimate:
     direct: np.ndarray | None = None
     """After an iterative method, the direct reconstruction to set beside it."""
     samples: np.ndarray | None = None
+    misfit: np.ndarray | None = None
+    """After a single run, its residual, weighted and back-projected, in the image's units."""
 
 
 class Solver(Protocol):

@@ -53,6 +53,8 @@ class ImageTable(Settings):
     pixel_mm: Length | None = None
     units: Units | None = None
     channels: Literal[1, 3] | None = None
+    fit: Literal["scale", "crop"] | None = None
+    """How `simulate` puts an image on the grid. A scan states it, and no fingerprint holds it."""
 
     @field_validator("size", mode="before")
     @classmethod

@@ -115,11 +115,14 @@ class Protocol:
         return replace(self, method=self.method.replace(model=model))
 
     def as_before(self, described: Mapping[str, Any]) -> "Protocol":
-        """With the earlier value of each improved default that `described` does not have."""
+        """With each improved default as it is in `described`, or else as it was before."""
 
         def earlier(table: S, old: Mapping[str, Any]) -> S:
-            open_keys = [key for key in table.earlier if key not in old and not table.gives(key)]
-            return table.replace(**{key: table.earlier[key] for key in open_keys})
+            open_keys = [key for key in table.earlier if not table.gives(key)]
+            try:
+                return table.replace(**{key: old.get(key, table.earlier[key]) for key in open_keys})
+            except ValidationError:  # it is another protocol, as its fingerprint will show
+                return table
 
         return Protocol(*(earlier(getattr(self, n), described.get(n, {})) for n in _TABLES))
 

@@ -21,26 +21,20 @@ from proxedge.runtime.methods.base import Iterative, Learned
 from proxedge.runtime.methods.iteration import Run
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.operators.base import Noise
 from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.records import Record
+from proxedge.runtime.refining import Refiner
+from proxedge.runtime.residuals import Posed
 from proxedge.runtime.scan import Block
 from proxedge.runtime.streams import stream
+from proxedge.runtime.units import Scale
 from proxedge.runtime.working import working_problem
 from proxedge.version import __version__
 
 _HOST_BATCH_PIXELS = 4 * 128**2
 _STATE_BYTES_PER_PIXEL = 256  # a solver's vectors, and the operator's padded spectra
 _STATE_BYTES_PER_INPUT = 32  # each coil's map, image and spectrum
-
-
-@dataclass(frozen=True)
-class _Posed:
-    """A block with its own operator, and its data as that takes them."""
-
-    block: Block
-    operator: Operator
-    data: np.ndarray
 
 
 class Reconstructor:
@@ -69,6 +63,8 @@ class Reconstructor:
         if prior := self._prior(self._engine):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
+        refiner = method.refining(self._geometry.grid)
+        self._refiner = refiner and Refiner(refiner, method, self._engine)
         for_each_thread = method.draws // (2 * self._engine.threads)
         small = _HOST_BATCH_PIXELS // math.prod(self.operator.image_shape)
         self._batches = Batches(self._engine, bytes_each, max(1, min(for_each_thread, small)))
@@ -85,8 +81,9 @@ class Reconstructor:
         manifest = self._model.manifest if self._model else None
         described = self._resolved.described()
         is_traced = self._engine.traced and self.operator.traceable
-        uses_onnx = manifest is not None or (is_traced and isinstance(self._method, Iterative))
-        return {
+        uses_onnx = self._method.models or (is_traced and isinstance(self._method, Iterative))
+        theorem = self._method.theorem()
+        record: Record = {
             "version": __version__,
             "units": self._geometry.grid.units,
             "pixel_mm": self._geometry.grid.pixel_mm,
@@ -95,8 +92,14 @@ class Reconstructor:
             "protocol": described,
             "model": {"name": manifest.name, "kind": manifest.kind} if manifest else None,
             "provider": self._engine.provider if uses_onnx else "NumPy",
-            "theorem": self._method.theorem(),
+            "theorem": theorem,
         }
+        if refiner := self._method.refining(self._geometry.grid):
+            record["refiner"] = refiner.manifest.name
+            theorem["reason"] += (
+                " The theorem is about the solver alone, not the refiner that follows it."
+            )
+        return record
 
     def slices(self, data: Iterable[np.ndarray], seed: int = 0) -> Iterator[Estimate]:
         """Reconstruct each slice's measurements, taking no more at a time than keeps it busy."""
@@ -117,16 +120,16 @@ class Reconstructor:
                     results = self._direct(posed)
             yield from results
 
-    def _posed(self, block: Block) -> _Posed:
+    def _posed(self, block: Block) -> Posed:
         data = np.asarray(block.data, np.complex64 if np.iscomplexobj(block.data) else np.float32)
         if data.shape != self.operator.data_shape or not np.isfinite(data).all():
             raise ProxedgeError(
                 f"A slice's data must be finite and of shape {self.operator.data_shape}, and "
                 f"these have shape {data.shape}. Use the protocol that matches the scan."
             )
-        return _Posed(block, *self.operator.for_slice(data, **block.beside))
+        return Posed(self._geometry, block, *self.operator.for_slice(data, **block.beside))
 
-    def _direct(self, posed: Sequence[_Posed]) -> list[Estimate]:
+    def _direct(self, posed: Sequence[Posed]) -> list[Estimate]:
         data = np.stack([one.data for one in posed])
         with np.errstate(over="ignore", invalid="ignore"):
             solutions = self._geometry.scale.to_physical(self.operator.direct(data))
@@ -141,12 +144,13 @@ class Reconstructor:
         ]
 
     def _iterative(
-        self, method: Iterative, posed: Sequence[_Posed], request: Request
+        self, method: Iterative, posed: Sequence[Posed], request: Request
     ) -> list[Estimate]:
         each, data = method.draws, np.stack([one.data for one in posed])
-        noise = np.array([self._geometry.noise_level(one) for one in data])
+        noises = [one.noise() for one in posed]
+        levels = np.array([noise.level for noise in noises])
         joined = self.operator.joined([one.operator for one in posed])
-        problem, scales = working_problem(self._geometry, self._model, joined, data, noise)
+        problem, scales = working_problem(self._geometry, self._model, joined, data, levels)
         self.operator.gram  # noqa: B018 - built here, before threads would each build it
         directs = [scale.to_physical(x) for scale, x in zip(scales, problem.start, strict=True)]
         starts = [
@@ -185,18 +189,25 @@ class Reconstructor:
             if isinstance(method, Learned) and each > 1:
                 lower, upper = calibrated_quantiles(samples, method.alpha)
             status = max(runs, key=_unfinished).status
-            status["noise_std"] = float(noise[index])
-            status["data_residual"] = self._data_residual(one, solution)
+            status["noise_level"] = float(problem.level[index])
             direct = one.operator.shown(directs[index])
             kept = samples if request.keep_samples else None
             results.append(Estimate(samples.mean(0), lower, upper, status, solution, direct, kept))
-        return results
+        with ThreadPoolExecutor(self._engine.threads) as pool:
+            return list(pool.map(self._finished, results, posed, noises, scales))
 
-    def _data_residual(self, posed: _Posed, solution: np.ndarray) -> float:
-        """The root mean square of Ax − y over what was measured, to set beside the noise."""
-        residual = posed.operator.forward(self._geometry.scale.to_working(solution)) - posed.data
-        parts = np.stack([residual.real, residual.imag]) if np.iscomplexobj(residual) else residual
-        return float(np.sqrt(np.square(parts, dtype=float).sum() / max(1, np.count_nonzero(parts))))
+    def _finished(self, estimate: Estimate, posed: Posed, noise: Noise, scale: Scale) -> Estimate:
+        """With its fit to the data and, after a single run, its misfit and any refiner's part."""
+        native, level = self._geometry.scale, estimate.record["noise_level"]
+        allowed = level * self.operator.norm**0.5 * scale.span / native.span
+        residual = posed.residual(estimate.solution)
+        status = posed.fit(residual, noise, allowed)
+        if self._method.draws == 1:
+            estimate = replace(estimate, misfit=posed.misfit(estimate.solution, residual))
+        if self._refiner:
+            estimate, residual = self._refiner.refined(estimate, posed, residual, allowed)
+            status["data_residual"] = posed.fit(residual, noise, allowed)["data_residual"]
+        return replace(estimate, record=estimate.record | status)
 
 
 def _unfinished(run: Run) -> tuple[bool, float]:

@@ -21,6 +21,16 @@ class Status(TypedDict, total=False):
     noise_std: float
     data_residual: float
     """The root mean square of Ax − y, to set beside `noise_std`."""
+    photons: float
+    """The count of a ray through air, as stated or estimated, where rays are weighted."""
+    noise_level: float
+    """The noise as the image sees it, on the working scale. Strengths are multiples of it."""
+    noise_assumed: Literal["too low", "too high"]
+    """Only if the residual shows that it is far off."""
+    refined: float
+    """The share of the refiner's correction that the data allowed."""
+    outside_training: list[str]
+    """Only if the refiner never met such a scan: how it differs."""
     calibration: "Verdict"
     """The slice's own, until the result's is made from them all."""
 
@@ -65,6 +75,7 @@ class Record(TypedDict, total=False):
     fingerprint: str | None
     protocol: dict[str, Any]
     model: dict[str, str] | None
+    refiner: str
     provider: str
     theorem: Theorem
     origin: Origin

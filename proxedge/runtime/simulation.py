@@ -1,17 +1,24 @@
 """Simulated scans of known images."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.resample import nearest_pixels, pad_to_aspect, resample
+from proxedge.runtime.resample import middle_part, nearest_pixels, pad_to_aspect, resample
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanners.base import Scanner
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.streams import stream
 from proxedge.runtime.units import HU, Units
+
+Span: TypeAlias = list[float] | None
+"""How many of an image's own rows and columns the grid covers. `None` is all of them."""
 
 _geometry = lru_cache(maxsize=1)(Protocol.geometry)  # a batch's scans share their projector
 
@@ -24,10 +31,12 @@ def simulate_scan(
     labels: np.ndarray | None = None,
     subject: str | None = None,
     seed: int = 0,
+    pixel_mm: np.ndarray | None = None,
 ) -> Scan:
-    """Measure grey or colour images, scaled to fill the protocol's grid, and add noise.
+    """Measure grey or colour images, and add noise.
 
-    An image of another aspect ratio is padded with air, never stretched.
+    Each is scaled to fill the protocol's grid, and padded with air if it has another aspect ratio.
+    With `fit = "crop"` it keeps its size, by its own `pixel_mm`: one for all slices, or for each.
     """
     if protocol.image.units not in (None, units):
         raise ProxedgeError(
@@ -44,21 +53,52 @@ def simulate_scan(
     image = protocol.image.replace(size=size, units=units, channels=channels)
     geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
-    padded = Stack.of(images).map(lambda one: pad_to_aspect(one.astype("f4"), size, background))
+    spans = _spans(protocol.image, size, pixel_mm, len(images))
+
+    def placed(one: np.ndarray, span: Span) -> np.ndarray:
+        if span is None or np.allclose(span, one.shape[-2:], rtol=1e-4):
+            return pad_to_aspect(one.astype("f4"), size, background)
+        finer = tuple(2 * side for side in size)  # as a projector takes it
+        return middle_part(one.astype("f4") - background, finer, span) + np.float32(background)
+
+    def placed_label(label: np.ndarray, span: Span) -> np.ndarray:
+        label = pad_to_aspect(label, size, 0) if span is None else label
+        return nearest_pixels(label, size, span or label.shape)
 
     def measured(one: np.ndarray) -> np.ndarray:
         return geometry.add_noise(geometry.measure(one), stream(seed, one, 0, "measurement"))
 
-    def fitted(label: np.ndarray) -> np.ndarray:
-        return nearest_pixels(pad_to_aspect(label, size, 0), size)
+    def on_grid(stack: np.ndarray, step: Callable[[np.ndarray, Span], np.ndarray]) -> Stack:
+        return Stack((len(stack),), lambda: map(step, stack, spans))
 
+    fitted = on_grid(images, placed)
     scan = Scan(
-        padded.map(measured),
+        fitted.map(measured),
         geometry.scanner.data_key,
         image=geometry.grid.table.model_dump(exclude_none=True),
-        truth=padded.map(lambda one: resample(one, size)),
-        labels=None if labels is None else Stack.of(labels).map(fitted),
+        truth=fitted.map(lambda one: resample(one, size)),
+        labels=None if labels is None else on_grid(labels, placed_label).map(np.asarray),
         subject=subject,
         origin="simulated",
+        notes={"simulation": physics_of(geometry.scanner) | {"fit": protocol.image.fit or "scale"}},
     )
     return geometry.simulated(scan)
+
+
+def physics_of(scanner: Scanner) -> dict[str, Any]:
+    """The values by which it would simulate a scan."""
+    return scanner.model_dump(mode="json", include=set(scanner.physics), exclude_none=True)
+
+
+def _spans(
+    image: ImageTable, size: tuple[int, ...], pixel_mm: np.ndarray | None, slices: int
+) -> list[Span]:
+    if image.fit != "crop" or image.pixel_mm is None:
+        return [None] * slices
+    if pixel_mm is None:
+        raise ProxedgeError(
+            'fit = "crop" keeps each image\'s true size, and this one states no pixel size. Save '
+            'one with it, or set fit = "scale" under [image].'
+        )
+    zooms = image.pixel_mm / np.broadcast_to(pixel_mm, slices).astype(float)
+    return [[side * zoom for side in size] for zoom in zooms]

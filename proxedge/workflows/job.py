@@ -15,7 +15,7 @@ from proxedge.runtime.records import Record, Status, Verdict
 from proxedge.runtime.scanners.base import Acquisition
 from proxedge.workflows.certify import certify, whole_verdict
 
-_ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "samples")
+_ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "misfit", "samples")
 
 Arrays = dict[str, np.ndarray]
 

@@ -14,6 +14,7 @@ from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.protocols import read_protocol
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scanners.imaging.blur import Blur
 from proxedge.workflows.batch.paths import PathLike, as_path
 
 ProtocolLike: TypeAlias = Protocol | PathLike | Mapping[str, Any]
@@ -50,7 +51,7 @@ def load_protocol(protocol: ProtocolLike) -> Protocol:
         loaded = Protocol.from_tables(protocol)
     else:
         loaded = read_protocol(as_path(protocol, "protocol"))
-    if isinstance(name := getattr(loaded.scanner, "kernel", None), str):
+    if isinstance(loaded.scanner, Blur) and isinstance(name := loaded.scanner.kernel, str):
         kernel = _read_kernel(_folder_of(protocol) / Path(name.replace("\\", "/")).expanduser())
         table = dict(loaded.scanner.model_dump(exclude_unset=True), kernel=kernel)
         loaded = replace(loaded, scanner=Protocol.from_tables({"scanner": table}).scanner)

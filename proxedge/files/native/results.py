@@ -14,7 +14,17 @@ from proxedge.runtime.records import Record
 
 RECORD_FORMAT = 1
 _MASKS = ("labels", "region")
-_IMAGES = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "truth", *_MASKS)
+_IMAGES = (
+    "image",
+    "lower",
+    "upper",
+    "raw_lower",
+    "raw_upper",
+    "direct",
+    "misfit",
+    "truth",
+    *_MASKS,
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class Result:
     """Whose images these are and where they lie. It can identify a patient."""
     direct: np.ndarray | None = None
     """Beside an iterative method's image, the direct reconstruction of the same data."""
+    misfit: np.ndarray | None = None
+    """After a single run, its residual, weighted and back-projected, in the image's units."""
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write it as an .npz file, which every command and `proxedge.load_result` reads."""

@@ -26,6 +26,10 @@ def maximum(x: Array, floor: float) -> Array:
     return x.maximum(floor) if isinstance(x, Tensor) else np.maximum(x, floor)
 
 
+def minimum(x: Array, ceiling: float) -> Array:
+    return -maximum(-x, -ceiling)
+
+
 def clip(x: Array, floor: Array | None, ceiling: Array | None) -> Array:
     x = x if floor is None else maximum(x, floor)
     return x if ceiling is None else x - maximum(x - ceiling, 0)

@@ -12,6 +12,7 @@ from proxedge.calib.quantiles import least_samples
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import Precision
+from proxedge.runtime.grid import Grid
 from proxedge.runtime.methods.iteration import Run, Watch
 from proxedge.runtime.methods.problem import Problem
 from proxedge.runtime.models.model import Model
@@ -48,6 +49,10 @@ class Method(Settings):
     def network(self) -> Model | None:
         return None
 
+    def refining(self, grid: Grid) -> Model | None:
+        """The refiner that follows it, if any."""
+        return None
+
     @property
     def draws(self) -> int:
         """How many times it runs on each slice."""
@@ -75,6 +80,35 @@ def uncovered(obstacle: str) -> Theorem:
 class Iterative(Method):
     strength: Strength = 1.0
     steps: Steps
+    refiner: NamedModel | None = None
+
+    @model_validator(mode="after")
+    def _refines_one_run(self) -> Self:
+        if self.refiner is not None and self.draws > 1:
+            raise ValueError("has a refiner, which follows one run, and samples. Keep one.")
+        return self
+
+    @property
+    def models(self) -> dict[str, str | Model]:
+        return {} if self.refiner is None else {"refiner": self.refiner}
+
+    def refining(self, grid: Grid) -> Model | None:
+        if self.refiner is None:
+            return None
+        if not isinstance(self.refiner, Model):
+            raise ProxedgeError("The refiner is not read yet. Use proxedge.Pipeline.")
+        manifest = self.refiner.manifest
+        if manifest.kind != "refiner":
+            raise ProxedgeError(
+                f"{manifest.name} is a model of kind {manifest.kind}, and no refiner. Name "
+                '"ct-refiner", or one from `proxedge train refiner`.'
+            )
+        if (manifest.units, 1) != (grid.units, grid.channels):
+            raise ProxedgeError(
+                f"{manifest.name} refines grey images in '{manifest.units}', and these are not. "
+                "Remove `refiner`, or train one for this protocol."
+            )
+        return self.refiner
 
     @abstractmethod
     def run(
@@ -108,13 +142,17 @@ class Learned(Iterative):
 
     @property
     def models(self) -> dict[str, str | Model]:
-        return {"model": self.model}
+        return {"model": self.model, **super().models}
 
     @property
     def network(self) -> Model:
         if not isinstance(self.model, Model):
             raise ProxedgeError("This method needs a model. Pass the one that the protocol names.")
         manifest = self.model.manifest
+        if manifest.kind == "refiner":
+            raise ProxedgeError(
+                f'{manifest.name} is a refiner. Give it as `refiner`, beside model = "ct-lpn".'
+            )
         if manifest.kind not in self.model_kinds:
             name = '"diffusion"' if manifest.kind == "diffusion" else '"pgd" or "admm"'
             raise ProxedgeError(

@@ -89,7 +89,7 @@ class Problem:
         """The problem for data with as much noise again."""
         operator = self.operator
         fitted = operator.forward(self.start)
-        noise = np.stack([white_noise(rng, fitted[0]) for rng in streams])
+        noise = operator.coloured(np.stack([white_noise(rng, fitted[0]) for rng in streams]))
         noise *= each(self.level * operator.norm**0.5, noise)
         target = self.target + operator.back_project(noise) / operator.norm
         # h is now known only up to a constant, which is kept.

@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 
 from proxedge.runtime.units import HU, Scale, Units
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that is read. Only a refiner needs it, so other models are still written as 1."""
+REFINER_PLANES = 8
 METADATA_KEY = "proxedge"
 
 
@@ -48,16 +50,17 @@ class Probe(_Frozen):
 
 
 class Manifest(_Frozen):
-    format: int = FORMAT
+    format: int = 1
     name: str
-    kind: Literal["lpn", "denoiser", "diffusion"]
+    kind: Literal["lpn", "denoiser", "diffusion", "refiner"]
     channels: Literal[1, 3] = 1
     units: Units
     value_range: tuple[float, float]
     """The values, in `units`, that the network sees as the two ends of `network_range`."""
     network_range: tuple[float, float]
     sigma: PositiveFloat | None = None
-    """The noise that an LPN or a denoiser removes, in the network's range."""
+    """The noise that an LPN or a denoiser removes, or that a refiner is probed with, in the
+    network's range."""
     sigma_range: tuple[PositiveFloat, PositiveFloat] | None = None
     """The noise levels that a diffusion model knows, in the network's range."""
     tile: tuple[PositiveInt, PositiveInt] | None = None
@@ -92,6 +95,11 @@ class Manifest(_Frozen):
             low, high = ((value - HU.zero) / HU.span for value in self.value_range)
         span = (self.network_range[1] - self.network_range[0]) / (high - low)
         return Scale(self.network_range[0] - span * low, span)
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        """The channels of the network's input and of its answer."""
+        return (REFINER_PLANES, 3) if self.kind == "refiner" else (self.channels, self.channels)
 
     def unproven(self) -> list[str]:
         """The conditions of the convergence theorem that are not proved for this model."""

@@ -22,7 +22,8 @@ class Model:
     """The graph takes `[batch, channels, rows, columns]`, and for diffusion `sigma[batch]` too.
 
     Its first output is the clean image. An LPN's second output is ψ`[batch]`. With `vjp`, a
-    diffusion model has a third input, the cotangent, which only its second output needs.
+    diffusion model has a third input, the cotangent, which only its second output needs. A refiner
+    takes and gives the planes that `refining.py` describes.
     """
 
     proto: onnx.ModelProto

@@ -68,7 +68,7 @@ class Network:
         from onnx.shape_inference import infer_shapes
 
         manifest = self.model.manifest
-        shape = (1, manifest.channels, *(manifest.tile or [64 * manifest.multiple] * 2))
+        shape = (1, manifest.planes[0], *(manifest.tile or [64 * manifest.multiple] * 2))
         inputs = [shape, (1,)] if manifest.kind == "diffusion" else [shape]
         graph = infer_shapes(self.traced(inputs, 0), data_prop=True).graph
         made = {name for node in graph.node for name in node.output}
@@ -94,14 +94,15 @@ class Network:
 
         image, graph = inputs[0], self.model.graph_for([output])
         is_potential = self.model.manifest.kind == "lpn" and output == 1
-        shape = image.shape[:1] if is_potential else image.shape
+        shape = (image.shape[0], self.model.manifest.planes[1], *image.shape[2:])
+        shape = shape[:1] if is_potential else shape
         if self.engine.precision != "float16":
             return Tensor(image.graph, image.graph.inline(graph, inputs)[0], shape)
         _in_float16(graph)
         halves = [x.apply("Cast", x.shape, to=TensorProto.FLOAT16) for x in inputs]
         half = Tensor(image.graph, image.graph.inline(graph, halves)[0], shape)
         result = half.apply("Cast", shape, to=TensorProto.FLOAT)
-        return result if is_potential else _spoilt_by_overflow(result, image)
+        return _spoilt_by_overflow(result, image) if shape == image.shape else result
 
     def traced(self, shapes: Sequence[Shape], output: int) -> onnx.ModelProto:
         """The graph of one output, for inputs of these shapes."""

@@ -42,6 +42,8 @@ class Prior:
 
     def __init__(self, model: Model, shape: Shape, engine: Engine) -> None:
         self.network, self.shape, self.manifest = Network(model, engine), shape, model.manifest
+        if self.manifest.kind == "refiner":
+            raise ProxedgeError(f"{self.manifest.name} is a refiner. Name a model that denoises.")
         if self.manifest.channels == 3 and len(shape) == 2:
             raise ProxedgeError(
                 f"{self.manifest.name} takes colour images, and these are grey. Use a model with "

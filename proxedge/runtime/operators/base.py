@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,18 @@ from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.primitives import Chain, Linear
 from proxedge.runtime.operators.smooth import plain_fit
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise of one slice's data."""
+
+    std: float
+    """Its root mean square."""
+    level: float
+    """The standard deviation of data that have full weight. Strengths follow from this."""
+    photons: float | None = None
+    """The count of a ray through air, where rays are weighted by their counts."""
 
 
 class Operator:
@@ -32,6 +45,8 @@ class Operator:
     """If not, its products run on NumPy, and only the network runs on the device."""
     shared: Operator
     """If it has `inputs`: the operator of the whole geometry, under which its graph is kept."""
+    noise: Noise | None = None
+    """Of a slice's own operator whose weight follows uneven noise."""
 
     @staticmethod
     def from_functions(
@@ -81,6 +96,14 @@ class Operator:
         inputs = [operator.inputs for operator in operators]
         return self.fed(**{name: np.stack([each[name] for each in inputs]) for name in inputs[0]})
 
+    def coloured(self, white: np.ndarray) -> np.ndarray:
+        """Unit white noise, made like the data's own at a `Noise.level` of 1."""
+        return white
+
+    def whitened(self, residual: np.ndarray) -> np.ndarray:
+        """The reverse of `coloured`, with 0 for data that count for nothing."""
+        return residual
+
     def shown(self, unknowns: np.ndarray) -> np.ndarray:
         """The images on the protocol's grid, from what was solved for."""
         return unknowns
@@ -104,7 +127,11 @@ class Operator:
 
     @cached_property
     def norm(self) -> float:
-        """‖AᴴWA‖ by Lanczos iteration, which approaches it from below to within 1%."""
+        """‖AᴴWA‖, to within 1%."""
+        return self.estimated_norm()
+
+    def estimated_norm(self) -> float:
+        """By Lanczos iteration, which approaches it from below."""
         from scipy.sparse.linalg import LinearOperator, eigsh
 
         size = math.prod(self.image_shape)

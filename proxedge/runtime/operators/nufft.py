@@ -10,9 +10,16 @@ from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, Rea
 _WIDTH = 6  # taps along each axis of a grid that is twice as fine: the error is about 1e-5
 
 
-def _kernel(offset: np.ndarray) -> np.ndarray:
+def kernel(offset: np.ndarray, width: int = _WIDTH) -> np.ndarray:
     """The "exponential of a semicircle" of Barnett, Magland and af Klinteberg (2019)."""
-    return np.exp(2.3 * _WIDTH * (np.sqrt(np.maximum(0, 1 - (2 * offset / _WIDTH) ** 2)) - 1))
+    return np.exp(2.3 * width * (np.sqrt(np.maximum(0, 1 - (2 * offset / width) ** 2)) - 1))
+
+
+def kernel_spectrum(frequency: np.ndarray, width: int = _WIDTH) -> np.ndarray:
+    """Its Fourier transform, at so many cycles a step of the grid."""
+    nodes, shares = np.polynomial.legendre.leggauss(32)
+    phases = np.pi * width * np.outer(frequency, nodes)
+    return np.cos(phases) @ (kernel(nodes * width / 2, width) * shares * width / 2)
 
 
 def _axis(size: int, frequency: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
@@ -21,10 +28,8 @@ def _axis(size: int, frequency: np.ndarray) -> tuple[int, np.ndarray, np.ndarray
     position = frequency.reshape(-1, 1) * period
     taps = np.ceil(position - _WIDTH / 2).astype(np.int32) + np.arange(_WIDTH, dtype=np.int32)
     # The image sits in the middle of the grid, which flips the sign of every other frequency.
-    weights = _kernel((taps - position).astype(np.float32)) * (1 - 2 * (taps & 1)).astype(np.int8)
-    nodes, shares = np.polynomial.legendre.leggauss(32)
-    phases = np.pi * _WIDTH / period * np.outer(np.arange(size) - size // 2, nodes)
-    taper = np.cos(phases) @ (_kernel(nodes * _WIDTH / 2) * shares * _WIDTH / 2)
+    weights = kernel((taps - position).astype(np.float32)) * (1 - 2 * (taps & 1)).astype(np.int8)
+    taper = kernel_spectrum((np.arange(size) - size // 2) / period)
     return period, taps % period, weights, taper
 
 

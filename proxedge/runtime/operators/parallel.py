@@ -16,7 +16,14 @@ from proxedge.runtime.operators.primitives import (
     convolution,
     half_spectrum_weights,
 )
-from proxedge.runtime.operators.ramp import Filter, detector_filter, ramp, view_shares, window
+from proxedge.runtime.operators.ramp import (
+    Filter,
+    Overlap,
+    detector_filter,
+    ramp,
+    view_shares,
+    window,
+)
 
 
 class ParallelBeam(Operator):
@@ -76,10 +83,9 @@ class ParallelBeam(Operator):
         )
 
         self._shares = view_shares(self.angles)[:, None]
-        overlap_ends = min(1 / (np.median(self._shares) * max(shape) * self.ratio), 0.5)
-        lowest = 0.25 / self.period
-        response = np.minimum(np.maximum(frequency, lowest) / overlap_ends, 1)
-        self._response = response * self._shares / self._shares.max()
+        ends = min(1 / (np.median(self._shares) * max(shape) * self.ratio), 0.5)
+        self.overlap = Overlap(self._shares, ends, self.ratio)
+        self._response = self.overlap.ramp(self.period, lowest=0.25)
         self.weight = detector_filter(detectors, self.period, self._response)
 
     @cached_property

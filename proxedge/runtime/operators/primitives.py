@@ -36,12 +36,16 @@ class Parts(NamedTuple):
 
     def times(self, factor: Array, product: Callable[[Tensor, Array], Tensor]) -> Parts:
         """The complex product with a constant or other `Parts`, from a real bilinear `product`."""
-        if not isinstance(factor, Parts) and not np.iscomplexobj(factor):
+        if not _is_complex(factor):
             return self.map(lambda part: product(part, factor))
         real, imag = product(self.real, factor.real), product(self.real, factor.imag)
         if self.imag is None:
             return Parts(real, imag)
         return Parts(real - product(self.imag, factor.imag), imag + product(self.imag, factor.real))
+
+
+def _is_complex(x: Array) -> bool:
+    return isinstance(x, Parts) or (not isinstance(x, Tensor) and np.iscomplexobj(x))
 
 
 class Linear(ABC):
@@ -61,7 +65,8 @@ class Linear(ABC):
         if not isinstance(x, Tensor):
             return self.compute(x)
         result = self.record(Parts(x))
-        assert result.imag is None, "a traced map must end in real values"
+        if result.imag is not None:
+            raise TypeError("a traced map must end in real values")
         return result.real
 
     def __matmul__(self, first: Linear) -> Linear:
@@ -90,14 +95,18 @@ class Chain(Linear):
 
 
 class Diagonal(Linear):
-    """Multiplication by weights that broadcast against the input without enlarging it."""
+    """Multiplication by weights that broadcast against the input without enlarging it.
 
-    def __init__(self, weights: np.ndarray | float) -> None:
-        self.weights = np.asarray(weights, np.complex64 if np.iscomplexobj(weights) else np.float32)
+    In a traced step real weights may be the graph's own inputs.
+    """
+
+    def __init__(self, weights: Array) -> None:
+        kind = np.complex64 if _is_complex(weights) else np.float32
+        self.weights: Array = weights if isinstance(weights, Tensor) else np.asarray(weights, kind)
 
     @cached_property
     def adjoint(self) -> Linear:
-        return Diagonal(self.weights.conj()) if np.iscomplexobj(self.weights) else self
+        return Diagonal(self.weights.conj()) if _is_complex(self.weights) else self
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x * self.weights
@@ -177,8 +186,9 @@ class Complex(Linear):
 class Fourier(Linear):
     """The unscaled DFT along axis −1 or −2, of `size` values at `offset` among `period` zeros.
 
-    With `half`, the input is real and only frequencies up to period/2 are kept. The traced form
-    multiplies by cosine and sine matrices, since the DFT operator has no CUDA kernel.
+    With `half`, the input is real and only frequencies up to period/2 are kept, or the first `kept`
+    of those. The traced form multiplies by cosine and sine matrices, since the DFT operator has no
+    CUDA kernel.
     """
 
     axis: int
@@ -186,6 +196,7 @@ class Fourier(Linear):
     period: int
     offset: int = 0
     half: bool = False
+    kept: int | None = None
     transposed: bool = False
 
     @cached_property
@@ -201,23 +212,24 @@ class Fourier(Linear):
         )
         if self.transposed and self.half:
             # irfft counts every frequency twice, but for 0 and period/2.
-            counted = np.where(2 * np.arange(period // 2 + 1) % period, 0.5, 1).astype(np.float32)
+            counted = np.where(2 * np.arange(x.shape[axis]) % period, 0.5, 1).astype(np.float32)
             x = x * counted.reshape(-1, *[1] * (-1 - axis))
             return scipy.fft.irfft(x, period, axis, "forward", overwrite_x=True)[window]
         if self.transposed:
             return scipy.fft.ifft(x, period, axis, "forward")[window]
         transform = scipy.fft.rfft if self.half else scipy.fft.fft
+        kept: Any = (..., slice(self.kept), *window[2:])
         if self.size == period:
-            return transform(x, period, axis)
+            return transform(x, period, axis)[kept]
         shape = list(x.shape)
         shape[axis] = period
         padded = np.zeros(shape, x.dtype)
         padded[window] = x
-        return transform(padded, period, axis, overwrite_x=True)
+        return transform(padded, period, axis, overwrite_x=True)[kept]
 
     @cached_property
     def _matrix(self) -> np.ndarray:
-        frequencies = np.arange(self.period // 2 + 1 if self.half else self.period)
+        frequencies = np.arange(self.period // 2 + 1 if self.half else self.period)[: self.kept]
         turns = np.outer(frequencies, self.offset + np.arange(self.size)) % self.period
         matrix = np.exp(-2j * np.pi * turns / self.period).astype(np.complex64)
         return matrix.conj().T if self.transposed else matrix
@@ -301,7 +313,7 @@ def convolution(shape: Shape, period: Shape, spectrum: np.ndarray) -> Linear:
     )
 
 
-def mirrored_filter(response: np.ndarray) -> Linear:
+def mirrored_filter(response: Array) -> Linear:
     """A symmetric filter of a real image that is mirrored at its edges, by cosine transforms.
 
     `response[rows + 1, columns + 1]` is its gain at evenly spaced frequencies from 0 to π.

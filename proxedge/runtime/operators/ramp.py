@@ -1,5 +1,6 @@
 """Weights over views and detector frequencies, for filtered back-projection and the data term."""
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +11,24 @@ from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, hal
 Filter: TypeAlias = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 
 _FADE = np.radians(30)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How a scan's views overlap in the image's spectrum."""
+
+    shares: np.ndarray
+    """The angle that each view stands for, `[views, 1]`."""
+    ends: float
+    """The frequency along the detector past which neighbouring views no longer overlap."""
+    ratio: float
+    """A pixel's width over that of a ray."""
+
+    def ramp(self, period: int, lowest: float, most: float = np.inf) -> np.ndarray:
+        """A ramp from `lowest` cycles a period, capped at `ends` or at `most` cycles a pixel."""
+        frequency = np.maximum(scipy.fft.rfftfreq(period), lowest / period)
+        response = np.minimum(frequency / min(self.ends, most / self.ratio), 1)
+        return response * self.shares / self.shares.max()
 
 
 def _gaps(angles: np.ndarray, turn: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

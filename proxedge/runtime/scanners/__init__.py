@@ -2,6 +2,7 @@
 
 from proxedge.runtime.scanners.base import Scanner
 from proxedge.runtime.scanners.ct.fan import FanCT
+from proxedge.runtime.scanners.ct.image import CtImage
 from proxedge.runtime.scanners.ct.parallel import ParallelCT
 from proxedge.runtime.scanners.custom import Custom
 from proxedge.runtime.scanners.imaging.blur import Blur
@@ -14,6 +15,7 @@ from proxedge.runtime.scanners.mri.cartesian import Mri
 SCANNERS: tuple[type[Scanner], ...] = (
     ParallelCT,
     FanCT,
+    CtImage,
     Mri,
     Blur,
     CompressedSensing,

@@ -35,6 +35,8 @@ class Scanner(Settings):
 
     data_key: ClassVar[str] = "measurements"
     colour: ClassVar[bool] = False
+    physics: ClassVar[tuple[str, ...]] = ("noise_std",)
+    """The keys that shape a simulated scan, but that a protocol may assume otherwise."""
 
     @abstractmethod
     def geometry(self, image: ImageTable) -> Geometry:
@@ -92,6 +94,16 @@ class Geometry(ABC):
     def scale(self) -> Scale:
         """The map from what the operator acts on to the image's physical units."""
         return Scale(0.0, 1.0)
+
+    @property
+    def sampling(self) -> float:
+        """The share of the image's spectrum that the views cover. 1 if it has no views."""
+        return 1.0
+
+    @property
+    def arc_deg(self) -> float | None:
+        """The directions, up to 180°, from which the image is seen."""
+        return None
 
     def for_slices(self, scan: Scan) -> Scan:
         """An opened scan with each slice's arrays as the one entry that `block` takes."""

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from proxedge.workflows.recipes import ProtocolLike, load_protocol
 
 def _zoom(images: Images, scan: Scan) -> np.ndarray:
     """How much larger each slice has become, in millimetres. Empty where that is unknown."""
-    if images.pixel_mm is None or "pixel_mm" not in scan.image:
+    is_scaled = scan.notes["simulation"]["fit"] == "scale"
+    if images.pixel_mm is None or "pixel_mm" not in scan.image or not is_scaled:
         return np.empty(0)
     pixels = min(np.divide(scan.image["size"], images.values.shape[-2:]))
     return pixels * scan.image["pixel_mm"] / images.pixel_mm
@@ -56,8 +58,8 @@ def _write(output: Path, scan: Scan) -> None:
 def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
-    Each image is scaled to fill the protocol's grid. A warning says if that changed its size.
-    Returns the files written.
+    Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning says
+    if that changed its size. Returns the files written.
     """
     loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
@@ -79,7 +81,7 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
         warnings.warn(
             f"The pixel size of {len(changed)} of {len(inputs)} file(s) differs from the "
             f"protocol's. They were scaled to fill its grid, to between {every.min():.0%} and "
-            f"{every.max():.0%} of their true size.",
+            f'{every.max():.0%} of their true size. To keep that, set fit = "crop" under [image].',
             stacklevel=2,
         )
     return written
@@ -99,5 +101,20 @@ def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
         labels=source.labels,
         subject=source.subject or None,
         seed=seed,
+        pixel_mm=source.pixel_mm,
     )
-    return replace(scan, source=source.source, notes={**source.notes, **scan.notes})
+    place = _cropped(source.source, scan) if grid.fit == "crop" and source.source else source.source
+    return replace(scan, source=place, notes={**source.notes, **scan.notes})
+
+
+def _cropped(place: dict[str, Any], scan: Scan) -> dict[str, Any]:
+    """Where the grid lies, in place of where the images did."""
+    if "size" not in place or not (pixel_mm := scan.image.get("pixel_mm")):
+        return place
+    moved: dict[str, Any] = {"size": list(scan.image["size"])}
+    if "planes" in place:
+        own = np.array(place["planes"], float)
+        moved["planes"] = planes.middle_part(own, place["size"], moved["size"], pixel_mm).tolist()
+    if "spacing" in place:
+        moved["spacing"] = [pixel_mm, pixel_mm, place["spacing"][2]]
+    return place | moved

@@ -1,8 +1,11 @@
 """`proxedge train`: from image files to a checkpoint."""
 
 import hashlib
+import json
+import shutil
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,14 +16,19 @@ from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.images.opening import Images, read_images
+from proxedge.runtime.refining import range_of
 from proxedge.runtime.units import Scale, scale_of
 from proxedge.workflows.batch.inputs import image_inputs
 from proxedge.workflows.batch.paths import PathLike, Paths
 from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.examples import Subjects, examples_of, solver_of
+from proxedge.workflows.recipes import ProtocolLike, load_recipe
 from proxedge.workflows.requirements import require_torch
 
-_DEFAULTS = {"lpn": (3000, 0.02), "diffusion": (20000, 0.002)}  # steps, learning rate
+_DEFAULTS = {"lpn": (3000, 0.02), "diffusion": (20000, 0.002), "refiner": (5000, 0.001)}
+"""Steps, and the learning rate."""
 _SAVE_EVERY_S = 30
+_EXAMPLES, _VALIDATED_EVERY = 600, 4
 
 
 def _read_subjects(paths: Paths) -> dict[str, list[Images]]:
@@ -36,8 +44,8 @@ def _read_subjects(paths: Paths) -> dict[str, list[Images]]:
 
 def _split(
     images: Paths, validation: Paths | None, seed: int
-) -> tuple[list[np.ndarray], list[np.ndarray], dict[str, Any]]:
-    """Training and validation stacks on the working scale, and the model's description of them."""
+) -> tuple[Subjects, Subjects, dict[str, Any]]:
+    """Training and validation subjects, and the model's description of them."""
     training = _read_subjects(images)
     if validation:
         held_out = _read_subjects(validation)
@@ -60,22 +68,48 @@ def _split(
         "validation_subjects": list(held_out),
         "training_slices": sorted(f"{d:016x}" for f in files[0] for d in slice_digests(f.values)),
     }
-    shared = None
     if units == ["image"]:
         data["peak"] = max(float(file.values.max()) for file in files[0]) or 1.0
-        shared = Scale(0.0, data["peak"])
-    stacks, held_out_stacks = (
-        [(shared or scale_of(file.values, file.units)).to_working(file.values) for file in side]
-        for side in files
-    )
     digest = hashlib.sha256()
-    for stack in stacks:
+    for stack in _working(training, data):
         digest.update(stack.tobytes())
-    return stacks, held_out_stacks, data | {"digest": digest.hexdigest()}
+    return training, held_out, data | {"digest": digest.hexdigest()}
+
+
+def _working(subjects: Subjects, data: dict[str, Any]) -> list[np.ndarray]:
+    shared = Scale(0.0, data["peak"]) if "peak" in data else None
+    files = (file for own in subjects.values() for file in own)
+    return [(shared or scale_of(file.values, file.units)).to_working(file.values) for file in files]
+
+
+def _refiner_examples(
+    protocols: Sequence[ProtocolLike],
+    sides: Sequence[Subjects],
+    data: dict[str, Any],
+    count: int,
+    seed: int,
+    folder: Path,
+) -> tuple[list[np.ndarray], list[np.ndarray], dict[str, Any]]:
+    """Training and validation examples, and the description with their range."""
+    solvers = [solver_of(load_recipe(each)) for each in protocols]
+    training, held_out = [], []
+    for index, solver in enumerate(progress(solvers, "Making examples", "protocols")):
+        key = json.dumps([data["digest"], data["validation_subjects"], seed, index])
+        training.append(examples_of(solver, sides[0], count, key, folder))
+        if index % _VALIDATED_EVERY == 0:
+            held_out.append(
+                examples_of(solver, sides[1], -(-count // 4), f"{key} held out", folder)
+            )
+    described = {
+        "examples": sum(len(group.planes) for group in training),
+        "protocols": len(solvers),
+        "range": range_of([each for group in training for each in group.met]),
+    }
+    return [x.planes for x in training], [x.planes for x in held_out], data | described
 
 
 def train(
-    kind: Literal["lpn", "diffusion"],
+    kind: Literal["lpn", "diffusion", "refiner"],
     images: Paths,
     *,
     out: PathLike,
@@ -88,22 +122,35 @@ def train(
     device: Literal["auto", "cpu", "cuda"] = "auto",
     bfloat16: bool = False,
     start_from: PathLike | None = None,
+    protocol: ProtocolLike | Sequence[ProtocolLike] | None = None,
+    examples: int | None = None,
 ) -> dict[str, Any]:
     """Train a model on image files, and write the checkpoint that `export` takes.
 
     A tenth of the subjects is held out unless `validation` names others. The checkpoint is saved
     as training goes, and the same call resumes from it. Returns a summary of the run.
+
+    A refiner learns from simulated scans by each `protocol`: so many `examples` of 128², or fewer
+    of a larger size. They are kept in a folder beside `out` until training ends.
     """
     require_torch()
     from proxedge.export.checkpoints import read_checkpoint, write_checkpoint
     from proxedge.export.training import Recipe, Trainer
 
     if kind not in _DEFAULTS:
-        raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn or diffusion.")
+        raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn, diffusion or refiner.")
+    protocols = (
+        list(protocol) if isinstance(protocol, list | tuple) else [protocol] * bool(protocol)
+    )
+    if (kind == "refiner") != bool(protocols) or (examples is not None and not protocols):
+        raise ProxedgeError("A refiner needs --protocol, and no other kind takes it or --examples.")
+    count = -(-_EXAMPLES // max(len(protocols), 1)) if examples is None else examples
     steps = _DEFAULTS[kind][0] if steps is None else steps
     learning_rate = _DEFAULTS[kind][1] if learning_rate is None else learning_rate
-    if not (steps > 0 and batch > 0 and learning_rate > 0 and 0 <= seed < 2**63):
-        raise ProxedgeError("Give a positive steps, batch and learning rate, and 0 ≤ seed < 2⁶³.")
+    if not (min(steps, batch, count) > 0 and learning_rate > 0 and 0 <= seed < 2**63):
+        raise ProxedgeError(
+            "Give a positive steps, batch, examples and learning rate, and 0 ≤ seed < 2⁶³."
+        )
     if not 0 < sigma <= 1:
         raise ProxedgeError(
             f"--sigma {sigma:g} is not between 0 and 1. Give the noise as a share of the images' "
@@ -116,16 +163,22 @@ def train(
             "then makes the model."
         )
     recipe = Recipe(kind, steps, batch, learning_rate, seed, sigma, bfloat16)
-    training, held_out, data = _split(images, validation, seed)
+    *sides, data = _split(images, validation, seed)
+    start = None if start_from is None else read_checkpoint(Path(start_from).expanduser())
+    kinds = (kind, "diffusion") if kind == "refiner" else (kind,)
+    if start and (start["recipe"]["kind"] not in kinds or start["data"]["units"] != data["units"]):
+        raise ProxedgeError(
+            f"{start_from} is not a {kind} for {data['units']} images. Start from one that is."
+        )
+    work = out.with_name(f".{out.name}.examples")
+    if protocols:
+        training, held_out, data = _refiner_examples(protocols, sides, data, count, seed, work)
+    else:
+        training, held_out = (_working(side, data) for side in sides)
     trainer = Trainer(recipe, training, held_out, device)
 
     earlier: list[dict[str, Any]] = []
-    if start_from is not None:
-        start = read_checkpoint(Path(start_from).expanduser())
-        if (start["recipe"]["kind"], start["data"]["units"]) != (kind, data["units"]):
-            raise ProxedgeError(
-                f"{start_from} is not a {kind} for {data['units']} images. Start from one that is."
-            )
+    if start:
         trainer.start_from(start["weights"])
         earlier = [*start["earlier"], {key: start[key] for key in ("recipe", "step", "data")}]
     # A run that saved no step, such as one that diverged at once, holds nothing to keep.
@@ -152,6 +205,7 @@ def train(
                 psnr, saved_at = save(), time.monotonic()
                 bar.set_postfix_str(f"validation {psnr:.2f} dB", refresh=False)
             bar.update()
+    shutil.rmtree(work, ignore_errors=True)
     return {
         "checkpoint": str(out),
         "steps": steps,

@@ -16,6 +16,8 @@ class Mended:
     """One slice's line integrals, and what had to be done to get them."""
 
     sinogram: np.ndarray
+    beam: np.ndarray
+    """Each column's reading without the object, above the dark level."""
     dead: np.ndarray
     """The columns that were replaced in every view."""
     lost: int
@@ -64,7 +66,8 @@ def line_integrals(
     for view, bad in zip(sinogram, replaced, strict=True):
         view[bad] = np.interp(np.flatnonzero(bad), np.flatnonzero(~bad), view[~bad])
     floored = int((dim & ~replaced).sum())
-    return Mended(sinogram, np.flatnonzero(dead), int((lost & ~dead).sum()), floored)
+    beam = np.interp(np.arange(len(beam)), np.flatnonzero(~dead), beam[~dead])
+    return Mended(sinogram, beam, np.flatnonzero(dead), int((lost & ~dead).sum()), floored)
 
 
 def less_air(sinogram: np.ndarray, left: int, right: int) -> np.ndarray:

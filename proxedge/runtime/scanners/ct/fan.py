@@ -49,8 +49,8 @@ class FanRays(Beam):
                 "limit of 90°. detector_mm is a cell's length along the arc, not an angle."
             )
 
-    def operator(self, shape: Shape, **options: Any) -> FanBeam:
-        return FanBeam(shape, self._fan, **options)
+    def operator(self, shape: Shape, *, weighted: bool, **options: Any) -> FanBeam:
+        return FanBeam(shape, self._fan, rebins=not weighted, **options)
 
     def stated(self) -> Mapping[str, Any]:
         return {"kind": "ct-fan", **asdict(self)}

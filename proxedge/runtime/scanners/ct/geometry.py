@@ -3,20 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.disc import InDisc
+from proxedge.runtime.operators.fan import FanBeam
+from proxedge.runtime.operators.parallel import ParallelBeam
 from proxedge.runtime.operators.primitives import Linear
-from proxedge.runtime.operators.ramp import Filter
+from proxedge.runtime.operators.ramp import Filter, view_shares
+from proxedge.runtime.operators.weighted import CountWeighted
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Geometry
+from proxedge.runtime.scanners.ct.photons import exposure, uncorrected
 from proxedge.runtime.units import HU, Scale
+
+Projector: TypeAlias = ParallelBeam | FanBeam
 
 _FINER = 2
 
@@ -41,7 +47,7 @@ class Beam(ABC):
         """How many detector cells an image's diagonal covers."""
 
     @abstractmethod
-    def operator(self, shape: Shape, **options: Any) -> Operator: ...
+    def operator(self, shape: Shape, *, weighted: bool, **options: Any) -> Projector: ...
 
     def check_span(self, detectors: int) -> None:  # noqa: B027 - most beams may be any width
         """Refuse a detector that cannot be so wide."""
@@ -62,12 +68,23 @@ class CtGeometry(Geometry):
     photons: float | None
     hardening: float | None
     disc_mu: float | None
+    weighted: bool
 
     @property
     def scale(self) -> Scale:
         return HU if self.grid.units == "HU" else Scale(0.0, 1.0)
 
-    def _operator(self, filter: Filter, finer: int = 1) -> Operator:
+    @property
+    def sampling(self) -> float:
+        return len(self.angles_deg) / (np.pi / 2 * max(self.grid.size))
+
+    @property
+    def arc_deg(self) -> float:
+        return min(
+            float(np.degrees(view_shares(np.radians(self.angles_deg), 2 * np.pi).sum())), 180
+        )
+
+    def _operator(self, filter: Filter, finer: int = 1) -> Projector:
         beam = replace(self.beam, detector_mm=self.beam.detector_mm / finer)
         return beam.operator(
             tuple(finer * n for n in self.grid.size),
@@ -77,13 +94,21 @@ class CtGeometry(Geometry):
             axis=finer * self.axis + (finer - 1) / 2,
             gain=self.gain,
             filter=filter,
+            weighted=self.weighted,
         )
 
     def direct_operator(self, filter: Filter) -> Operator:
         return self._operator(filter)
 
     def new_operator(self) -> Operator:
-        operator = self._operator("hann")
+        projector = self._operator("hann")
+        operator = self._in_disc(projector)
+        if not self.weighted:
+            return operator
+        lit = partial(exposure, photons=self.photons, hardening=self.hardening)
+        return CountWeighted(operator, projector.overlap, lit)
+
+    def _in_disc(self, operator: Operator) -> Operator:
         if self.disc_mu is None:
             return operator
         fan_angles, distances = self.beam.rays(np.arange(self.detectors) - self.axis)
@@ -109,9 +134,7 @@ class CtGeometry(Geometry):
         shape = tuple(_FINER * n for n in self.grid.size)
         rays = self._fine_projector(resample(self.scale.to_working(images), shape))
         rays = rays.reshape(*rays.shape[:-1], self.detectors, _FINER).mean(-1)
-        if self.hardening:  # what the correction will undo
-            return 2 * rays / (1 + np.sqrt(1 + 4 * self.hardening * abs(rays)))
-        return rays
+        return uncorrected(rays, self.hardening)
 
     def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.photons is None:

@@ -17,7 +17,7 @@ class ParallelRays(Beam):
     def cells_across(self, diagonal_mm: float) -> float:
         return diagonal_mm / self.detector_mm
 
-    def operator(self, shape: Shape, **options: Any) -> NarrowParallelBeam:
+    def operator(self, shape: Shape, *, weighted: bool, **options: Any) -> NarrowParallelBeam:
         return NarrowParallelBeam(shape, detector_mm=self.detector_mm, **options)
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.ct.counts import Mended, line_integrals
@@ -19,7 +21,10 @@ def noted(scan: Scan, name: str, note: Any, **changes: Any) -> Scan:
 
 
 def with_line_integrals(scan: Scan) -> Scan:
-    """A scan of counts as line integrals. It is read through once now, to report its faults."""
+    """A scan of counts as line integrals, with the beam as its one flat.
+
+    It is read through once now, to report its faults.
+    """
     slices, _, detectors = scan.data.shape
     for name, frames in (("flats", scan.flats), ("darks", scan.darks)):
         if frames is not None and (len(frames), *frames.shape[2:]) != (slices, detectors):
@@ -34,14 +39,16 @@ def with_line_integrals(scan: Scan) -> Scan:
         )
 
     note: dict[str, Any] = {"dead_pixels": 0, "dead_at": [], "lost": 0, "floored": 0}
+    beams = np.empty((slices, 1, detectors), np.float32)
     for index, one in enumerate(mended()):
+        beams[index] = one.beam
         note["dead_pixels"] += len(one.dead)
         note["dead_at"] = (note["dead_at"] + [[index, int(c)] for c in one.dead])[:_LISTED]
         note["lost"] += one.lost
         note["floored"] += one.floored
     _warn(note)
     data = Stack(scan.data.shape, lambda: (one.sinogram for one in mended()))
-    return noted(scan, "counts", note, data=data, counts=False, flats=None, darks=None)
+    return noted(scan, "counts", note, data=data, counts=False, flats=Stack.of(beams), darks=None)
 
 
 def _warn(note: dict[str, Any]) -> None:

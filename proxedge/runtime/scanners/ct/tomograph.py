@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from proxedge.runtime.scanners.ct import mistakes
 from proxedge.runtime.scanners.ct.axis import find_axis
 from proxedge.runtime.scanners.ct.counts import less_air
 from proxedge.runtime.scanners.ct.geometry import Beam, CtGeometry
+from proxedge.runtime.scanners.ct.photons import has_photon_noise, uncorrected
 from proxedge.runtime.scanners.ct.raw import noted, with_line_integrals
 from proxedge.runtime.scanners.ct.rings import without_stripes
 from proxedge.runtime.settings import Length
@@ -36,8 +38,7 @@ MAX_RAYS = 2**23
 _LIMITED_ARC = np.radians(150)
 # Scanners store air as low as −1024 HU, which is −0.012.
 _TUNING = Tuning(prior=0.62, tv=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012)
-# What a limited arc misses is filled in slowly.
-_LIMITED_TUNING = replace(_TUNING, steps=300, tv_steps=300, momentum=0.95)
+_WEIGHTED_TUNING = replace(_TUNING, prior=0.58, steps=30, tv_steps=60)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Tomograph(Scanner):
     axis: float | Literal["auto"] | InstanceOf[FoundAxis] | None = None
     mu_water: PositiveFloat = 0.02
     photons: Annotated[float, Field(ge=1, le=1e15)] | None = None
+    weighting: Literal["counts", "even"] | None = None
     counts: bool | None = None
     air_columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
     ring_width: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -66,6 +68,8 @@ class Tomograph(Scanner):
     disc_mu: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None
 
     data_key: ClassVar[str] = "sinogram"
+    earlier: ClassVar[Mapping[str, Any]] = {"weighting": "even"}
+    physics: ClassVar[tuple[str, ...]] = ("noise_std", "photons", "mu_water", "hardening")
     usual_arc_deg: ClassVar[float]
 
     @abstractmethod
@@ -99,6 +103,8 @@ class Tomograph(Scanner):
     def _consistent(self) -> Self:
         if self.photons is not None and self.noise_std is not None:
             raise ValueError("has both noise_std and photons. Keep one.")
+        if self.weighting == "counts" and self.noise_std is not None:
+            raise ValueError('has weighting = "counts", and one noise_std for all rays. Keep one.')
         if self.air_columns == (0, 0):
             raise ValueError("has air_columns = 0. Give at least one column, or leave it out.")
         if self.angles_deg == ():
@@ -112,7 +118,18 @@ class Tomograph(Scanner):
         scanner = self._with_scan(scan)
         if self._finds_axis:
             scanner = scanner.replace(axis=FoundAxis(scan.scanner["axis"]))
-        return Acquisition(scanner._geometry(image, measured=True), scan)
+        if scanner.weighting is None and scanner.noise_std is None and scanner._is_counted(scan):
+            scanner = scanner.replace(weighting="counts")
+        geometry = scanner._geometry(image, measured=True)
+        has_beam = geometry.weighted and "counts" in scan.notes
+        return Acquisition(geometry, scan, {"beam": scan.flats} if has_beam and scan.flats else {})
+
+    def _is_counted(self, scan: Scan) -> bool:
+        """Whether its noise is that of photons: as is stated, or as its middle slice shows."""
+        if self.photons or "counts" in scan.notes:
+            return True
+        middle = next(islice(scan.data, len(scan.data) // 2, None))
+        return has_photon_noise(uncorrected(np.asarray(middle, np.float32), self.hardening))
 
     def geometry(self, image: ImageTable) -> CtGeometry:
         return self._geometry(self.image_for(image), measured=False)
@@ -215,7 +232,9 @@ class Tomograph(Scanner):
         # With no scan to find it from, the axis is in the middle.
         axis = self.axis.column if isinstance(self.axis, FoundAxis) else self.axis
         column = axis if isinstance(axis, float) else (detectors - 1) / 2
+        weighting = self.weighting or ("counts" if self.photons else "even")
         filled = self.replace(
+            weighting=weighting,
             angles_deg=angles,
             views=len(angles),
             arc_deg=None,
@@ -228,10 +247,11 @@ class Tomograph(Scanner):
         _check_size(len(angles), detectors, column, across)
         beam.check_span(detectors)
         is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < _LIMITED_ARC
+        tuning = _WEIGHTED_TUNING if weighting == "counts" else _TUNING
         return CtGeometry(
             filled,
             grid,
-            _LIMITED_TUNING if is_limited else _TUNING,
+            _for_limited_arc(tuning) if is_limited else tuning,
             beam,
             angles,
             detectors,
@@ -241,7 +261,13 @@ class Tomograph(Scanner):
             photons=self.photons,
             hardening=self.hardening,
             disc_mu=self.disc_mu,
+            weighted=weighting == "counts",
         )
+
+
+def _for_limited_arc(tuning: Tuning) -> Tuning:
+    """What it misses is filled in slowly."""
+    return replace(tuning, steps=300, tv_steps=300, momentum=0.95)
 
 
 def _check_size(views: int, detectors: int, axis: float, across: float) -> None:

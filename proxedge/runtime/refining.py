@@ -1,0 +1,141 @@
+"""A refiner: one network after the solver, which corrects its image and gives raw intervals."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.estimates import Estimate
+from proxedge.runtime.methods.base import Method
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.network import Network
+from proxedge.runtime.residuals import Posed
+from proxedge.runtime.scanners.base import Geometry
+from proxedge.runtime.units import Scale, scale_of
+
+Conditions: TypeAlias = Mapping[str, str | float]
+"""What kind of scan it is, by the names under which a refiner lists what it was trained on."""
+
+_MARGIN = 1.25
+_WORSE_FIT = 1.1
+_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
+
+
+def conditions(geometry: Geometry, method: Method, noise_level: float) -> Conditions:
+    solver = method.name if method.network is None else f"model {method.network.digest()[:12]}"
+    found: dict[str, str | float | None] = {
+        "scanner": geometry.scanner.kind,
+        "solver": solver,
+        "strength": getattr(method, "strength", None),
+        "pixel_mm": geometry.grid.pixel_mm,
+        "sampling": geometry.sampling,
+        "arc_deg": geometry.arc_deg,
+        "noise_level": noise_level,
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def planes(
+    image: np.ndarray, direct: np.ndarray, misfit: np.ndarray, noise_level: float, sampling: float
+) -> tuple[np.ndarray, float]:
+    """What the network sees, from images on the working scale, and the unit of its answers.
+
+    Differences are divided by their own size, and sizes enter as logarithms, so that every plane
+    is of order 1 at any dose.
+    """
+    removed = direct - image
+    streaks, unexplained = (
+        max(float(np.sqrt(np.mean(x**2, dtype=float))), 1e-4) for x in (removed, misfit)
+    )
+    level = max(noise_level, 1e-4)
+    unit = 0.25 * math.sqrt(level * streaks) + 0.006
+    sizes = [level / 0.02, streaks / 0.03, unexplained / level, sampling / 0.3]
+    constants = [np.full_like(image, math.log(size) / 2) for size in sizes]
+    fine = [(image - _blurred(image)) / unit / 2, removed / streaks, misfit / unexplained]
+    return np.stack([4 * image - 1, *np.clip(fine, -12, 12), *constants], dtype=np.float32), unit
+
+
+def _blurred(image: np.ndarray) -> np.ndarray:
+    wide = np.pad(image, 1, "edge")
+    rows = wide[:-2] + 2 * wide[1:-1] + wide[2:]
+    return (rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]) / 16
+
+
+class Refiner:
+    """Its network answers with the correction and the logarithms of two sides."""
+
+    def __init__(self, model: Model, method: Method, engine: Engine) -> None:
+        self._network = Network(model, engine)
+        self._network.check_probe()
+        self._manifest, self._method = model.manifest, method
+
+    def refined(
+        self, plain: Estimate, posed: Posed, residual: np.ndarray, allowed: float
+    ) -> tuple[Estimate, np.ndarray]:
+        """The better estimate and its residual, given the solver's.
+
+        Of the correction it takes as much as leaves the data fitted nearly as well as before, or to
+        within the `allowed` noise.
+        """
+        correction, down, up = self._answer(plain, posed.geometry)
+        change = posed.operator.unknowns(correction)
+        slope = posed.operator.forward(change / np.float32(posed.geometry.scale.span))
+        limit = _WORSE_FIT * max(posed.size(residual), allowed)
+        share = next(x for x in _SHARES if posed.size(residual + x * slope) <= limit)
+        image, withheld = plain.image + share * correction, (1 - share) * correction
+        record = plain.record | {"refined": share}
+        met = conditions(posed.geometry, self._method, plain.record["noise_level"])
+        if strange := _outside(self._manifest.provenance.get("data", {}).get("range", {}), met):
+            record["outside_training"] = strange
+        better = replace(
+            plain,
+            image=image,
+            lower=image - down + np.minimum(withheld, 0),
+            upper=image + up + np.maximum(withheld, 0),
+            record=record,
+            solution=plain.solution + share * change,
+        )
+        return better, residual + share * slope
+
+    def _answer(self, plain: Estimate, geometry: Geometry) -> np.ndarray:
+        """The correction and both sides, in physical units."""
+        scale = scale_of(plain.image, geometry.grid.units)
+        inputs, unit = planes(
+            *working_images(plain, scale), plain.record["noise_level"], geometry.sampling
+        )
+        rows, columns = inputs.shape[-2:]
+        margins = [(0, 0), *((0, -side % self._manifest.multiple) for side in (rows, columns))]
+        answer = self._network(np.pad(inputs, margins, "edge")[None])[0, :, :rows, :columns]
+        answer[1:] = np.exp(np.clip(answer[1:], -6, 6))
+        return answer * np.float32(unit * scale.span)
+
+
+def working_images(plain: Estimate, scale: Scale) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A single run's image, direct image and misfit."""
+    image, direct, misfit = (np.asarray(x) for x in (plain.image, plain.direct, plain.misfit))
+    return scale.to_working(image), scale.to_working(direct), misfit / np.float32(scale.span)
+
+
+def range_of(met: list[Conditions]) -> dict[str, list[Any]]:
+    """Each name's distinct words, or its least and greatest number."""
+    known = {}
+    for name in sorted({name for each in met for name in each}):
+        values: list[Any] = sorted({each[name] for each in met if name in each})
+        known[name] = values if isinstance(values[0], str) else [values[0], values[-1]]
+    return known
+
+
+def _outside(known: Mapping[str, list[Any]], met: Conditions) -> list[str]:
+    found = []
+    for name, value in met.items():
+        if name not in known:
+            continue
+        if isinstance(value, str):
+            if value not in known[name]:
+                found.append(f"its {name} is {value}, not {' or '.join(known[name])}")
+        elif not known[name][0] / _MARGIN <= value <= known[name][1] * _MARGIN:
+            found.append("its {} is {:.3g}, not {:.3g} to {:.3g}".format(name, value, *known[name]))
+    return found
