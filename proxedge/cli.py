@@ -83,7 +83,8 @@ def demo(
 def train(
     context: typer.Context,
     kind: Annotated[
-        Literal["lpn", "diffusion", "refiner"], Argument(help="lpn, diffusion or refiner.")
+        Literal["lpn", "diffusion", "refiner"],
+        Argument(case_sensitive=False, help="What to train."),
     ],
     images: Images,
     out: Annotated[Path, Option(help="The checkpoint. The same command resumes from it.")],
@@ -95,7 +96,9 @@ def train(
     learning_rate: Annotated[float | None, Option(help="Default: 0.02, 0.002 and 0.001.")] = None,
     sigma: Annotated[float, Option(help="The noise an lpn removes; 0.03 is 60 HU.")] = 0.03,
     seed: Seed = 0,
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to train.")] = "auto",
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(case_sensitive=False, help="Where to train.")
+    ] = "auto",
     bfloat16: Annotated[bool, Option("--bfloat16", help="Faster on recent processors.")] = False,
     start_from: Annotated[Path | None, Option(help="A checkpoint to train further.")] = None,
     protocol: Annotated[
@@ -103,7 +106,7 @@ def train(
     ] = None,
     examples: Annotated[
         int | None,
-        Option(help="Scans of 128 x 128 for each protocol; fewer if larger. Default: 600 in all."),
+        Option(help="For each protocol, if 128 pixels a side. Default: 600 in all."),
     ] = None,
     as_json: Json = False,
 ) -> None:

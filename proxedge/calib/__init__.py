@@ -1,7 +1,7 @@
 """Per-pixel intervals with a guarantee, from anyone's raw intervals. NumPy and SciPy alone."""
 
 from proxedge.calib.auditing import audit
-from proxedge.calib.calibration import Calibration, apply, calibrate
+from proxedge.calib.calibration import Calibration, apply, calibrate, measure
 from proxedge.calib.cases import Case
 from proxedge.calib.plan import subjects_needed
 from proxedge.calib.quantiles import calibrated_quantiles, least_samples
@@ -17,6 +17,7 @@ __all__ = [
     "calibrate",
     "calibrated_quantiles",
     "least_samples",
+    "measure",
     "subjects_needed",
     "upper_bound",
 ]

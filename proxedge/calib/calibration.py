@@ -1,16 +1,18 @@
 """Making a calibration, and applying it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxedge.calib.cases import Case
 from proxedge.calib.certificate import Certificate, new_certificate
 from proxedge.calib.fitting import fit
+from proxedge.calib.measures.certifying import certify_measures, likely_organs
+from proxedge.calib.measures.measuring import Measurement, Measures, measure_discs, measure_organs
 from proxedge.calib.novelty import reference_table
 from proxedge.calib.pixels import Source
-from proxedge.calib.plan import Plan, make_plan
+from proxedge.calib.plan import ORGANS_SHARE, Plan, make_plan
 from proxedge.calib.regions import CT_TISSUES, choose_region
 from proxedge.calib.risk.subjects import shuffled_subjects
 from proxedge.calib.rules.rule import Rule
@@ -47,6 +49,10 @@ def calibrate(
     opt_subjects: int | None = None,
     units: str | None = None,
     seed: int = 0,
+    discs: Iterable[float] | None = (),
+    lesions: bool = False,
+    organs: bool = False,
+    ranges: Iterable[Sequence[float]] | None = None,
 ) -> Calibration:
     """Find intervals with P[E[loss of a new subject] ≤ ε] ≥ 1 − δ, over the draw of `cases`.
 
@@ -59,6 +65,11 @@ def calibrate(
     "rcps" finds one λ. "k-rcps" first spends `opt_subjects` on a rule and an anchor for each of
     `groups` groups of pixels, then finds one `shift` of that anchor on the others. "k-rcps-paper"
     does so as published. The `bound` "crc" takes no δ, and promises ε on average over the draw.
+
+    Promises about measurements hold at once with those. `discs` are diameters in mm, whose means
+    are certified at centres in the region and, with `lesions`, on those of the cases that list some.
+    With `organs`, so is each label that enough subjects have: its mean, and its share within each
+    of `ranges` (by default those of fat and emphysema, in HU).
 
     The order and the names of the cases do not matter. They are read one at a time,
     so a sequence that loads them on demand keeps memory small.
@@ -81,6 +92,10 @@ def calibrate(
         tissues=tissues,
         opt_subjects=opt_subjects,
         seed=seed,
+        discs=discs,
+        lesions=lesions,
+        organs=organs,
+        ranges=ranges,
     )
     masked = region is None and any(case.region is not None for case in cases)
     return calibrate_as(plan, Source(cases, choose_region(region, units, masked=masked), units))
@@ -91,17 +106,24 @@ def calibrate_as(plan: Plan, source: Source) -> Calibration:
     subjects = shuffled_subjects(
         source.cases, source.region, plan.seed, plan.tissues, source.threads
     )
-    fitted = fit(source, subjects, plan)
+    plan.require(len(subjects))
+    split = plan.fitting_subjects(len(subjects))
+    if organs := likely_organs(subjects[:split], len(subjects) - split, plan):
+        plan = replace(plan, share=plan.share - ORGANS_SHARE)
+    promises = certify_measures(source, subjects, split, organs, plan)
+    fitted = fit(source, subjects, split, plan)
     return Calibration(
         fitted.rule,
         fitted.lambdas,
-        new_certificate(plan, source, subjects, fitted),
+        new_certificate(plan, source, subjects, fitted, promises),
         frozenset(digest for subject in subjects for digest in subject.digests),
         reference_table([subject.summaries for subject in subjects], plan.seed),
     )
 
 
 def require_ct_units(plan: Plan, units: str | None) -> None:
+    if plan.lesions and units not in ("HU", None):
+        raise ProxedgeError(f"Lesions are in HU, but the units are '{units}'. Leave them out.")
     if units not in ("HU", None) and (named := set(plan.tissues) & set(CT_TISSUES.values())):
         raise ProxedgeError(
             f"The tissue {min(named)} is found in HU, but the units are '{units}'. Name labels by "
@@ -123,3 +145,27 @@ def apply(calibration: Calibration, case: Case) -> tuple[np.ndarray, np.ndarray]
         np.concatenate(end).reshape(case.lower.shape) for end in zip(*parts, strict=True)
     )
     return lower, upper
+
+
+def measure(
+    calibration: Calibration,
+    case: Case,
+    *,
+    at: Iterable[Sequence[int]] | None = None,
+    diameter_mm: float | None = None,
+) -> list[Measurement]:
+    """The mean of a disc at each (slice, row, column), counted from 0; or else of each label.
+
+    Each has its `value`, `lower` and `upper`, whether it is `covered`, and its `promise` in words.
+    """
+    measures = measures_of(calibration.certificate)
+    if (at is None) != (diameter_mm is None) or (at is None and case.labels is None):
+        raise ProxedgeError("Give positions with a diameter, or else a case that has labels.")
+    if at is None or diameter_mm is None:
+        return measure_organs(measures, case)
+    return measure_discs(measures, case, at, float(diameter_mm))
+
+
+def measures_of(certificate: Certificate) -> Measures:
+    promises = certificate.get("measures", [])
+    return Measures(promises, certificate["epsilon"], certificate["region"], certificate["units"])

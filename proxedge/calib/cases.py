@@ -43,6 +43,11 @@ class Case:
     """The direct reconstruction of the same data, such as FBP."""
     misfit: np.ndarray | None = None
     """What the solver left unexplained, y − Ax, back-projected, in the image's units."""
+    pixel_mm: float | None = None
+    """Needed for discs."""
+    lesions: np.ndarray | None = None
+    """Only where lesions were put into the truth: a row of (slice, row, column, the disc's
+    diameter in mm) for each. Such a case counts for the promises about lesions, and no other."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.lower)
@@ -58,6 +63,10 @@ class Case:
             if len(residual) != len(self.lower) or not (residual >= 0).all():
                 raise ProxedgeError("'residual' must hold a number, 0 or more, for each slice.")
             object.__setattr__(self, "residual", residual)
+        if self.pixel_mm is not None and not 0 < self.pixel_mm < LARGEST:
+            raise ProxedgeError("'pixel_mm' must be a positive number.")
+        if self.lesions is not None:
+            object.__setattr__(self, "lesions", _checked_lesions(self.lesions, self.lower.shape))
 
     @property
     def reconstruction(self) -> np.ndarray:
@@ -82,17 +91,28 @@ class Case:
     def pieces(self) -> Iterator["Case"]:
         """A few slices at a time, so that working memory does not grow with a volume's depth."""
         size = max(1, _PIECE // self.lower[0].size)
-        for start in range(0, len(self.lower), size):
-            piece = copy.copy(self)
-            for name in (*_IMAGES, "residual"):
-                if (array := getattr(self, name)) is not None:
-                    object.__setattr__(piece, name, array[start : start + size])
-            yield piece
+        return (self.part(slice(at, at + size)) for at in range(0, len(self.lower), size))
+
+    def part(self, slices: slice) -> "Case":
+        piece = copy.copy(self)
+        for name in (*_IMAGES, "residual"):
+            if (array := getattr(self, name)) is not None:
+                object.__setattr__(piece, name, array[slices])
+        return piece
 
 
 def by_slice(array: np.ndarray) -> np.ndarray:
     """`[slices, values]`, for grey and colour alike."""
     return array.reshape(len(array), -1)
+
+
+def _checked_lesions(lesions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    rows = np.asarray(lesions, float) if np.size(lesions) else np.empty((0, 4))
+    if rows.shape[1:] != (4,) or not ((rows >= 0).all() and (rows[:, :3] < shape[-3:]).all()):
+        raise ProxedgeError(
+            "'lesions' must have a row of slice, row, column and diameter for each, in the image."
+        )
+    return rows
 
 
 def _checked(array: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray:

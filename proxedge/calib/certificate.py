@@ -6,6 +6,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from proxedge.calib.fitting import Fit
+from proxedge.calib.measures.promises import Promise
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan
 from proxedge.calib.regions import REGION, REGIONS
@@ -81,19 +82,21 @@ class Certificate(Figures):
     by_group: list[Group]
     tissues: dict[str, Tissue]
     curve: Curve
+    measures: NotRequired[list[Promise]]
     # A calibration that is stored in a file has these too.
     id: NotRequired[str]
     format: NotRequired[int]
     version: NotRequired[str]
     origin: NotRequired[str]
     undersampled: NotRequired[bool]
+    simulation: NotRequired[dict[str, Any] | None]
     training_checked: NotRequired[bool]
     fingerprint: NotRequired[str | None]
     protocol: NotRequired[dict[str, Any] | None]
 
 
 def new_certificate(
-    plan: Plan, source: Source, subjects: Sequence[Subject], fit: Fit
+    plan: Plan, source: Source, subjects: Sequence[Subject], fit: Fit, promises: list[Promise]
 ) -> Certificate:
     """Losses are those that the bound saw. Other figures are from a sample of S_cal's pixels."""
     pixels, lambdas = fit.sample(), fit.lambdas
@@ -115,7 +118,7 @@ def new_certificate(
     shares = np.bincount(ends.groups, pixels.weights[0], len(lambdas))
     in_group = (pixels.weights[0] * (ends.groups == at) for at in range(len(lambdas)))
     return {
-        "statement": _statement(plan, source.region, len(subjects)),
+        "statement": _statement(plan, source.region, len(subjects), promises),
         "assumptions": [*_ASSUMPTIONS, *(_WITH_TISSUES if plan.tissues else _WITHOUT_TISSUES)],
         "epsilon": plan.epsilon,
         "delta": plan.delta,
@@ -148,6 +151,7 @@ def new_certificate(
             if name in losses or pixels.weights[at].any()
         },
         "curve": _curve(plan, fit, pixels, ends),
+        "measures": promises,
     }
 
 
@@ -155,7 +159,7 @@ def certified_tissues(certificate: Certificate) -> list[str]:
     return [name for name, row in certificate["tissues"].items() if row["certified"]]
 
 
-def _statement(plan: Plan, region: str, subjects: int) -> str:
+def _statement(plan: Plan, region: str, subjects: int, promises: list[Promise]) -> str:
     chance, caveat = "On average", " This one calibration may miss more."
     if plan.delta is not None:
         chance, caveat = f"With probability at least {100 * (1 - plan.delta):.12g}%", ""
@@ -163,6 +167,11 @@ def _statement(plan: Plan, region: str, subjects: int) -> str:
     if plan.tissues:
         each = "each of " if len(plan.tissues) > 1 else ""
         where += f", and likewise in {each}{'; '.join(plan.tissues)}"
+    if promises:
+        caveat += (
+            f" At once with that, each of {len(promises)} listed measurement(s) is missed at most "
+            f"{100 * plan.epsilon:.12g}% of the time."
+        )
     return (
         f"{chance} over the draw of the {subjects} calibration subjects, the intervals of a new "
         f"subject miss the truth in at most {100 * plan.epsilon:.12g}% of the pixels {where}, on "
@@ -181,7 +190,7 @@ def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> Curve:
     return {
         "shift": shifts.tolist(),
         "miss_rate": losses.mean(axis=0).tolist(),
-        "upper_bound": least_risks(losses, named_bound(plan.bound), plan.delta or 0.0).tolist(),
+        "upper_bound": least_risks(losses, named_bound(plan.bound), plan.spent).tolist(),
         "mean_length": [
             float(ends.lengths(fit.anchor.lambdas(shift)[ends.groups]) @ weights)
             for shift in shifts

@@ -41,10 +41,8 @@ class Fit:
         return self.sampler.pixels()
 
 
-def fit(source: Source, subjects: Sequence[Subject], plan: Plan) -> Fit:
-    """`subjects` must be in random order. The first few are S_opt."""
-    plan.require(len(subjects))
-    split = plan.fitting_subjects(len(subjects))
+def fit(source: Source, subjects: Sequence[Subject], split: int, plan: Plan) -> Fit:
+    """`subjects` must be in random order. The first `split` are S_opt."""
     held_out, parts = subjects[split:], (REGION, *plan.tissues)
     for part in parts:
         require_part(part, sum(part in each.parts for each in held_out), len(held_out), plan)
@@ -78,9 +76,9 @@ def subject_curves(
 
 
 def require_part(part: str, having: int, subjects: int, plan: Plan) -> None:
-    if having < plan.least_for_bound:
+    if having < plan.least_for_part:
         raise ProxedgeError(
             f"Too few subjects have any {part}: for {plan.levels} the bound takes at least "
-            f"{plan.least_for_bound}, and {having} of its {subjects} do. Add such subjects, "
+            f"{plan.least_for_part}, and {having} of its {subjects} do. Add such subjects, "
             "leave that tissue out, or raise epsilon or delta."
         )

@@ -1,13 +1,14 @@
 """What a calibration is asked to do, and how many subjects that takes."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
+from proxedge.calib.measures.organs import USUAL_RANGES
 from proxedge.calib.regions import tissue_names
 from proxedge.calib.risk.bounds import Bound, check_level, named_bound
 from proxedge.errors import ProxedgeError
@@ -17,6 +18,9 @@ BY_POSITION = ("miss-rate", "error", "otsu")
 GROUPINGS = ("difficulty", "segmentation", *BY_POSITION)
 SHIFTS = ("add", "scale")
 MOST_GROUPS = 256
+ORGANS_SHARE, _DISCS_SHARE = 0.2, 0.4
+"""Of δ, where there are such promises. The pixels have the rest."""
+_MOST_DISCS = 8
 _MOST_SUBJECTS = 2**20
 _MOST_FITTING = 48
 
@@ -37,14 +41,34 @@ class Plan:
     seed: int
     least_opt: int
     """The least size of S_opt. The default method can do without one, and is then RCPS."""
+    discs: tuple[float, ...] = ()
+    lesions: bool = False
+    organs: bool = False
+    ranges: tuple[tuple[float, float], ...] = ()
+    share: float = 1.0
+    """The share of δ that `passes` spends: by default, the pixels'."""
 
     def passes(self, losses: np.ndarray) -> np.ndarray:
         """Which columns of `losses[subjects, columns]` the bound accepts."""
-        return named_bound(self.bound)(losses, self.epsilon, self.delta or 0.0)
+        return named_bound(self.bound)(losses, self.epsilon, self.spent)
+
+    @property
+    def spent(self) -> float:
+        return (self.delta or 0.0) * self.share
+
+    @property
+    def disc_share(self) -> float:
+        return _DISCS_SHARE / (len(self.discs) * (2 if self.lesions else 1))
+
+    @property
+    def least_for_part(self) -> int:
+        """The fewest subjects with which `passes` can accept."""
+        return _least_for_bound(named_bound(self.bound), self.epsilon, self.spent)
 
     @property
     def least_for_bound(self) -> int:
-        return _least_for_bound(named_bound(self.bound), self.epsilon, self.delta or 0.0)
+        """The least size of S_cal, at which every promise that was asked for can be made."""
+        return (replace(self, share=self.disc_share) if self.discs else self).least_for_part
 
     @property
     def subjects_needed(self) -> int:
@@ -91,8 +115,14 @@ def make_plan(
     tissues: Iterable[str | int] | None = (),
     opt_subjects: int | None = None,
     seed: int = 0,
+    discs: Iterable[float] | float | None = (),
+    lesions: bool = False,
+    organs: bool = False,
+    ranges: Iterable[Sequence[float]] | None = None,
 ) -> Plan:
     """Check the settings, and fill in the method's defaults."""
+    method = method.lower()
+    bound, grouping, shift = (word and word.lower() for word in (bound, grouping, shift))
     _check_choice("method", method, METHODS)
     _check_choice("grouping", grouping, GROUPINGS)
     _check_choice("shift", shift, SHIFTS)
@@ -113,6 +143,7 @@ def make_plan(
             f"k-rcps-paper adds its shift, and groups by {', '.join(BY_POSITION)}. Use the method "
             "k-rcps for the others."
         )
+    diameters = _diameters(discs, lesions=lesions)
     must_fit = method != "rcps" and bool(paper or groups or grouping or shift)
     default = {"k-rcps": "difficulty", "k-rcps-paper": "miss-rate"}.get(method)
     return Plan(
@@ -127,7 +158,27 @@ def make_plan(
         opt_subjects,
         int(seed),
         least_opt=int(opt_subjects or must_fit),
+        discs=diameters,
+        lesions=lesions,
+        organs=organs,
+        ranges=USUAL_RANGES if ranges is None else tuple(map(_range, ranges)),
+        share=1 - _DISCS_SHARE if diameters else 1,
     )
+
+
+def _diameters(discs: Iterable[float] | float | None, *, lesions: bool) -> tuple[float, ...]:
+    sizes = sorted({float(size) for size in ([discs] if isinstance(discs, Real) else discs or ())})
+    if len(sizes) > _MOST_DISCS or not all(0 < size < np.inf for size in sizes):
+        raise ProxedgeError(f"Give at most {_MOST_DISCS} discs, each a positive diameter in mm.")
+    if lesions and not sizes:
+        raise ProxedgeError("Lesions are measured with discs. Add one, such as --disc 20.")
+    return tuple(sizes)
+
+
+def _range(ends: Sequence[float]) -> tuple[float, float]:
+    if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise ProxedgeError("A range is two values in HU, the lower first, such as -190,-30.")
+    return float(ends[0]), float(ends[1])
 
 
 def _check_levels(epsilon: float, delta: float | None, bound: str) -> None:

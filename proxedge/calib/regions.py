@@ -43,7 +43,7 @@ def choose_region(region: str | None, units: str | None, *, masked: bool) -> str
     """The region asked for; else the cases' own masks, the body for CT, or every pixel."""
     if region is None:
         return "mask" if masked else "body" if units == "HU" else "all"
-    if region not in REGIONS:
+    if (region := region.lower()) not in REGIONS:
         raise ProxedgeError(f"There is no region '{region}'. Choose one of {', '.join(REGIONS)}.")
     if region == "body" and units not in ("HU", None):
         raise ProxedgeError(

@@ -8,12 +8,14 @@ from pydantic import (
     ConfigDict,
     PositiveFloat,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.grid import Side
+from proxedge.runtime.settings import choices_of, spelt
 from proxedge.runtime.units import Units
 
 Prediction = Literal["noise", "v", "clean", "score", "edm"]
@@ -47,6 +49,11 @@ class Options(BaseModel):
     time_scale: PositiveFloat | None = None
     vjp: bool = False
     credit: str | None = None
+
+    @field_validator("kind", "units", "prediction", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: Any, info: ValidationInfo) -> Any:
+        return spelt(word, choices_of(cls.model_fields[str(info.field_name)].annotation))
 
     @field_validator("tile", mode="before")
     @classmethod

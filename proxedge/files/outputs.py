@@ -2,7 +2,12 @@
 
 import os
 import shutil
+import warnings
+import zipfile
+import zlib
+from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -11,8 +16,11 @@ from typing import Any
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import writing
 from proxedge.files.formats import Format, load
+from proxedge.files.images.opening import open_images
 from proxedge.files.layers import Layer, span_of
+from proxedge.files.locks import locked
 from proxedge.files.native.npz import write_npz
+from proxedge.files.replacing import is_result, refuse_replacing
 from proxedge.files.volumes import stem_of
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
@@ -61,11 +69,31 @@ class Output:
         except Exception:  # whatever cannot be read is no result of ours
             return None
 
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.file, f"{stem_of(self.file)}.{self.format.name}")
+
     def finished(self, run: str) -> Record | None:
-        """The record of this run's result, if all of that is there."""
-        record = self._record(self._files("image")[-1]) or {}
-        whole = record.get("run") == run and all(file.is_file() for file in self.files())
-        return record if whole else None
+        """The record of this run's result, if every file of it is there, whole and this run's."""
+        record = None
+        for file in self.files():
+            record = self._record(file)
+            if not record or record.get("run") != run or not self._is_whole(file):
+                return None
+        return record
+
+    def _is_whole(self, file: Path) -> bool:
+        try:
+            if self.format.name == "npz":
+                with zipfile.ZipFile(file) as archive:
+                    return archive.testzip() is None
+            with warnings.catch_warnings(action="ignore"):
+                deque(open_images(file).values, maxlen=0)
+        except (ProxedgeError, OSError, zipfile.BadZipFile, zlib.error):
+            return False
+        return True
+
+    def _is_result(self, file: Path) -> bool:
+        return is_result(file) if self.format.name == "npz" else bool(self._record(file))
 
     def check(self, shape: tuple[int, ...], record: Record, source: Mapping) -> None:
         """Refuse now what could not be written once all slices are done."""
@@ -77,10 +105,9 @@ class Output:
         if hasattr(self._module, "check"):
             self._module.check(shape, record, source)
         if self.path == self.file:
-            taken = any(file.is_dir() for file in self.files())
-        else:
-            taken = self.path.exists() and not self._is_earlier_series()
-        if taken:
+            for file in self.files():
+                refuse_replacing(file, "result", self._is_result)
+        elif self.path.exists() and not self._is_earlier_series():
             raise ProxedgeError(
                 f"{self.path} is there already, and holds something other than a result. Move it, "
                 "or choose another --out."
@@ -89,7 +116,10 @@ class Output:
     def _is_earlier_series(self) -> bool:
         return self.path.is_dir() and all(
             file.name in (".DS_Store", "Thumbs.db")
-            or (file.name.partition("-")[0] in _LAYERS and self._record(file))
+            or (
+                file.name.partition("-")[0] in _LAYERS
+                and (self._record(file) or (file.is_file() and not file.stat().st_size))
+            )
             for file in self.path.iterdir()
         )
 
@@ -127,6 +157,21 @@ class Output:
                 self._replace_files(parts)
             else:
                 self._replace_folder(parts, staged)
+            self._remove_other_form()
+
+    def _remove_other_form(self) -> None:
+        """An earlier result of this name with one slice where this has several, or the reverse."""
+        single, several = replace(self, slices=1), replace(self, slices=2)
+        if self.path != single.path:
+            for file in (single._files(layer)[0] for layer in _LAYERS):
+                if self._record(file):
+                    file.unlink()
+        elif (
+            self.path != several.path
+            and several._is_earlier_series()
+            and any(several.path.iterdir())
+        ):
+            shutil.rmtree(several.path)
 
     def _replace_files(self, parts: Mapping[Path, Path]) -> None:
         """An earlier run's bounds must never stand beside this run's image, nor the reverse."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.calib.discs import SOFT_HU, disc_weights
+from proxedge.calib.measures.discs import SOFT_HU, disc_weights
 
 _SOFT_SHARE = 0.9
 

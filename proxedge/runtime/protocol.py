@@ -46,7 +46,7 @@ def _chosen(choices: tuple[type[S], ...], name: str, key: str, table: Mapping[st
     by_name = {choice.model_fields[key].default: choice for choice in choices}
     if key not in table:
         raise ProxedgeError(f"[{name}] has no {key}. Add one of {', '.join(by_name)}.")
-    given = str(table[key])
+    given = str(table[key]).lower()
     if given not in by_name:
         refuse_volumetric(given)
         raise ProxedgeError(f"[{name}] has no {key} '{given}'. {nearest(given, list(by_name))}")

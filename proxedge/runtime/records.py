@@ -82,6 +82,7 @@ class Record(TypedDict, total=False):
     seed: int
     notes: dict[str, Any]
     subject_seen_in: str | None
+    subject_in_calibration: bool
     scan: str
     run: str
     slices: list[Status]

@@ -1,8 +1,8 @@
 """What every table of a protocol has in common."""
 
 import difflib
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -14,6 +14,21 @@ def nearest(word: str, known: list[str]) -> str:
     """The remedy for a word that is not one of `known`."""
     close = difflib.get_close_matches(word.lower(), known, 1, 0.5)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from {', '.join(known)}."
+
+
+def choices_of(annotation: Any) -> list[str]:
+    """The words that a type allows."""
+    parts = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        return [part for part in parts if isinstance(part, str)]
+    return [word for part in parts for word in choices_of(part)]
+
+
+def spelt(value: Any, choices: Iterable[str]) -> Any:
+    """The choice that a word means, in any letter case. Any other value stays as it is."""
+    if not isinstance(value, str):
+        return value
+    return next((word for word in choices if word.lower() == value.lower()), value)
 
 
 class Settings(BaseModel):
@@ -33,7 +48,10 @@ class Settings(BaseModel):
                 raise ValueError(f"has no key '{key}'. {nearest(key, list(cls.model_fields))}")
             if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
                 raise ValueError(f"{key} is {str(value).lower()}. Give it a value.")
-        return table
+        if not isinstance(table, dict):
+            return table
+        fields = cls.model_fields
+        return {key: spelt(x, choices_of(fields[key].annotation)) for key, x in table.items()}
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these values, which are validated."""

@@ -7,14 +7,16 @@ import numpy as np
 
 from proxedge import calib
 from proxedge.calib import Calibration, Case
-from proxedge.calib.certificate import Certificate, certified_tissues
+from proxedge.calib.certificate import certified_tissues
 from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
 from proxedge.calib.regions import rough_region
 from proxedge.calib.rules.rule import require_size
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.results import Result
-from proxedge.runtime.records import Likeness, Record, Verdict
+from proxedge.runtime.records import Likeness, Record, Status, Verdict
+from proxedge.workflows.coverage import record_gap
 from proxedge.workflows.intervals import raw_case, record_of, require_same_protocol
+from proxedge.workflows.site.provenance import is_calibration_subject
 
 
 def check_protocol(stored_calibration: Calibration, record: Record, name: str) -> None:
@@ -31,7 +33,11 @@ def certify(result: Result, stored_calibration: Calibration) -> tuple[Result, Ve
     case = matching_case(result, stored_calibration, "The result")
     lower, upper = calib.apply(stored_calibration, case)
     certificate, record = stored_calibration.certificate, record_of(result)
-    gap = origin_gap(certificate, record) or _region_gap(certificate["region"], case)
+    if is_calibration_subject(stored_calibration, result.subject, result.truth):
+        record = {**record, "subject_in_calibration": True}
+    elif result.truth is not None:  # it may have been so for an earlier calibration
+        record = {**record, "subject_in_calibration": False}
+    gap = record_gap(certificate, record) or _region_gap(certificate["region"], case)
     verdict: Verdict = {
         "id": certificate["id"],
         "statement": certificate["statement"],
@@ -61,19 +67,40 @@ def whole_verdict(calibration: Calibration, record: Record, verdicts: list[Verdi
     rows = np.array([[each[name] for name in SUMMARIES] for each in summaries], float)
     likeness = _likeness(calibration, rows, [int(each["slices"] or 0) for each in summaries])
     verdict: Verdict = {**max(verdicts, key=lambda verdict: verdict["covered"]), **likeness}
-    if gap := origin_gap(calibration.certificate, record):
+    if gap := record_gap(calibration.certificate, record):
         verdict["covered"], verdict["reason"] = False, gap
     return verdict
 
 
 def warn_about(record: Record, result: object) -> None:
-    """Say what keeps the guarantee from covering a result, and if its scan is unusual."""
+    """Say what casts doubt on a result: its noise, its refiner's training, or its calibration."""
+    entries = record.get("slices", [])
+    for way in ("too low", "too high"):
+        doubtful = [entry for entry in entries if entry.get("noise_assumed") == way]
+        if doubtful and 3 * len(doubtful) >= len(entries):
+            warnings.warn(f"{result}: {_about_noise(way, doubtful[0])}", stacklevel=2)
+    if strange := [entry["outside_training"] for entry in entries if "outside_training" in entry]:
+        warnings.warn(
+            f"{result}: {len(strange)} of {len(entries)} slice(s) are unlike what the refiner was "
+            f"trained on ({'; '.join(strange[0])}). Compare with the solver alone, or train a "
+            "refiner for this protocol.",
+            stacklevel=2,
+        )
     if (verdict := record.get("calibration")) is None:
         return
     if not verdict["covered"]:
         warnings.warn(verdict["reason"], stacklevel=2)
     if verdict.get("unusual"):
         warnings.warn(f"{result}: {verdict['unusual']}", stacklevel=2)
+
+
+def _about_noise(way: str, entry: Status) -> str:
+    effect = "keeps noise or artefacts" if way == "too low" else "is smoother than it need be"
+    return (
+        f"The assumed noise, {entry['noise_std']:.3g}, is far {way}: the image is "
+        f"{entry['data_residual']:.3g} from its data. So it {effect}. Check noise_std or photons, "
+        "and the scanner's other keys."
+    )
 
 
 def _summary(case: Case, region: str) -> tuple[np.ndarray, list[int]]:
@@ -99,19 +126,6 @@ def _likeness(calibration: Calibration, rows: np.ndarray, slices: list[int]) -> 
         "unusual": warning if chance <= ALARM else None,
         "summary": {"slices": sum(slices), **dict(zip(SUMMARIES, values, strict=True))},
     }
-
-
-def origin_gap(certificate: Certificate, record: Record) -> str | None:
-    """Why a result's origin keeps the guarantee from covering it, if it does."""
-    ours, theirs = certificate["origin"], record.get("origin", "unverified")
-    if "unverified" in (ours, theirs):
-        return (
-            "The origin is unverified: the guarantee holds only if the result was made as the "
-            "calibration's results were, which cannot be checked."
-        )
-    if ours != theirs:
-        return f"The calibration was made on {ours} scans, so a {theirs} scan is not covered."
-    return None
 
 
 def _region_gap(region: str, case: Case) -> str | None:

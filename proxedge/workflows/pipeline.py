@@ -37,7 +37,7 @@ from proxedge.workflows.recipes import (
     load_model,
     load_recipe,
 )
-from proxedge.workflows.site.provenance import seen_in
+from proxedge.workflows.site.provenance import is_calibration_subject, seen_in
 
 _KEPT_GEOMETRIES = 3
 
@@ -140,24 +140,35 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
     check_images(acquisition)
     solver = pipeline._solver(resolved := protocol.on(acquisition.geometry))
     is_unnamed = isinstance(resolved.scanner, Custom) and resolved.scanner.identity is None
+    # An image that is its own measurement may be one that a model or calibration has seen.
+    images = scan.truth or (scan.data if scan.key == "measurements" else None)
     record: Record = {
         "format": RECORD_FORMAT,
         **solver.record,
         "origin": "unverified" if is_unnamed else scan.origin,
         "seed": request.seed,
         "notes": dict(acquisition.scan.notes),
-        "subject_seen_in": seen_in(protocol.method.network, scan.subject, scan.truth),
+        "subject_seen_in": seen_in(protocol.method.networks, scan.subject, images),
     }
     if calibration is not None:
         check_protocol(calibration, record, "this reconstruction")
-        asked = pipeline._asked
-        if asked != protocol and asked.resolved(scan).described() != record["protocol"]:
+        record["subject_in_calibration"] = is_calibration_subject(calibration, scan.subject, images)
+        if _is_held_back(pipeline._asked, resolved, scan):
             warnings.warn(
                 "The calibration was made before this protocol's defaults were improved, so it "
                 "runs as it did then, and is still certified. A new calibration would do better.",
                 stacklevel=2,
             )
     return Job(acquisition, solver, record, calibration, request)
+
+
+def _is_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> bool:
+    """Whether a default keeps its earlier value only for a calibration's sake."""
+    earlier = resolved.scanner.earlier
+    kept = [key for key, value in earlier.items() if getattr(resolved.scanner, key) == value]
+    if all(asked.scanner.gives(key) for key in kept):
+        return False
+    return asked.resolved(scan).described() != resolved.described()
 
 
 def _with_operator(protocol: Protocol, operator: Any) -> Protocol:

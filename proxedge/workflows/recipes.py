@@ -12,6 +12,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import as_stored, read_calibration, write_calibration
 from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.protocols import read_protocol
+from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scanners.imaging.blur import Blur
@@ -39,7 +40,8 @@ def load_calibration(calibration: CalibrationLike) -> Calibration:
 
 def save_calibration(calibration: Calibration, out: PathLike) -> Path:
     """Write a calibration, such as one from `proxedge.calib.calibrate`, and return its path."""
-    write_calibration(path := as_path(out, "output"), calibration)
+    refuse_replacing(path := as_path(out, "output"), "calibration", is_calibration)
+    write_calibration(path, calibration)
     return path
 
 
@@ -52,7 +54,7 @@ def load_protocol(protocol: ProtocolLike) -> Protocol:
     else:
         loaded = read_protocol(as_path(protocol, "protocol"))
     if isinstance(loaded.scanner, Blur) and isinstance(name := loaded.scanner.kernel, str):
-        kernel = _read_kernel(_folder_of(protocol) / Path(name.replace("\\", "/")).expanduser())
+        kernel = _read_kernel(_folder_of(protocol) / as_path(name.replace("\\", "/"), "kernel"))
         table = dict(loaded.scanner.model_dump(exclude_unset=True), kernel=kernel)
         loaded = replace(loaded, scanner=Protocol.from_tables({"scanner": table}).scanner)
     return loaded

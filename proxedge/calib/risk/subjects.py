@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from proxedge.calib.cases import FROM_THE_SCAN, Case, by_slice
+from proxedge.calib.measures.organs import labels_in
 from proxedge.calib.novelty import slice_summaries
 from proxedge.calib.regions import REGION, rough_region, tissue_masks
 from proxedge.calib.risk.copies import refuse_near_copies, sketches
@@ -33,6 +34,9 @@ class Subject:
     """A row for each slice that has a pixel in the region."""
     lacks: frozenset[str]
     """The optional arrays that any of its cases is without."""
+    labels: frozenset[int]
+    with_lesions: tuple[int, ...]
+    """Its other cases, into which lesions were put."""
 
     @property
     def slices(self) -> int:
@@ -51,6 +55,8 @@ class _Found:
     summaries: np.ndarray = field(compare=False)
     lacks: frozenset[str] = field(compare=False)
     sketches: np.ndarray = field(compare=False)
+    labels: frozenset[int] = field(compare=False)
+    has_lesions: bool = field(compare=False)
 
 
 def slice_digests(slices: Iterable[np.ndarray]) -> list[int]:
@@ -74,11 +80,14 @@ def shuffled_subjects(
     Sorting removes the order in which the cases came. The shuffle makes the split and the order
     that WSR sees random even where subjects tie.
     """
-    found = defaultdict(list)
+    found, with_lesions = defaultdict(list), defaultdict(list)
     owners: dict[int, str] = {}
     surveys = in_order(lambda at: _survey(cases, at, region, tissues), range(len(cases)), threads)
     with closing(surveys):
         for entry in (entry for entry in surveys if entry.parts):
+            if entry.has_lesions:
+                with_lesions[entry.name].append(entry)
+                continue
             found[entry.name].append(entry)
             for digest in entry.content[0]:
                 refuse_twins(owners.setdefault(digest, entry.name), entry.name)
@@ -93,6 +102,8 @@ def shuffled_subjects(
             digests=frozenset(digest for each in own for digest in each.content[0]),
             summaries=np.concatenate([each.summaries for each in own]),
             lacks=frozenset(name for each in own for name in each.lacks),
+            labels=frozenset(label for each in own for label in each.labels),
+            with_lesions=tuple(each.index for each in sorted(with_lesions[own[0].name])),
         )
         for place, own in enumerate(shuffled)
     ]
@@ -123,4 +134,7 @@ def _survey(cases: Sequence[Case], index: int, region: str, tissues: Sequence[st
     name = f"case {index}" if case.subject is None else f"'{case.subject}'"
     rows, sketched = np.concatenate(summaries), sketches(case.known_truth, len(cases))
     lacks = frozenset(key for key in FROM_THE_SCAN if getattr(case, key) is None)
-    return _Found((digests, checksum), index, name, frozenset(parts), rows, lacks, sketched)
+    beside = frozenset(labels_in(case)), case.lesions is not None
+    return _Found(
+        (digests, checksum), index, name, frozenset(parts), rows, lacks, sketched, *beside
+    )

@@ -1,5 +1,6 @@
 """Model files, and the models that come with proxedge."""
 
+import os
 from pathlib import Path
 
 from proxedge.errors import ProxedgeError
@@ -17,9 +18,9 @@ def bundled_names() -> list[str]:
 
 def model_path(name: str, folder: Path = Path()) -> Path:
     """A bundled model's file, or else `name` as a path from `folder`."""
-    if name in bundled_names():
-        return BUNDLED / f"{name}.onnx"
-    path = folder / Path(name.replace("\\", "/")).expanduser()
+    if name.lower() in bundled_names():
+        return BUNDLED / f"{name.lower()}.onnx"
+    path = folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111 - as `as_path`
     if not path.is_file():
         hint = "Check the path." if path.suffix else nearest(name, bundled_names())
         raise ProxedgeError(f"'{name}' is no bundled model, and there is no file {path}. {hint}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
+from proxedge.files.replacing import is_result, refuse_replacing
 from proxedge.runtime.records import Record
 
 RECORD_FORMAT = 1
@@ -57,7 +58,8 @@ class Result:
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write it as an .npz file, which every command and `proxedge.load_result` reads."""
-        write_result(Path(out).expanduser(), self)
+        refuse_replacing(path := Path(out).expanduser(), "result", is_result)
+        write_result(path, self)
 
 
 def read_result(path: Path) -> Result:

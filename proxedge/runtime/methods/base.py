@@ -46,6 +46,11 @@ class Method(Settings):
         return {}
 
     @property
+    def networks(self) -> list[Model]:
+        """Those of its `models` that have been read."""
+        return [model for model in self.models.values() if isinstance(model, Model)]
+
+    @property
     def network(self) -> Model | None:
         return None
 
@@ -57,6 +62,10 @@ class Method(Settings):
     def draws(self) -> int:
         """How many times it runs on each slice."""
         return 1
+
+    @property
+    def gives_intervals(self) -> bool:
+        return self.draws > 1 or "refiner" in self.models
 
     @property
     def arithmetic(self) -> Precision:

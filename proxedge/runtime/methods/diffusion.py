@@ -29,7 +29,7 @@ class Diffusion(Learned):
     @classmethod
     def _sampler_s_defaults(cls, table: Any) -> Any:
         own = {"edge-aware": {"cg_steps": 5}, "dps": {"steps": 100}}
-        return own.get(str(table.get("sampler", "edge-aware")), {}) | table
+        return own.get(str(table.get("sampler", "edge-aware")).lower(), {}) | table
 
     @model_validator(mode="after")
     def _dps_is_checked(self) -> Self:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import logging
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -148,13 +149,25 @@ def side_by_side(client: Client, inputs: Sequence[Item], work: Callable[[Item], 
 
 
 @contextmanager
+def _workers_threads(threads: int) -> Iterator[None]:
+    """Workers inherit this process's variables, and Dask sets more of those as it starts them."""
+    before = dict(os.environ)
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def connected(cluster: str | int | None) -> Iterator[Client | None]:
     """A client of the scheduler at an address, or of so many new local workers."""
     if cluster is None:
         yield None
         return
     require_extra("cluster", "--cluster", "distributed")
-    import dask
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
@@ -165,9 +178,7 @@ def connected(cluster: str | int | None) -> Iterator[Client | None]:
                     f"--cluster {target} is no cluster. Give a scheduler's address, as "
                     f"tcp://HOST:PORT, or a number of local workers from 1 to {_MOST_LOCAL}."
                 )
-            threads = max(1, usable_cpus() // int(target))
-            setting = {"distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS": threads}
-            stack.enter_context(dask.config.set(setting))
+            stack.enter_context(_workers_threads(max(1, usable_cpus() // int(target))))
             local = LocalCluster(
                 n_workers=int(target),
                 threads_per_worker=1,

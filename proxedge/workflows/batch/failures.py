@@ -17,7 +17,7 @@ def for_each_file(inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
     results, failures = [], []
     for path in inputs:
         try:
-            results.append(_within_memory(work, path))
+            results.append(_refusing(work, path))
         except ProxedgeError as error:
             if isinstance(error, DeviceError | WriteError):
                 raise
@@ -31,8 +31,16 @@ def for_each_file(inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
     return results
 
 
-def _within_memory(work: Callable[[Item], T], item: Item) -> T:
+def _refusing(work: Callable[[Item], T], item: Item) -> T:
+    """Whatever a file makes a library raise, it is that file's failure alone."""
     try:
         return work(item)
     except MemoryError:
         raise ProxedgeError("There is not enough memory. Free some, or bin the data.") from None
+    except (ProxedgeError, Warning):
+        raise
+    except Exception as error:
+        raise ProxedgeError(
+            f"It cannot be processed ({type(error).__name__}: {str(error)[:200]}). Check its values "
+            "and the protocol. If both are sound, this is a fault of proxedge: please report it."
+        ) from error

@@ -53,12 +53,11 @@ def journal_folder(output: Path) -> Path:
 
 @contextmanager
 def scratch_for(output: Path) -> Iterator[Path]:
-    """The hidden folder of an unfinished output.
+    """The hidden folder of an unfinished output, for the one writer that has locked it.
 
     It is kept only if a second run could succeed: after a kill or a full disk.
     """
     folder = journal_folder(output)
-    is_new = not output.parent.exists()
     with writing(output):
         folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -70,8 +69,5 @@ def scratch_for(output: Path) -> Iterator[Path]:
                 folder.rmdir()
         else:
             shutil.rmtree(folder, ignore_errors=True)
-        if is_new:
-            with suppress(OSError):
-                output.parent.rmdir()
         raise
     shutil.rmtree(folder, ignore_errors=True)

@@ -22,7 +22,7 @@ _FILE_SUFFIXES |= {".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
 def as_path(given: object, role: str) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise ProxedgeError(f"A {type(given).__name__} is no {role}. Give its path.")
-    return Path(given).expanduser()
+    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises on an unknown user
 
 
 def given_paths(paths: Paths) -> list[Path]:
@@ -64,7 +64,7 @@ def output_format(out: PathLike, format: str | None) -> Format:
     """The format that is asked for, or else the one whose suffix `out` has, or else npz."""
     out = Path(out).expanduser()
     for name, each in WRITTEN.items():
-        if name == format or (
+        if name == (format and format.lower()) or (
             format is None and suffix_of(out) in each.suffixes and not out.is_dir()
         ):
             return each

@@ -8,7 +8,8 @@ from proxedge.calib.regions import REGIONS
 from proxedge.files.native.results import read_subject
 from proxedge.runtime.records import Record
 from proxedge.workflows.batch.paths import input_files
-from proxedge.workflows.certify import check_protocol, origin_gap
+from proxedge.workflows.certify import check_protocol
+from proxedge.workflows.coverage import population_gap
 from proxedge.workflows.intervals import cases_with_truth
 from proxedge.workflows.recipes import CalibrationLike, load_calibration
 from proxedge.workflows.results import Results, as_files
@@ -35,7 +36,7 @@ def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]
 
     def check(record: Record, name: str) -> None:
         check_protocol(stored, record, name)
-        gaps.add(origin_gap(stored.certificate, record))
+        gaps.add(population_gap(stored.certificate, record))
         if record.get("subject_seen_in") == "training":
             trained_on.add(name)
 

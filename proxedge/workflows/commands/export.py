@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.models import write_model
+from proxedge.files.replacing import is_model, refuse_replacing
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.inspect import inspect
 from proxedge.workflows.requirements import require_torch
@@ -63,6 +64,7 @@ def export_model(
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise ProxedgeError(f"--out {out} does not end in .onnx. Name the model's file.")
+    refuse_replacing(out, "model of proxedge's", is_model)
     require_torch()
     from proxedge.export.sources import to_model
 

@@ -28,7 +28,6 @@ from proxedge.workflows.batch.paths import (
 )
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.certify import warn_about
-from proxedge.workflows.job import Job
 from proxedge.workflows.pipeline import Pipeline, job_for
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
 
@@ -44,10 +43,11 @@ def _digest(scan: Scan) -> str:
     return digest.hexdigest()[:32]
 
 
-def _run_key(job: Job, record: Record) -> str:
+def _run_key(pipeline: Pipeline, record: Record) -> str:
     """A hash of all that decides a result."""
-    calibration = job.calibration and job.calibration.certificate["id"]
-    return hashlib.sha256(json.dumps([record, calibration]).encode()).hexdigest()[:32]
+    calibration = pipeline.calibration and pipeline.calibration.certificate["id"]
+    objective = getattr(pipeline.protocol.method, "objective", False)
+    return hashlib.sha256(json.dumps([record, calibration, objective]).encode()).hexdigest()[:32]
 
 
 def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
@@ -58,7 +58,7 @@ def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
     output = replace(output, slices=len(scan.data))
     output.check((len(scan.data), *job.acquisition.geometry.grid.shape), record, scan.source or {})
     record["scan"] = _digest(raw)
-    record["run"] = _run_key(job, record)
+    record["run"] = _run_key(pipeline, record)
     if earlier := output.finished(record["run"]):
         shutil.rmtree(journal_folder(output.file), ignore_errors=True)
         warn_about(earlier, output.path)
@@ -97,7 +97,7 @@ def reconstruct(
     """
     chosen, loaded = output_format(out, format), load_protocol(protocol)
     inputs = scan_inputs(scans, loaded, out)
-    bounds = loaded.method.draws > 1
+    bounds = loaded.method.gives_intervals or calibration is not None
     files = output_files(inputs, out, chosen)
     outputs = {i: Output(file, chosen, 1, bounds) for i, file in zip(inputs, files, strict=True)}
     places = [place for output in outputs.values() for place in output.places()]
@@ -112,7 +112,8 @@ def reconstruct(
 
         def one(item: Input) -> Path:
             try:
-                return _reconstruct_one(pipeline, item, outputs[item])
+                with outputs[item].locked():
+                    return _reconstruct_one(pipeline, item, outputs[item])
             finally:
                 bar.update()
 

@@ -11,7 +11,9 @@ import numpy as np
 from proxedge.files import planes
 from proxedge.files.atomic import writing
 from proxedge.files.images.opening import Images, open_images
+from proxedge.files.locks import locked
 from proxedge.files.raw.scans import write_scan
+from proxedge.files.replacing import is_made_scan, refuse_replacing
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
@@ -43,14 +45,15 @@ def _warn_if_oblong(images: Images, item: Input) -> None:
             )
 
 
-def _write(output: Path, scan: Scan) -> None:
+def write_made_scan(output: Path, scan: Scan) -> None:
     """By way of a folder that the next run clears, should this one be killed."""
     slices = scan.data
 
     def counted() -> Iterator[np.ndarray]:
         return iter(progress(slices, "Slices", "slices", len(slices)))
 
-    with scratch_for(output) as scratch, writing(output):
+    refuse_replacing(output, "simulated scan", is_made_scan)
+    with locked(output), scratch_for(output) as scratch, writing(output):
         write_scan(scratch / "scan.part", replace(scan, data=replace(slices, slices=counted)))
         (scratch / "scan.part").replace(output)
 
@@ -58,8 +61,8 @@ def _write(output: Path, scan: Scan) -> None:
 def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
-    Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning says
-    if that changed its size. Returns the files written.
+    Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning
+    says if that changed its size. Returns the files written.
     """
     loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
@@ -69,7 +72,7 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
         def one(item: Input) -> Path:
             source = open_images(item)
             scan = simulate_source(source, loaded, seed)
-            _write(outputs[item], scan)
+            write_made_scan(outputs[item], scan)
             zooms.append(_zoom(source, scan))
             _warn_if_oblong(source, item)
             bar.update()

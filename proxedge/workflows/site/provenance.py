@@ -1,7 +1,9 @@
-"""Whether a model has met a subject before."""
+"""Whether a model or a calibration has met a subject before."""
 
 from __future__ import annotations
 
+import hashlib
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -12,18 +14,36 @@ from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 
 if TYPE_CHECKING:
+    from proxedge.calib import Calibration
     from proxedge.runtime.models.model import Model
 
 
+def subject_digests(subject: str | None) -> list[int]:
+    """By which a calibration knows a DICOM patient again. It is a hash of a keyed hash.
+
+    Other subjects are named after their files, and such names are used again for other people.
+    """
+    if not subject or not re.fullmatch("[0-9a-f]{20}", subject):
+        return []
+    return [int.from_bytes(hashlib.sha256(subject.encode()).digest()[:8])]
+
+
+def is_calibration_subject(
+    calibration: Calibration, subject: str | None, images: Iterable[np.ndarray] | None
+) -> bool:
+    digests = [*subject_digests(subject), *slice_digests(() if images is None else images)]
+    return not calibration.seen.isdisjoint(digests)
+
+
 def seen_in(
-    model: Model | None, subject: str | None, truth: Iterable[np.ndarray] | None
+    models: Iterable[Model], subject: str | None, truth: Iterable[np.ndarray] | None
 ) -> str | None:
     """The set that held this subject: "training", "validation", "neither", or `None` if unknown.
 
     A subject is known by its name, or by a true slice that the model was trained on.
     """
-    provenance = model.manifest.provenance if model else {}
-    runs = [run["data"] for run in (provenance, *provenance.get("earlier", ())) if "data" in run]
+    latest = [model.manifest.provenance for model in models]
+    runs = [run["data"] for x in latest for run in (x, *x.get("earlier", ())) if "data" in run]
 
     def listed(key: str) -> set[str]:
         return {name for run in runs for name in run.get(key, ())}

@@ -1,8 +1,9 @@
 """The keys and steps that every CT scanner has. μ = mu_water × (1 + HU/1000)."""
 
 import math
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -12,7 +13,6 @@ from pydantic import (
     Field,
     InstanceOf,
     NonNegativeInt,
-    PositiveFloat,
     field_serializer,
     field_validator,
     model_validator,
@@ -58,7 +58,7 @@ class Tomograph(Scanner):
     detectors: Annotated[int, Field(ge=2, le=8192)] | None = None
     detector_mm: Length | None = None
     axis: float | Literal["auto"] | InstanceOf[FoundAxis] | None = None
-    mu_water: PositiveFloat = 0.02
+    mu_water: Annotated[float, Field(ge=1e-9, le=1e6)] = 0.02
     photons: Annotated[float, Field(ge=1, le=1e15)] | None = None
     weighting: Literal["counts", "even"] | None = None
     counts: bool | None = None
@@ -91,7 +91,7 @@ class Tomograph(Scanner):
     @field_validator("axis", mode="before")
     @classmethod
     def _column_or_auto(cls, axis: Any) -> Any:
-        if isinstance(axis, str) and axis != "auto":
+        if isinstance(axis, str) and axis.lower() != "auto":
             raise ValueError(f'has axis = {axis!r:.60}. Give a column, without quotes, or "auto".')
         return axis
 
@@ -114,6 +114,7 @@ class Tomograph(Scanner):
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
         image = self.image_for(image, scan)
         if not scan.corrected:
+            self._warn_of_unused(scan.scanner.get("angles_deg", self.angles_deg))
             scan = self._corrected(scan, image)
         scanner = self._with_scan(scan)
         if self._finds_axis:
@@ -123,6 +124,24 @@ class Tomograph(Scanner):
         geometry = scanner._geometry(image, measured=True)
         has_beam = geometry.weighted and "counts" in scan.notes
         return Acquisition(geometry, scan, {"beam": scan.flats} if has_beam and scan.flats else {})
+
+    def _warn_of_unused(self, angles: Sequence[float] | None) -> None:
+        """Listed angles take the place of evenly spread ones."""
+        if angles is None or len(angles) < 2:
+            return
+        span = float(np.ptp(angles))
+        step = span / (len(angles) - 1)
+        clashes = {
+            "views": self.views and self.views != len(angles),
+            "arc_deg": self.arc_deg and abs(self.arc_deg - span) > 1.5 * step + 0.02 * span,
+        }
+        if keys := [f"{key} = {getattr(self, key):g}" for key, clash in clashes.items() if clash]:
+            warnings.warn(
+                f"The protocol has {' and '.join(keys)}, but {len(angles)} angles are listed, from "
+                f"{min(angles):g}° to {max(angles):g}°, and those are used. Leave that out; to "
+                "keep fewer views, set view_step.",
+                stacklevel=2,
+            )
 
     def _is_counted(self, scan: Scan) -> bool:
         """Whether its noise is that of photons: as is stated, or as its middle slice shows."""
