@@ -28,6 +28,7 @@ __all__ = [
     "load_model",
     "load_protocol",
     "load_result",
+    "measure",
     "prior",
     "reconstruct",
     "reconstruct_array",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from proxedge.workflows.commands.export import export_model
     from proxedge.workflows.commands.init import init
     from proxedge.workflows.commands.inspect import inspect
+    from proxedge.workflows.commands.measure import measure
     from proxedge.workflows.commands.prior import prior
     from proxedge.workflows.commands.reconstruct import reconstruct
     from proxedge.workflows.commands.report import report

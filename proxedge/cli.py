@@ -4,6 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,12 +38,25 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document and nothin
 Cluster = Annotated[
     str | None, Option(help="A Dask scheduler's address, or a number of local workers.")
 ]
+Format = Annotated[
+    Literal[tuple(WRITTEN)] | None,  # type: ignore[valid-type]
+    Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
+]
 Pair = tuple[float, float] | None
 
 
 def _given(context: typer.Context) -> dict[str, Any]:
     """A command's parameters, for a workflow that has the same names."""
     return {name: value for name, value in context.params.items() if name != "as_json"}
+
+
+def _numbers(text: str, form: str) -> list[Any]:
+    """As many numbers as `form` has names, typed with commas or spaces, in any brackets."""
+    words = text.strip("()[] ").replace("−", "-").replace(",", " ").split()
+    with suppress(ValueError):
+        if len(words) == len(form.split(",")):
+            return [int(x) if x.is_integer() else x for x in map(float, words)]
+    raise proxedge.ProxedgeError(f"'{text}' is not {form}. Give such numbers, with commas between.")
 
 
 def _report(report: Any, as_json: bool, describe: Callable[[Any], str]) -> None:
@@ -165,9 +179,18 @@ def init(
 
 
 @app.command()
-def simulate(images: Images, protocol: Protocol, out: Out, seed: Seed = 0) -> None:
+def simulate(
+    context: typer.Context,
+    images: Images,
+    protocol: Protocol,
+    out: Out,
+    seed: Seed = 0,
+    lesions: Annotated[
+        list[float] | None, Option("--lesion", help="Put in lesions of so many mm; repeatable.")
+    ] = None,
+) -> None:
     """Make noisy scans of known images."""
-    _wrote(proxedge.simulate(images, protocol=protocol, out=out, seed=seed))
+    _wrote(proxedge.simulate(**_given(context)))
 
 
 @app.command()
@@ -178,10 +201,7 @@ def reconstruct(
     out: Out,
     calibration: Annotated[Path | None, Option(help="Certify the intervals with this.")] = None,
     device: Device = "auto",
-    format: Annotated[
-        Literal[tuple(WRITTEN)] | None,  # type: ignore[valid-type]
-        Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
-    ] = None,
+    format: Format = None,
     seed: Seed = 0,
     cluster: Cluster = None,
 ) -> None:
@@ -201,7 +221,7 @@ def calibrate(
         float | None, Option(help="The chance that this calibration fails that promise.")
     ] = None,
     protocol: Annotated[
-        Path | None, Option(help="Simulate or undersample the inputs, and sample. Resumes.")
+        Path | None, Option(help="Simulate or undersample the inputs, and reconstruct. Resumes.")
     ] = None,
     method: Annotated[str, Option(help="k-rcps, k-rcps-paper (as published) or rcps.")] = "k-rcps",
     groups: Annotated[int | None, Option(help="How many groups of pixels.")] = None,
@@ -221,23 +241,68 @@ def calibrate(
     ] = False,
     work: Annotated[Path | None, Option(help="A folder for what --protocol makes.")] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Only say how many subjects and how long it takes.")
+        bool, Option("--dry-run", help="Only say what would be used, and how long it takes.")
     ] = False,
     device: Device = "auto",
     seed: Seed = 0,
     cluster: Cluster = None,
+    slices: Annotated[
+        int | None, Option(min=0, help="How many of each subject, or 0 for all. Default: 4.")
+    ] = None,
+    series: Annotated[str | None, Option(help="Use DICOM whose description holds this.")] = None,
+    truth: Annotated[
+        Path | None, Option(help="Full-dose series. The inputs are then real low-dose ones.")
+    ] = None,
+    discs: Annotated[
+        list[float] | None,
+        Option("--disc", help="Certify means of discs of so many mm; repeatable."),
+    ] = None,
+    lesions: Annotated[
+        bool, Option("--lesions", help="Certify those discs on inserted lesions too.")
+    ] = False,
+    organs: Annotated[bool, Option(help="Certify labels that enough subjects have.")] = True,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", help="LOW,HIGH in HU, for organs' shares. Default: fat and emphysema."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find intervals that keep a promise, from known truths."""
-    from proxedge.workflows.commands.calibrate import describe_certificate
+    from proxedge.workflows.commands.calibrate_text import describe_certificate
 
-    _report(proxedge.calibrate(**_given(context)), as_json, describe_certificate)
+    given = _given(context) | {"ranges": [_numbers(x, "LOW,HIGH") for x in ranges or ()] or None}
+    _report(proxedge.calibrate(**given), as_json, describe_certificate)
 
 
 @app.command()
-def apply(results: Results, calibration: Calibration, out: Out) -> None:
-    """Replace results' raw intervals with calibrated ones."""
-    _wrote(proxedge.apply(results, calibration=calibration, out=out))
+def apply(results: Results, calibration: Calibration, out: Out, format: Format = None) -> None:
+    """Give results their calibrated intervals, in any format."""
+    _wrote(proxedge.apply(results, calibration=calibration, out=out, format=format))
+
+
+@app.command()
+def measure(
+    result: Annotated[Path, Argument(help="A result's .npz file.")],
+    calibration: Calibration,
+    more: Annotated[list[str] | None, Argument(hidden=True)] = None,
+    at: Annotated[
+        list[str] | None, Option(help="A disc's centre, as SLICE,ROW,COLUMN from 0; repeatable.")
+    ] = None,
+    diameter: Annotated[float | None, Option(help="The discs' diameter in mm.")] = None,
+    labels: Annotated[Path | None, Option(help="A label image, as NIfTI or npz.")] = None,
+    as_json: Json = False,
+    as_table: Annotated[bool, Option("--csv", help="Print CSV and nothing else.")] = False,
+) -> None:
+    """Give the mean of a disc or an organ, with its interval."""
+    from proxedge.workflows.commands.measure import as_csv, describe_measurements
+
+    if as_json and as_table:
+        raise proxedge.ProxedgeError("--json and --csv both say what to print. Keep one.")
+    centres = [_numbers(text, "SLICE,ROW,COLUMN") for text in (*(at or ()), *(more or ()))]
+    rows = proxedge.measure(
+        result, calibration=calibration, at=centres, diameter=diameter, labels=labels
+    )
+    _report(rows, as_json, as_csv if as_table else describe_measurements)
 
 
 @app.command()

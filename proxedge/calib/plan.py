@@ -71,6 +71,13 @@ class Plan:
         return (replace(self, share=self.disc_share) if self.discs else self).least_for_part
 
     @property
+    def least_for_organ(self) -> int:
+        """The fewest subjects with which the binomial test can accept."""
+        if self.delta is None:
+            return self.least_for_part
+        return int(np.log(self.delta * ORGANS_SHARE / 2) / np.log1p(-self.epsilon) + 1e-9) + 1
+
+    @property
     def subjects_needed(self) -> int:
         return self.least_for_bound + self.least_opt
 

@@ -1,13 +1,20 @@
 """Round lesions of known size and contrast, put into a CT image's soft tissue."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from proxedge.calib.measures.discs import SOFT_HU, disc_weights
+from proxedge.calib.measures.promises import LESION_HU, LESION_SIZES
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.grid import Grid
+from proxedge.runtime.resample import resample
+from proxedge.runtime.stack import Stack
+from proxedge.runtime.streams import stream
 
 _SOFT_SHARE = 0.9
+_OF_EACH_SIZE = 2
 
 
 @dataclass(frozen=True)
@@ -54,3 +61,30 @@ def contrast_of(lesions: Iterable[Lesion], shape: tuple[int, ...]) -> np.ndarray
         wide[lesion.row : lesion.row + len(disc), lesion.column : lesion.column + len(disc)] = disc
         added += lesion.contrast * wide[reach : reach + shape[0], reach : reach + shape[1]]
     return added
+
+
+def with_lesions(
+    images: Stack, grid: Grid, diameters_mm: Sequence[float], seed: int
+) -> tuple[Stack, list[list[float]]]:
+    """Slices that fill the grid, with lesions for discs of these sizes; and `Case.lesions`."""
+    if grid.units != "HU" or not (pixel_mm := grid.pixel_mm):
+        raise ProxedgeError(
+            "Lesions are given in HU and mm. Use CT images, and set pixel_mm under [image]."
+        )
+    if not all(0 < size < pixel_mm * min(grid.size) for size in diameters_mm):
+        raise ProxedgeError("A lesion must fit into the image. Give its diameter in mm.")
+    sizes = np.repeat(sorted(diameters_mm, reverse=True), _OF_EACH_SIZE)
+    each, rows = [], []
+    for index, image in enumerate(images):
+        rng = stream(seed, image, 0, "lesions")
+        across = sizes / pixel_mm * rng.uniform(*LESION_SIZES, len(sizes))
+        contrasts = rng.choice([-1, 1], len(sizes)) * rng.uniform(*LESION_HU, len(sizes))
+        each.append(placed(resample(image, grid.size), zip(across, contrasts, strict=True), rng))
+        disc_of = dict(zip(across, sizes.tolist(), strict=True))
+        rows += [[index, x.row, x.column, disc_of[x.diameter]] for x in each[-1]]
+
+    def changed(image: np.ndarray, lesions: list[Lesion]) -> np.ndarray:
+        shape = max(image.shape, grid.size)
+        return resample(image, shape) + resample(contrast_of(lesions, grid.size), shape)
+
+    return Stack(images.shape, lambda: map(changed, images, each)), rows

@@ -140,6 +140,8 @@ class Protocol:
     def described(self, model: Model | None = None) -> dict[str, Any]:
         """A resolved protocol as JSON values, with its model named by its weights."""
         tables = self.with_model(model)
+        if self.scanner.any_pixel:
+            tables = replace(tables, image=self.image.replace(pixel_mm=None))
         # This revision is that of the description. Each table adds its own, once that is not 1.
         return {**{name: getattr(tables, name).described() for name in _TABLES}, "revision": 1}
 

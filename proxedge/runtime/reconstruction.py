@@ -63,6 +63,8 @@ class Reconstructor:
         if prior := self._prior(self._engine):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
+        if isinstance(method, Iterative):
+            self.operator.norm  # noqa: B018 - found here, before threads would each look for it
         refiner = method.refining(self._geometry.grid)
         self._refiner = refiner and Refiner(refiner, method, self._engine)
         for_each_thread = method.draws // (2 * self._engine.threads)

@@ -1,7 +1,8 @@
 """What a result says of how it was made. Records are plain dicts of JSON values."""
 
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+from proxedge.calib.measures.promises import Promise
 from proxedge.runtime.units import Units
 
 Origin: TypeAlias = Literal["simulated", "measured", "unverified"]
@@ -60,6 +61,7 @@ class Verdict(Likeness):
     delta: float | None
     region: str
     tissues: list[str]
+    measures: NotRequired[list[Promise]]
     covered: bool
     reason: str
 

@@ -1,6 +1,6 @@
 """Simulated scans of known images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.grid import ImageTable
+from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import middle_part, nearest_pixels, pad_to_aspect, resample
@@ -32,11 +33,13 @@ def simulate_scan(
     subject: str | None = None,
     seed: int = 0,
     pixel_mm: np.ndarray | None = None,
+    lesions: Sequence[float] = (),
 ) -> Scan:
     """Measure grey or colour images, and add noise.
 
     Each is scaled to fill the protocol's grid, and padded with air if it has another aspect ratio.
     With `fit = "crop"` it keeps its size, by its own `pixel_mm`: one for all slices, or for each.
+    `lesions` are the diameters in mm of those to put into each slice first.
     """
     if protocol.image.units not in (None, units):
         raise ProxedgeError(
@@ -72,6 +75,10 @@ def simulate_scan(
         return Stack((len(stack),), lambda: map(step, stack, spans))
 
     fitted = on_grid(images, placed)
+    notes: dict[str, Any] = {}
+    if lesions:
+        fitted, notes["lesions"] = with_lesions(fitted, geometry.grid, lesions, seed)
+    notes["simulation"] = physics_of(geometry.scanner) | {"fit": protocol.image.fit or "scale"}
     scan = Scan(
         fitted.map(measured),
         geometry.scanner.data_key,
@@ -80,7 +87,7 @@ def simulate_scan(
         labels=None if labels is None else on_grid(labels, placed_label).map(np.asarray),
         subject=subject,
         origin="simulated",
-        notes={"simulation": physics_of(geometry.scanner) | {"fit": protocol.image.fit or "scale"}},
+        notes=notes,
     )
     return geometry.simulated(scan)
 

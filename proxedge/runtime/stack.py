@@ -1,7 +1,8 @@
 """Slices that need not all be in memory at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -25,6 +26,15 @@ class Stack:
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.stack(list(self), dtype=dtype)
+
+    def only(self, indices: Collection[int]) -> "Stack":
+        """These slices, in their own order. None after the last of them is read."""
+
+        def kept() -> Iterator[np.ndarray]:
+            numbered = enumerate(islice(self, max(indices) + 1))
+            return (one for index, one in numbered if index in indices)
+
+        return Stack((len(indices), *self.shape[1:]), kept)
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Stack":
         """`function` of each slice. It runs on the first slice now, to learn the shape."""

@@ -16,7 +16,6 @@ from proxedge.files.native.results import Result
 from proxedge.runtime.records import Likeness, Record, Status, Verdict
 from proxedge.workflows.coverage import record_gap
 from proxedge.workflows.intervals import raw_case, record_of, require_same_protocol
-from proxedge.workflows.site.provenance import is_calibration_subject
 
 
 def check_protocol(stored_calibration: Calibration, record: Record, name: str) -> None:
@@ -33,10 +32,6 @@ def certify(result: Result, stored_calibration: Calibration) -> tuple[Result, Ve
     case = matching_case(result, stored_calibration, "The result")
     lower, upper = calib.apply(stored_calibration, case)
     certificate, record = stored_calibration.certificate, record_of(result)
-    if is_calibration_subject(stored_calibration, result.subject, result.truth):
-        record = {**record, "subject_in_calibration": True}
-    elif result.truth is not None:  # it may have been so for an earlier calibration
-        record = {**record, "subject_in_calibration": False}
     gap = record_gap(certificate, record) or _region_gap(certificate["region"], case)
     verdict: Verdict = {
         "id": certificate["id"],
@@ -46,6 +41,7 @@ def certify(result: Result, stored_calibration: Calibration) -> tuple[Result, Ve
         "delta": certificate["delta"],
         "region": certificate["region"],
         "tissues": certified_tissues(certificate),
+        "measures": certificate.get("measures", []),
         "covered": gap is None,
         "reason": gap or "The protocol, the model and the origin are those of the calibration.",
         **_likeness(stored_calibration, *_summary(case, certificate["region"])),
@@ -139,6 +135,11 @@ def _region_gap(region: str, case: Case) -> str | None:
 def matching_case(result: Result, stored: Calibration, name: str) -> Case:
     case = raw_case(result, name)
     check_protocol(stored, record_of(result), name)
+    if missing := [array for array in stored.rule.needs if getattr(case, array) is None]:
+        raise ProxedgeError(
+            f"{name} has no '{missing[0]}', from which the calibration sets the intervals. "
+            "Reconstruct it again."
+        )
     if stored.rule.positions is not None:
         try:
             require_size(case, stored.rule.positions.shape)

@@ -27,6 +27,8 @@ def record_of(result: Result) -> Record:
     if result.lower is None and result.upper is None and result.samples is not None:
         count = result.samples.shape[1]
         protocol = {"intervals": "samples", "samples": count, "alpha": _alpha(count)}
+    elif result.lower is None and result.upper is None:
+        protocol = {"intervals": "none"}
     return {**record, "origin": "unverified", "fingerprint": None, "protocol": protocol}
 
 
@@ -52,6 +54,10 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
             subject,
             result.labels,
             np.array(residual) if known else None,
+            direct=None if result.misfit is None else result.direct,
+            misfit=result.misfit,
+            pixel_mm=record.get("pixel_mm"),
+            lesions=record.get("notes", {}).get("lesions"),
         )
     except ProxedgeError as error:
         raise ProxedgeError(f"{name}: {error}") from error
@@ -80,10 +86,11 @@ def _raw_ends(result: Result, *, certified: bool) -> tuple[np.ndarray, np.ndarra
         return result.lower, result.upper
     if result.lower is not None or result.upper is not None:
         raise ProxedgeError("it has only one of 'lower' and 'upper'. Save both.")
+    if result.image is not None and (result.samples is None or result.samples.shape[1] == 1):
+        return result.image, result.image
     if result.samples is None:
         raise ProxedgeError(
-            "it has no intervals ('lower' and 'upper', or 'samples'). Reconstruct with the method "
-            '"diffusion", which draws samples.'
+            "it has no 'image', 'lower' and 'upper', or 'samples'. Save one of them."
         )
     if (count := result.samples.shape[1]) < 2:
         raise ProxedgeError(

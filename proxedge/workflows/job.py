@@ -44,7 +44,10 @@ class Job:
         if self.calibration is None:
             return arrays, one.record
         stacked: dict[str, Any] = {name: x[None] for name, x in arrays.items()}
-        result = Result(**stacked, record=self._record_of([one.record]))
+        record = self._record_of([one.record])
+        # Inserted lesions are listed by the whole scan's slices, and set no pixel's interval.
+        record["notes"] = {key: x for key, x in record["notes"].items() if key != "lesions"}
+        result = Result(**stacked, record=record)
         certified, verdict = certify(result, self.calibration)
         arrays = {name: x[0] for name in _ARRAYS if (x := getattr(certified, name)) is not None}
         return arrays, {**one.record, "calibration": verdict}

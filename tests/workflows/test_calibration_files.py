@@ -13,7 +13,8 @@ from proxedge.files.native.results import Result, read_result, write_result
 from proxedge.workflows.certify import certify, check_protocol, warn_about, whole_verdict
 from proxedge.workflows.commands.apply import apply
 from proxedge.workflows.commands.audit import audit, describe_audit
-from proxedge.workflows.commands.calibrate import calibrate, describe_certificate
+from proxedge.workflows.commands.calibrate import calibrate
+from proxedge.workflows.commands.calibrate_text import describe_certificate
 from tests.calib.toys import phantom
 
 LEVELS = {"epsilon": 0.3, "delta": 0.2}

@@ -42,7 +42,7 @@ class _Tried:
 def likely_organs(fitting: Sequence[Subject], remaining: int, plan: Plan) -> list[int]:
     """The labels that, going by S_opt, enough of the `remaining` subjects may have."""
     having = Counter(label for subject in fitting for label in subject.labels)
-    needed = _organs_needed(plan)
+    needed = plan.least_for_organ
     is_wanted = plan.organs and remaining >= needed
     return sorted(
         k for k, n in having.items() if is_wanted and 1.3 * n * remaining >= needed * len(fitting)
@@ -152,7 +152,7 @@ def _tests(
         yield [place], plan.disc_share, replace(plan, share=plan.disc_share).passes
     for kind in ("organ mean", "organ share"):
         places = [at for at, target in enumerate(targets) if target["kind"] == kind]
-        if enough := [at for at in places if len(tried[at]) >= _organs_needed(plan)]:
+        if enough := [at for at in places if len(tried[at]) >= plan.least_for_organ]:
             yield enough, ORGANS_SHARE / 2, _organs_test(plan)
 
 
@@ -168,9 +168,3 @@ def _organs_test(plan: Plan) -> Passes:
         return chance <= plan.delta * ORGANS_SHARE / 2
 
     return passes
-
-
-def _organs_needed(plan: Plan) -> int:
-    if plan.delta is None:
-        return plan.least_for_part
-    return int(np.ceil(np.log(plan.delta * ORGANS_SHARE / 2) / np.log1p(-plan.epsilon) + 1e-9))

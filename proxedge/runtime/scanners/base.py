@@ -35,6 +35,8 @@ class Scanner(Settings):
 
     data_key: ClassVar[str] = "measurements"
     colour: ClassVar[bool] = False
+    any_pixel: ClassVar[bool] = False
+    """Whether scans of every pixel size share a fingerprint, and each keeps its own size."""
     physics: ClassVar[tuple[str, ...]] = ("noise_std",)
     """The keys that shape a simulated scan, but that a protocol may assume otherwise."""
 
@@ -62,6 +64,8 @@ class Scanner(Settings):
         """The table with what the scan suggests, where it gives nothing itself."""
         suggested = scan.image if scan else {}
         image = ImageTable.model_validate({**suggested, **image.model_dump(exclude_none=True)})
+        if self.any_pixel and "pixel_mm" in suggested:
+            image = image.replace(pixel_mm=suggested["pixel_mm"])
         if image.channels == 3 and not self.colour:
             raise ProxedgeError(
                 f"A {self.kind} scanner takes grey images, and these are in colour. Convert "

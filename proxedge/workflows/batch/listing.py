@@ -30,6 +30,9 @@ class Listed:
     description: str
     """The DICOM series'. Other files have none."""
     notes: Mapping[str, str]
+    units: str | None
+    """`None` where the file leaves them unsaid."""
+    labelled: bool
 
 
 @dataclass(frozen=True)
@@ -89,4 +92,6 @@ def _listed(item: Input) -> Listed:
         images.subject,
         item.description if isinstance(item, Series) else "",
         images.notes,
+        None if images.guessed else images.units,
+        images.labels is not None,
     )

@@ -1,27 +1,80 @@
 """`proxedge apply`: from results and a calibration to certified results."""
 
+import hashlib
+from dataclasses import replace
 from pathlib import Path
 
-from proxedge.files.native.results import read_result, write_result
-from proxedge.workflows.batch.paths import PathLike, input_files, output_files, refuse_overwriting
+import numpy as np
+
+from proxedge.calib import Calibration
+from proxedge.errors import ProxedgeError
+from proxedge.files.native.results import Result, read_result
+from proxedge.files.outputs import Output
+from proxedge.runtime.records import Record
+from proxedge.runtime.stack import Stack
+from proxedge.workflows.batch.journal import scratch_for
+from proxedge.workflows.batch.paths import (
+    PathLike,
+    input_files,
+    output_files,
+    output_format,
+    refuse_overwriting,
+    refuse_sharing,
+)
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.certify import certify, matching_case, warn_about
 from proxedge.workflows.intervals import record_of
 from proxedge.workflows.recipes import CalibrationLike, files_among, load_calibration
 from proxedge.workflows.results import Results, as_files
+from proxedge.workflows.site.provenance import with_subject_checked
 
 
-def apply(results: Results, *, calibration: CalibrationLike, out: PathLike) -> list[Path]:
-    """Write a certified copy of each result. Every input is checked before any is written."""
-    stored = load_calibration(calibration)
+def apply(
+    results: Results, *, calibration: CalibrationLike, out: PathLike, format: str | None = None
+) -> list[Path]:
+    """Write a certified copy of each result. Every input is checked before any is written.
+
+    The `format` is chosen as by `reconstruct`.
+    """
+    stored, chosen = load_calibration(calibration), output_format(out, format)
     with as_files(results) as paths:
         files = input_files(paths)
-        outputs = output_files(files, out)
-        refuse_overwriting(files_among(calibration), outputs)
-        for file in progress(files, "Checking", "results"):
-            matching_case(read_result(file), stored, str(file))
-        for file, output in zip(progress(files, "Certifying", "results"), outputs, strict=True):
-            certified, _ = certify(read_result(file), stored)
-            write_result(output, certified)
-            warn_about(record_of(certified), output)
-    return outputs
+        outputs = [
+            Output(file, chosen, 1, bounds=True) for file in output_files(files, out, chosen)
+        ]
+        refuse_sharing(places := [place for output in outputs for place in output.places()])
+        refuse_overwriting([*files, *files_among(calibration)], places)
+        pairs = list(zip(files, outputs, strict=True))
+        for file, output in progress(pairs, "Checking", "results"):
+            _check(read_result(file), stored, output, str(file))
+        return [
+            _write(certify(with_subject_checked(read_result(file), stored), stored)[0], output)
+            for file, output in progress(pairs, "Certifying", "results")
+        ]
+
+
+def _check(result: Result, calibration: Calibration, output: Output, name: str) -> None:
+    shape, record = matching_case(result, calibration, name).lower.shape, record_of(result)
+    if output.format.name != "npz" and "slices" not in record:
+        raise ProxedgeError(
+            f"{name} is another program's, and does not say what {output.format.name} must: its "
+            "units and pixel size. Use --format npz."
+        )
+    replace(output, slices=shape[0]).check(shape, record, result.source or {})
+
+
+def _write(result: Result, output: Output) -> Path:
+    stacks = {name: Stack.of(x) for name, x in vars(result).items() if isinstance(x, np.ndarray)}
+    output, record = replace(output, slices=len(stacks["lower"])), _as_new_run(record_of(result))
+    with output.locked(), scratch_for(output.file) as scratch:
+        output.write(stacks, record, result.subject, result.source, scratch)
+    warn_about(record, output.path)
+    return output.path
+
+
+def _as_new_run(record: Record) -> Record:
+    """The run's key names a DICOM series, and tells `reconstruct` that an output is finished."""
+    if "run" not in record:
+        return record
+    key = f"{record['run']} {record['calibration']['id']}"
+    return {**record, "run": hashlib.sha256(key.encode()).hexdigest()[:32]}

@@ -13,6 +13,7 @@ from proxedge.workflows.coverage import population_gap
 from proxedge.workflows.intervals import cases_with_truth
 from proxedge.workflows.recipes import CalibrationLike, load_calibration
 from proxedge.workflows.results import Results, as_files
+from proxedge.workflows.site.provenance import is_calibration_subject
 
 _VERDICTS = {
     "within": "The miss rate is within the promised {epsilon:.4g}%.",
@@ -49,6 +50,11 @@ def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]
             f"{reused} of the {report['subjects']} subjects were in the calibration set, which "
             "flatters the figures. Audit on new subjects."
         )
+    elif any(is_calibration_subject(stored, subject, None) for subject in named):
+        report |= {"verdict": "not independent", "passed": False}
+        notes.append("Some patients were in the calibration set. Audit on new subjects.")
+    if any("lesion" in name for name in report["untried"]):
+        notes.append("To test the promises about lesions, add results of `simulate --lesion`.")
     if trained_on:
         report |= {"verdict": "not independent", "passed": False}
         notes.append(
@@ -64,15 +70,20 @@ def describe_audit(report: dict[str, Any]) -> str:
     """An audit as plain text."""
     length = "mean length" + (" (HU)" if report["units"] == "HU" else "")
     interval = f"{report['confidence']:.0%} interval"
-    lines = [f"{'':<26}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
+    width = max([26, *map(len, report["measures"])])
+    lines = [f"{'':<{width}}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
     tissues = {
         f"  {name} (promised)" if row["certified"] else f"  {name}": row
         for name, row in report["tissues"].items()
     }
-    for name, row in {REGIONS[report["region"]].capitalize(): report, **tissues}.items():
+    for name, row in {
+        REGIONS[report["region"]].capitalize(): report,
+        **tissues,
+        **report["measures"],
+    }.items():
         span = "{:.1%} to {:.1%}".format(*row["miss_rate_interval"])
         lines.append(
-            f"{name:<26}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"
+            f"{name:<{width}}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"
             f"{row['mean_length']:>18.4g}"
         )
     worst = report["by_subject"][0]
@@ -81,6 +92,8 @@ def describe_audit(report: dict[str, Any]) -> str:
         _VERDICTS[report["verdict"]].format(epsilon=100 * report["epsilon"]),
         f"The highest miss rate is {worst['miss_rate']:.1%}, for subject {worst['subject']}.",
     ]
+    if report["untried"]:
+        lines.append(f"These subjects do not test the {'; '.join(report['untried'])}.")
     if not all(row["certified"] for row in tissues.values()):
         lines.append("Nothing is promised of a tissue unless it says so: see `calibrate --tissue`.")
     return "\n".join(lines + report["notes"])

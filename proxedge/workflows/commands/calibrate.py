@@ -1,12 +1,9 @@
 """`proxedge calibrate`: from results with their truth, or from images, to a calibration file."""
 
-from __future__ import annotations
-
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -15,21 +12,37 @@ from proxedge.calib.calibration import calibrate_as
 from proxedge.calib.certificate import Certificate
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan, make_plan
-from proxedge.calib.regions import REGIONS, choose_region
+from proxedge.calib.regions import choose_region
 from proxedge.errors import ProxedgeError
+from proxedge.files.locks import locked
 from proxedge.files.native.calibrations import write_calibration
 from proxedge.files.native.npz import array_names, unpacked_bytes
 from proxedge.files.native.results import read_record, read_result, read_subject
+from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.runtime.engine.devices import usable_cpus
 from proxedge.runtime.records import Record
-from proxedge.workflows.batch.paths import PathLike, input_files, refuse_overwriting
+from proxedge.workflows.batch.paths import (
+    PathLike,
+    Paths,
+    given_paths,
+    input_files,
+    refuse_overwriting,
+)
+from proxedge.workflows.coverage import physics_differences, simulation_of
 from proxedge.workflows.intervals import cases_with_truth, record_of, require_same_protocol
+from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.results import Results, as_files
-from proxedge.workflows.site.forecast import describe_forecast, forecast
-from proxedge.workflows.site.provenance import refuse_trained_on, warn_of_validation
-
-if TYPE_CHECKING:
-    from proxedge.workflows.recipes import ProtocolLike
+from proxedge.workflows.site.archive import read_archive
+from proxedge.workflows.site.checks import check_archive
+from proxedge.workflows.site.forecast import forecast
+from proxedge.workflows.site.pairs import with_truth
+from proxedge.workflows.site.preparation import Preparation, chosen_slices, require_fitting
+from proxedge.workflows.site.provenance import (
+    refuse_trained_on,
+    subject_digests,
+    warn_of_validation,
+)
 
 _MOST_THREADS, _HELD_BYTES = 4, 2**28
 _ORIGINS = {
@@ -39,9 +52,15 @@ _ORIGINS = {
     "undersampled": "The calibration scans were measured in full and undersampled afterwards. "
     "The truth is their full reconstruction, with its own noise and artefacts. Simulated scans "
     "are not covered.",
+    "paired": "The calibration scans were measured. The truth is a full-dose series of the same "
+    "patient, with its own noise and any movement. Simulated scans are not covered.",
     "unverified": "The results came from another program, so their origin is unverified: nothing "
     "checks that new results are made in the same way.",
 }
+_SOME_SLICES = (
+    "Slices were drawn at random from each subject's volumes, so the promise is about whole volumes "
+    "like those."
+)
 
 
 def calibrate(
@@ -65,13 +84,24 @@ def calibrate(
     device: str = "auto",
     seed: int = 0,
     cluster: str | int | None = None,
+    slices: int | None = None,
+    series: str | None = None,
+    truth: Paths | None = None,
+    discs: Iterable[float] | None = (),
+    lesions: bool = False,
+    organs: bool = True,
+    ranges: Iterable[Sequence[float]] | None = None,
 ) -> dict[str, Any]:
     """Calibrate on result files, write the calibration to `out`, and return its certificate.
 
     With a `protocol`, the inputs are images or fully sampled scans instead. They are simulated or
-    undersampled, then sampled, in the folder `work`; the same call resumes. A `dry_run` writes
-    nothing, and returns how many subjects are needed and how long the sampling should take.
+    undersampled, then reconstructed, in the folder `work`; the same call resumes. A `dry_run` writes
+    nothing, and returns what would be used, how many subjects are needed and how long it takes.
     `device` and `cluster` are those of `reconstruct`.
+
+    So many `slices` are drawn from each subject: by default 4, and with 0 all. Only DICOM whose
+    description holds the text `series` is used. With `truth`, the full-dose series of the same
+    patients, the inputs are measured low-dose data, and nothing is simulated.
 
     The settings are those of `proxedge.calib.calibrate`. With `one_subject_per_file`, a file that
     names no subject is a subject of its own; files that name the same one still count once.
@@ -87,25 +117,38 @@ def calibrate(
         tissues=tissues,
         opt_subjects=opt_subjects,
         seed=seed,
+        discs=discs,
+        lesions=lesions,
+        organs=organs,
+        ranges=ranges,
     )
     out = Path(out).expanduser()
     if out.is_dir():
         raise ProxedgeError(f"--out {out} is a folder. Name a file, such as calibration.npz.")
+    if protocol is None and (slices is not None or series is not None or truth):
+        raise ProxedgeError("--slices, --series and --truth pick from an archive. Add --protocol.")
     with as_files(inputs) as paths:
         if protocol is None:
-            files = input_files(paths)
-            refuse_overwriting(files, [out])
+            refuse_overwriting(files := input_files(paths), [out])
+            refuse_replacing(out, "calibration", is_calibration)
             if dry_run:
                 return forecast(plan, len(set(_subjects(files, one_subject_per_file))))
-        else:
-            from proxedge.workflows.site.scans import Sampling
-
-            sampling = Sampling(
-                paths, protocol, plan, region, one_subject_per_file, device, out, cluster
-            )
-            if dry_run:
-                return sampling.dry_run()
-            files = sampling.run(Path(work or out.with_name(f"{out.stem}-work")).expanduser())
+            return _calibrate_results(files, plan, region, one_subject_per_file, out)
+        refuse_overwriting(paths := given_paths(paths), [out])
+        refuse_replacing(out, "calibration", is_calibration)
+        work = Path(work or out.with_name(f"{out.stem}-work")).expanduser()
+        # With a cluster, this machine may have none of the workers' devices.
+        pipeline = Pipeline(protocol, device=device if cluster is None else "auto", seed=seed)
+        archive = read_archive(paths, pipeline.protocol, series, work, unnamed=one_subject_per_file)
+    archive = with_truth(archive, given_paths(truth), work) if truth else archive
+    archive = chosen_slices(archive, slices, plan)
+    require_fitting(archive, pipeline.protocol, plan)
+    check_archive(archive, pipeline.protocol, plan, region)
+    preparation = Preparation(archive, pipeline, plan)
+    if dry_run:
+        return preparation.dry_run()
+    with locked(work / "results", "work"):
+        files = preparation.run(work, device, cluster)
         return _calibrate_results(files, plan, region, one_subject_per_file, out)
 
 
@@ -114,7 +157,18 @@ def _calibrate_results(
 ) -> dict[str, Any]:
     subjects = _subjects(files, one_subject_per_file)
     plan.require(len(set(subjects)))
-    seen = {str(file): (read_record(file) or {}).get("subject_seen_in") for file in files}
+    records = {str(file): read_record(file) or {} for file in files}
+    seen = {name: record.get("subject_seen_in") for name, record in records.items()}
+    notes = [record.get("notes", {}) for record in records.values()]
+    if plan.lesions and not any("lesions" in each for each in notes):
+        raise ProxedgeError(
+            "--lesions puts lesions into images before they are scanned, and these are results. "
+            "Give the images, with --protocol."
+        )
+    # The mean of a few slices of an organ errs otherwise than that of all of it.
+    is_partial = any("slices_taken" in each and "lesions" not in each for each in notes)
+    plan = replace(plan, organs=plan.organs and not is_partial)
+    physics = _shared_physics(records)
     refuse_trained_on(seen)
     warn_of_validation(seen)
     first = record_of(read_result(files[0]))
@@ -136,15 +190,34 @@ def _calibrate_results(
         calibration = calibrate_as(plan, Source(cases, region, units, _threads(files)))
     certificate: Certificate = {
         **calibration.certificate,
-        "assumptions": [*calibration.certificate["assumptions"], _ORIGINS[made]],
+        "assumptions": [
+            *calibration.certificate["assumptions"],
+            _ORIGINS[made],
+            *([_SOME_SLICES] if is_partial else []),
+        ],
         "version": __version__,
-        "origin": "measured" if made == "undersampled" else made,
+        "origin": "measured" if made in ("undersampled", "paired") else made,
+        "simulation": physics,
         "undersampled": made == "undersampled",
         "training_checked": None not in seen.values(),
         "fingerprint": first["fingerprint"],
         "protocol": first.get("protocol"),
     }
-    return dict(write_calibration(out, replace(calibration, certificate=certificate)).certificate)
+    known = calibration.seen.union(*map(subject_digests, subjects))
+    calibration = replace(calibration, certificate=certificate, seen=known)
+    return dict(write_calibration(out, calibration).certificate)
+
+
+def _shared_physics(records: Mapping[str, Record]) -> dict[str, Any] | None:
+    stated = {name: own for name, record in records.items() if (own := simulation_of(record))}
+    first = next(iter(stated), "")
+    for name, own in stated.items():
+        if differences := physics_differences(stated[first], own):
+            raise ProxedgeError(
+                f"{name} was simulated otherwise than {first}: {differences}. Calibrate each kind "
+                "on its own."
+            )
+    return stated.get(first)
 
 
 def _threads(files: Sequence[Path]) -> int:
@@ -155,8 +228,9 @@ def _threads(files: Sequence[Path]) -> int:
 
 def _how_made(record: Record) -> str:
     origin = record.get("origin", "unverified")
-    if origin == "measured" and "undersampled" in record.get("notes", ()):
-        return "undersampled"
+    for way in ("undersampled", "paired"):
+        if origin == "measured" and way in record.get("notes", ()):
+            return way
     return origin if origin in _ORIGINS else "unverified"
 
 
@@ -177,57 +251,6 @@ def _subjects(files: Sequence[Path], one_subject_per_file: bool) -> list[str]:
 def _require_result(file: Path) -> None:
     if not {"lower", "upper", "samples", "record"} & set(array_names(file)):
         raise ProxedgeError(
-            f"{file} is not a result with intervals. To calibrate on images or fully sampled "
+            f"{file} is not a result. To calibrate on images or fully sampled "
             "scans, add --protocol."
         )
-
-
-def describe_certificate(certificate: dict[str, Any]) -> str:
-    """What `calibrate` returns, as plain text."""
-    if "statement" not in certificate:
-        return describe_forecast(certificate)
-    units = " HU" if certificate["units"] == "HU" else ""
-    lambdas = sorted({f"{pick(certificate['lambdas']):.4g}" for pick in (min, max)}, key=float)
-    added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
-    split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
-    split = split if certificate["subjects_opt"] else ""
-    afterwards = ", undersampled afterwards" if certificate.get("undersampled") else ""
-    checked = certificate.get("training_checked")
-    method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
-    if certificate["method"] != "rcps" and not certificate["grouping"]:
-        method += " (too few subjects to fit groups)"
-    rows = {
-        "Method": method + ", {bound} bound",
-        "Subjects": "{subjects} (" + split + "{slices} slices)",
-        "Lambda": " to ".join(lambdas) + added,
-        "Origin": "{origin}" + afterwards,
-        "Training": "no subject is in the model's list" if checked else "overlap not checked",
-        "Protocol": (certificate["fingerprint"] or "unverified")[:16],
-        "Id": "{id}",
-    }
-    tissues = {
-        f"  {name} (promised)" if row["certified"] else f"  {name}": row
-        for name, row in certificate["tissues"].items()
-    }
-    return "\n".join(
-        [
-            textwrap.fill(certificate["statement"], 88),
-            "",
-            *(f"{label:<11}{text.format_map(certificate)}" for label, text in rows.items()),
-            "",
-            f"{'On the subjects of the bound':<30}{'miss rate':>10}{'mean length':>14}",
-            *(
-                f"{name:<30}{row['miss_rate']:>10.1%}"
-                + ("" if row["mean_length"] is None else f"{row['mean_length']:.4g}{units}").rjust(
-                    14
-                )
-                for name, row in {REGIONS[certificate["region"]]: certificate, **tissues}.items()
-            ),
-            "",
-            "Assumptions:",
-            *(
-                textwrap.fill(assumption, 88, initial_indent="- ", subsequent_indent="  ")
-                for assumption in certificate["assumptions"]
-            ),
-        ]
-    )

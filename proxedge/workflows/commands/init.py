@@ -128,7 +128,7 @@ def _ct(scan: Scan, guessed: bool) -> Iterator[str]:
             "CHECK: with no flats, this many at each end must see only air",
         )
     yield _offer("ring_width", 2, "removes stripes up to this many cells wide")
-    yield _offer("noise_std", 0.02, "of the line integrals; estimated if left out")
+    yield _offer("photons", 100000, "of a ray through air; estimated if left out")
 
 
 def _with_axis(scanner: list[str], scan: Scan) -> list[str]:
@@ -157,6 +157,10 @@ def _imaging(scan: Scan, guessed: bool) -> Iterator[str]:
     if "kind" in scan.scanner or scan.mask is not None:
         yield _set("kind", scan.scanner.get("kind", "inpaint"))
         yield from _stated(scan)
+    elif scan.image.get("units") == "HU" and len(scan.data.shape) == 3:
+        yield _set("kind", "ct-image", "its noise is estimated from each slice")
+        yield _set("dose", 0.25, "CHECK: the share of the dose that `calibrate` simulates")
+        return
     else:
         doubt = 'CHECK: it looks like an image; for a sinogram, "ct-parallel"'
         yield _set("kind", "identity", doubt if guessed else "an image to denoise or convert")
@@ -181,14 +185,20 @@ def _image(resolved: Protocol, scan: Scan) -> Iterator[str]:
         if (key, value, scan.key) == ("units", "HU", "sinogram"):
             remark += '; "magnitude" gives attenuation per mm'
         yield _offer(key, value, remark)
+    if "pixel_mm" in grid or resolved.scanner.any_pixel:
+        yield _set("fit", "crop", "images keep their true size in `simulate` and `calibrate`")
 
 
 def _method(resolved: Protocol) -> Iterator[str]:
     ct = resolved.scanner.data_key == "sinogram" or resolved.image.units == "HU"
+    if resolved.image.units == "HU" and resolved.scanner.kind.startswith("ct-"):
+        yield _set("name", "pgd", 'or "direct" for a quick first look, without the next two keys')
+        yield _set("model", "ct-lpn", "bundled; or an .onnx file")
+        yield _set("refiner", "ct-refiner", "corrects the image, and shortens its intervals")
+        return
     yield '# "direct" is a quick first look. Then set name to "tv", or to "pgd" with a model.\n'
     yield _set("name", "direct")
     if ct or resolved.image.units == "magnitude":
         yield _offer("model", "ct-lpn" if ct else "mr-lpn", "bundled; or an .onnx file")
     else:
         yield _offer("model", "model.onnx", "from `proxedge export`")
-    yield _offer("samples", 24, "with a model, gives intervals to calibrate")

@@ -15,7 +15,7 @@ from proxedge.files.volumes import Input
 from proxedge.runtime import Model, Protocol
 from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike
-from proxedge.workflows.commands.calibrate import describe_certificate
+from proxedge.workflows.commands.calibrate_text import describe_certificate
 from proxedge.workflows.recipes import load_calibration, load_model, load_protocol
 
 

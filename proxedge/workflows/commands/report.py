@@ -14,6 +14,7 @@ from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import array_names
 from proxedge.files.native.results import Result
+from proxedge.files.replacing import is_report, refuse_replacing
 from proxedge.version import __version__
 from proxedge.workflows.batch.paths import PathLike, refuse_overwriting
 from proxedge.workflows.recipes import save_calibration
@@ -42,6 +43,7 @@ def report(
     refuse_overwriting([file], [out])
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise ProxedgeError(f"--out {out} is not a web page. Name a file, such as report.html.")
+    refuse_replacing(out, "report", is_report)
     if file.suffix.lower() != ".npz" or file.is_dir():
         raise ProxedgeError(f"{file} is not an .npz file. Name one result or one calibration.")
     if "certificate" not in array_names(file):

@@ -1,7 +1,7 @@
 """`proxedge simulate`: from images to scans."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,11 +58,12 @@ def write_made_scan(output: Path, scan: Scan) -> None:
         (scratch / "scan.part").replace(output)
 
 
-def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0) -> list[Path]:
+def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0, lesions: Sequence[float] | None = None) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
     Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning
-    says if that changed its size. Returns the files written.
+    says if that changed its size. `lesions` are diameters in mm, of lesions to put in for
+    `audit`. Returns the files written.
     """
     loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
@@ -71,7 +72,7 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
 
         def one(item: Input) -> Path:
             source = open_images(item)
-            scan = simulate_source(source, loaded, seed)
+            scan = simulate_source(source, loaded, seed, lesions or ())
             write_made_scan(outputs[item], scan)
             zooms.append(_zoom(source, scan))
             _warn_if_oblong(source, item)
@@ -84,15 +85,17 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
         warnings.warn(
             f"The pixel size of {len(changed)} of {len(inputs)} file(s) differs from the "
             f"protocol's. They were scaled to fill its grid, to between {every.min():.0%} and "
-            f'{every.max():.0%} of their true size. To keep that, set fit = "crop" under [image].',
+            f'{every.max():.0%} of their true size. To keep that, set "
+            'fit = "crop" under [image].',
             stacklevel=2,
         )
     return written
 
 
-def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
+def simulate_source(source: Images, protocol: Protocol, seed: int, lesions: Sequence[float] = ()) -> Scan:
     """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
     grid, source = protocol.image, source.taken_as(protocol.image.units)
+    is_cropped = grid.fit == "crop" and grid.pixel_mm is not None
     if grid.pixel_mm is None and (pixel_mm := source.pixel_for(protocol.scanner.data_key)):
         shape = source.values.shape[-2:]
         fine = max(np.divide(shape, grid.size or shape))
@@ -105,8 +108,9 @@ def simulate_source(source: Images, protocol: Protocol, seed: int) -> Scan:
         subject=source.subject or None,
         seed=seed,
         pixel_mm=source.pixel_mm,
+        lesions=lesions,
     )
-    place = _cropped(source.source, scan) if grid.fit == "crop" and source.source else source.source
+    place = _cropped(source.source, scan) if is_cropped and source.source else source.source
     return replace(scan, source=place, notes={**source.notes, **scan.notes})
 
 

@@ -28,6 +28,17 @@ def forecast(plan: Plan, subjects: int, slices: int = 0, seconds: float = 0) -> 
 
 def describe_forecast(report: dict[str, Any]) -> str:
     lines = [
+        "Use {input}{}: {slices} of {of} slice(s){}".format(
+            f" ({row['description']})" if row["description"] else "",
+            f", against {row['truth']}" if "truth" in row else "",
+            **row,
+        )
+        for row in report.get("used", ())
+    ]
+    lines += [
+        "Pass over {input}: {reason}".format_map(row) for row in report.get("passed_over", ())
+    ]
+    summary = [
         "There are {subjects} subjects. These levels need at least {subjects_needed}, and "
         "{subjects_advised} or more give much shorter intervals than the least.",
         "To keep a promise of {epsilon:.1%}, the intervals will be made to miss about "
@@ -37,5 +48,5 @@ def describe_forecast(report: dict[str, Any]) -> str:
     ]
     if report["slices_to_sample"]:
         time = timedelta(seconds=round(report["seconds"]))
-        lines.append(f"Sampling {{slices_to_sample}} slices should take about {time} (h:mm:ss).")
-    return "\n".join(lines).format_map(report)
+        summary.append(f"Reconstructing {{slices_to_sample}} slices takes about {time} (h:mm:ss).")
+    return "\n".join([*lines, "\n".join(summary).format_map(report)])

@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
+from proxedge.workflows.intervals import record_of
 
 if TYPE_CHECKING:
     from proxedge.calib import Calibration
+    from proxedge.files.native.results import Result
     from proxedge.runtime.models.model import Model
 
 
@@ -35,9 +38,22 @@ def is_calibration_subject(
     return not calibration.seen.isdisjoint(digests)
 
 
+def with_subject_checked(result: Result, calibration: Calibration) -> Result:
+    """With its record saying whether this calibration was made on its subject."""
+    record = record_of(result)
+    is_known = is_calibration_subject(calibration, result.subject, result.truth)
+    if record.get("calibration", {}).get("id") == calibration.certificate["id"]:
+        is_known |= record.get("subject_in_calibration", False)
+    return replace(result, record={**record, "subject_in_calibration": is_known})
+
+
 def seen_in(
-    models: Iterable[Model], subject: str | None, truth: Iterable[np.ndarray] | None
+    models: Sequence[Model], subject: str | None, truth: Iterable[np.ndarray] | None
 ) -> str | None:
+    return seen_by(models, subject, slice_digests(truth) if models and truth is not None else ())
+
+
+def seen_by(models: Iterable[Model], subject: str | None, digests: Iterable[int]) -> str | None:
     """The set that held this subject: "training", "validation", "neither", or `None` if unknown.
 
     A subject is known by its name, or by a true slice that the model was trained on.
@@ -51,7 +67,6 @@ def seen_in(
     if not (names := listed("training_subjects")):
         return None
     slices = listed("training_slices")
-    digests = slice_digests(truth) if slices and truth is not None else ()
     if subject in names or any(f"{digest:016x}" in slices for digest in digests):
         return "training"
     return "validation" if subject in listed("validation_subjects") else "neither"
@@ -60,7 +75,7 @@ def seen_in(
 def refuse_trained_on(seen: Mapping[str, str | None]) -> None:
     """`seen` has what `seen_in` says of each file."""
     if trained := [name for name, where in seen.items() if where == "training"]:
-        others = f", like {len(trained) - 1} other file(s)" if len(trained) > 1 else ""
+        others = f", like {', '.join(trained[1:200])}" if len(trained) > 1 else ""
         raise ProxedgeError(
             f"{trained[0]} shows a subject that the model was trained on{others}. The intervals "
             "would be too short for anyone new. Leave such subjects out, or rename one who only "

@@ -35,6 +35,7 @@ class CtImage(Imaging):
     """The texture of the noise that `simulate` adds, if not that of the image's own."""
 
     colour: ClassVar[bool] = False
+    any_pixel: ClassVar[bool] = True
     physics: ClassVar[tuple[str, ...]] = ("noise_std", "dose", "kernel")
 
     @model_validator(mode="after")

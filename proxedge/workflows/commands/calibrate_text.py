@@ -1,0 +1,69 @@
+"""What `proxedge calibrate` prints."""
+
+import textwrap
+from typing import Any
+
+from proxedge.calib.measures.promises import name_of
+from proxedge.calib.regions import REGIONS
+from proxedge.workflows.site.forecast import describe_forecast
+
+
+def describe_certificate(certificate: dict[str, Any]) -> str:
+    """What `calibrate` returns, as plain text."""
+    if "statement" not in certificate:
+        return describe_forecast(certificate)
+    units = " HU" if certificate["units"] == "HU" else ""
+    lambdas = sorted({f"{pick(certificate['lambdas']):.4g}" for pick in (min, max)}, key=float)
+    added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
+    split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
+    split = split if certificate["subjects_opt"] else ""
+    afterwards = ", undersampled afterwards" if certificate.get("undersampled") else ""
+    checked = certificate.get("training_checked")
+    method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
+    if certificate["method"] != "rcps" and not certificate["grouping"]:
+        method += " (too few subjects to fit groups)"
+    rows = {
+        "Method": method + ", {bound} bound",
+        "Subjects": "{subjects} (" + split + "{slices} slices)",
+        "Lambda": " to ".join(lambdas) + added,
+        "Origin": "{origin}" + afterwards,
+        "Training": "no subject is in the model's list" if checked else "overlap not checked",
+        "Protocol": (certificate["fingerprint"] or "unverified")[:16],
+        "Id": "{id}",
+    }
+    tissues = {
+        f"  {name} (promised)" if row["certified"] else f"  {name}": row
+        for name, row in certificate["tissues"].items()
+    }
+    figures = {REGIONS[certificate["region"]]: certificate, **tissues}
+    figures |= {name_of(promise): promise for promise in certificate.get("measures", ())}
+    width = max(30, *map(len, figures))
+    return "\n".join(
+        [
+            textwrap.fill(certificate["statement"], 88),
+            "",
+            *(f"{label:<11}{text.format_map(certificate)}" for label, text in rows.items()),
+            "",
+            f"{'On the subjects of the bound':<{width}}{'miss rate':>10}{'mean length':>14}",
+            *(
+                f"{name:<{width}}{row['miss_rate']:>10.1%}{_length(name, row, units):>14}"
+                for name, row in figures.items()
+            ),
+            "",
+            "Assumptions:",
+            *(
+                textwrap.fill(assumption, 88, initial_indent="- ", subsequent_indent="  ")
+                for assumption in certificate["assumptions"]
+            ),
+        ]
+    )
+
+
+def _length(name: str, row: dict[str, Any], units: str) -> str:
+    if row["mean_length"] is None:
+        return ""
+    return (
+        f"{row['mean_length']:.1%}"
+        if name.startswith("share")
+        else f"{row['mean_length']:.4g}{units}"
+    )

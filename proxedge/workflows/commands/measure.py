@@ -1,0 +1,121 @@
+"""`proxedge measure`: the value of a disc or an organ, with its certified interval."""
+
+import csv
+import io
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from proxedge import calib
+from proxedge.errors import ProxedgeError
+from proxedge.files.images.labels import read_labels
+from proxedge.files.native.results import Result
+from proxedge.workflows.batch.paths import PathLike, as_path
+from proxedge.workflows.certify import matching_case
+from proxedge.workflows.coverage import record_gap
+from proxedge.workflows.intervals import record_of
+from proxedge.workflows.recipes import CalibrationLike, load_calibration
+from proxedge.workflows.results import load_result
+from proxedge.workflows.site.provenance import with_subject_checked
+
+_COLUMNS = ("region", "value", "lower", "upper", "units", "covered", "promise", "calibration")
+
+
+def measure(
+    result: Result | PathLike,
+    *,
+    calibration: CalibrationLike,
+    at: Iterable[Sequence[int]] | Sequence[int] | None = None,
+    diameter: float | None = None,
+    labels: PathLike | ArrayLike | None = None,
+) -> list[dict[str, Any]]:
+    """Each region's `value`, `lower` and `upper`, whether it is `covered`, and its `promise`.
+
+    Args:
+        result: A result, or its .npz file. It need not have been certified.
+        calibration: One that was made for its protocol.
+        at: The centres of discs, each (slice, row, column), counted from 0.
+        diameter: Theirs, in mm.
+        labels: In place of discs, a label image on the result's grid: an array, NIfTI or npz. By
+            default, the result's own.
+    """
+    stored = load_calibration(calibration)
+    name = "The result" if isinstance(result, Result) else str(result)
+    opened = with_subject_checked(
+        result if isinstance(result, Result) else load_result(result), stored
+    )
+    case, record = matching_case(opened, stored, name), record_of(opened)
+    centres: list[Any] = [] if at is None else list(at)
+    centres = [centres] if centres and isinstance(centres[0], Real) else centres
+    if bool(centres) != (diameter is not None) or (centres and labels is not None):
+        raise ProxedgeError("Give --at with --diameter, or else --labels.")
+    if labels is not None:
+        case = replace(case, labels=_labels(labels, opened, case.lower.shape))
+    if not centres and (case.labels is None or not case.labels.any()):
+        raise ProxedgeError("There is no label to measure. Give --labels, or --at with --diameter.")
+    gap, certificate = record_gap(stored.certificate, record), stored.certificate
+    return [
+        {
+            **row,
+            **({"covered": False, "promise": gap} if gap and row["covered"] else {}),
+            "units": "share" if row["kind"] == "organ share" else certificate["units"],
+            "calibration": certificate["id"],
+        }
+        for row in calib.measure(stored, case, at=centres or None, diameter_mm=diameter)
+    ]
+
+
+def _labels(labels: Any, result: Result, shape: tuple[int, ...]) -> np.ndarray:
+    if isinstance(labels, str) or hasattr(labels, "__fspath__"):
+        labels = read_labels(as_path(labels, "label image"), result, shape)
+    numbers = np.asarray(labels)
+    if numbers.shape not in (shape, shape[1:] if shape[0] == 1 else shape):
+        raise ProxedgeError(
+            f"The labels have shape {numbers.shape}, and the result {shape}. Draw them on the "
+            "result, which `apply --format nifti` writes."
+        )
+    if (
+        numbers.dtype.kind not in "biuf"
+        or not (np.rint(numbers) == numbers).all()
+        or numbers.min() < 0
+    ):
+        raise ProxedgeError(
+            "The labels must be whole numbers, with 0 for none. Give a label image."
+        )
+    return numbers.reshape(shape)
+
+
+def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+    writer = csv.DictWriter(
+        text := io.StringIO(), _COLUMNS, extrasaction="ignore", lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().rstrip()
+
+
+def describe_measurements(rows: Sequence[dict[str, Any]]) -> str:
+    """A table, with each promise as a numbered note."""
+    notes = list(dict.fromkeys(row["promise"] for row in rows))
+    width = max(len(row["region"]) for row in rows)
+    lines = [f"{'':<{width}}{'value':>11}{'interval':>24}  covered"]
+    for row in rows:
+        value, lower, upper = (
+            _amount(row[key], row["units"]) for key in ("value", "lower", "upper")
+        )
+        interval = "none" if row["lower"] is None else f"{lower.removesuffix(' HU')} to {upper}"
+        covered = f"{'yes' if row['covered'] else 'NO'} [{notes.index(row['promise']) + 1}]"
+        lines.append(f"{row['region']:<{width}}{value:>11}{interval:>24}  {covered}")
+    footnotes = (textwrap.fill(f"[{n}] {note}", 88) for n, note in enumerate(notes, 1))
+    return "\n".join([*lines, "", *footnotes])
+
+
+def _amount(value: float | None, units: str | None) -> str:
+    if value is None:
+        return ""
+    return {"share": "{:.1%}", "HU": "{:.1f} HU"}.get(units or "", "{:.4g}").format(value)

@@ -1,0 +1,179 @@
+"""What a calibration takes from a site's archive, decided from headers alone."""
+
+import hashlib
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.classify import kind_of
+from proxedge.files.raw.scans import read_scan
+from proxedge.files.volumes import Input, stem_of
+from proxedge.runtime.protocol import Protocol
+from proxedge.workflows.batch.inputs import scan_inputs
+from proxedge.workflows.batch.listing import Listed, list_images
+
+_MOST_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One series or file."""
+
+    item: Input
+    subject: str
+    length: int
+    slices: tuple[int, ...]
+    """Those that are used."""
+    labelled: bool
+    is_scan: bool = False
+    description: str = ""
+    positions_mm: tuple[float, ...] | None = None
+    truth: Input | None = None
+    """With measured low-dose data, the full-dose series."""
+    truth_slices: tuple[int, ...] = ()
+    """Its slice for each of `slices`."""
+
+
+@dataclass(frozen=True)
+class Archive:
+    entries: list[Entry]
+    passed_over: list[tuple[Input, str]]
+    """Each with the reason."""
+
+    @property
+    def subjects(self) -> int:
+        return len({entry.subject for entry in self.entries})
+
+
+def refuse_all(faults: Sequence[str], remedy: str = "") -> None:
+    """Every fault in one message, so that one round of tidying is enough."""
+    if len(faults) == 1:
+        raise ProxedgeError(f"{faults[0]} {remedy}".strip())
+    if faults:
+        more = [f"and {len(faults) - _MOST_LISTED} more."] if len(faults) > _MOST_LISTED else []
+        heading = f"{len(faults)} inputs cannot be used. {remedy}".strip()
+        raise ProxedgeError("\n  ".join([heading, *faults[:_MOST_LISTED], *more]))
+
+
+def read_archive(
+    inputs: Sequence[Path], protocol: Protocol, series: str | None, work: Path, *, unnamed: bool
+) -> Archive:
+    """With `unnamed`, an input that names no subject is one of its own."""
+    with warnings.catch_warnings(action="ignore"):  # the archive lists what is passed over
+        found = scan_inputs(inputs, protocol, work)
+    if (kind := kind_of(found[0])) == "result":
+        raise ProxedgeError(f"{found[0]} is a result already. Leave --protocol out.")
+    if kind == "scan" and series is not None:
+        raise ProxedgeError("--series picks DICOM series, and these are raw scans. Leave it out.")
+    archive, faults = (
+        _scans(found, protocol) if kind == "scan" else _images(inputs, protocol, series, work)
+    )
+    if not unnamed:
+        faults += [
+            f"{entry.item} names no subject, and the guarantee counts subjects. Save one with it, "
+            "or pass --one-subject-per-file if no two inputs share one."
+            for entry in archive.entries
+            if not entry.subject
+        ]
+    refuse_all(faults)
+    named = [replace(x, subject=x.subject or stem_of(x.item)) for x in archive.entries]
+    return replace(archive, entries=named)
+
+
+def _scans(files: Sequence[Input], protocol: Protocol) -> tuple[Archive, list[str]]:
+    entries, faults = [], []
+    for file in files:
+        try:
+            scan = read_scan(Path(str(file)), protocol.scanner.data_key)
+        except ProxedgeError as error:
+            faults.append(str(error))
+            continue
+        length, labelled = len(scan.data), scan.labels is not None
+        entries.append(Entry(file, scan.subject or "", length, (*range(length),), labelled, True))
+    return Archive(entries, []), faults
+
+
+def _images(
+    inputs: Sequence[Path], protocol: Protocol, series: str | None, work: Path
+) -> tuple[Archive, list[str]]:
+    listing = list_images(inputs, series, work)
+    if not listing.used and not listing.faulty:
+        reasons = ", ".join(sorted({reason for _, reason in listing.passed_over})[:12])
+        raise ProxedgeError(f"No input is left to use ({reasons}). Check --series and the paths.")
+    entries = [
+        Entry(
+            x.item,
+            x.subject,
+            x.shape[0],
+            (*range(x.shape[0]),),
+            x.labelled,
+            False,
+            x.description,
+            x.positions_mm,
+        )
+        for x in listing.used
+    ]
+    faults = [message for _, message in listing.faulty] + _misfits(listing.used, protocol)
+    return Archive(entries, listing.passed_over), faults
+
+
+def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
+    """What the protocol leaves to the images must be the same in them all."""
+    grid, leave_out = protocol.image, "Leave it out, as --series can."
+
+    def pixel(one: Listed) -> str | None:
+        zoom = max(np.divide(one.shape[-2:], grid.size or one.shape[-2:]))
+        return one.pixel_mm and f"pixels of {one.pixel_mm[0] * zoom:.6g} mm"
+
+    faults = _unlike_most(used, lambda one: one.units and f"values in '{one.units}'", leave_out)
+    if grid.size is None:
+        remedy = "Set size under [image]."
+        faults += _unlike_most(used, lambda one: "{} x {} pixels".format(*one.shape[-2:]), remedy)
+    if grid.pixel_mm is None and not protocol.scanner.any_pixel:
+        faults += _unlike_most(used, pixel, 'Set pixel_mm and fit = "crop" under [image].')
+    if grid.pixel_mm and grid.fit == "crop":
+        unknown = (one.item for one in used if one.pixel_mm is None)
+        faults += [
+            f'{x} states no pixel size, which fit = "crop" needs. Leave it out.' for x in unknown
+        ]
+    return faults
+
+
+def _unlike_most(
+    used: Sequence[Listed], trait: Callable[[Listed], Hashable], remedy: str
+) -> list[str]:
+    traits = [(one.item, own) for one in used if (own := trait(one))]
+    if not traits:
+        return []
+    ((usual, _),) = Counter(own for _, own in traits).most_common(1)
+    return [
+        f"{item} has {own}, and most have {usual}. {remedy}" for item, own in traits if own != usual
+    ]
+
+
+def with_few_slices(archive: Archive, count: int, seed: int) -> Archive:
+    """So many of each subject's slices, drawn evenly at random from all its series.
+
+    A subject's loss is a mean over slices, so that of the draw has the same expectation.
+    """
+    by_subject = defaultdict(list)
+    for entry in archive.entries:
+        by_subject[entry.subject].append(entry)
+    entries = []
+    for subject, own in by_subject.items():
+        rng = np.random.default_rng(
+            [seed, int.from_bytes(hashlib.sha256(subject.encode()).digest())]
+        )
+        places = [(which, at) for which, entry in enumerate(own) for at in range(len(entry.slices))]
+        drawn = sorted(places[at] for at in rng.permutation(len(places))[:count])
+        for which, entry in enumerate(own):
+            if kept := [at for of, at in drawn if of == which]:
+                slices = tuple(entry.slices[at] for at in kept)
+                truths = tuple(entry.truth_slices[at] for at in kept) if entry.truth else ()
+                entries.append(replace(entry, slices=slices, truth_slices=truths))
+    return replace(archive, entries=entries)

@@ -1,0 +1,80 @@
+"""Measured low-dose data, paired with full-dose series by patient and position."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.images.opening import open_headers
+from proxedge.files.volumes import as_volume, stem_of
+from proxedge.workflows.batch.listing import Listed, list_images
+from proxedge.workflows.site.archive import Archive, Entry, refuse_all
+
+_SAME_PLACE_MM = 0.1
+
+
+def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive:
+    """An entry or a slice that has no partner is passed over. One that has two is refused."""
+    listing, own = list_images(folders, None, work), {_files(x) for x in archive.entries}
+    faults, entries = [message for _, message in listing.faulty], []
+    passed_over, partners = list(archive.passed_over), defaultdict(list)
+    for one in listing.used:
+        if _files(one) not in own:
+            partners[one.subject or stem_of(one.item)].append(one)
+    for entry in archive.entries:
+        paired = [x for full in partners[entry.subject] if (x := _paired(entry, full)).slices]
+        if len(paired) > 1:
+            faults.append(
+                f"{entry.item} matches both {paired[0].truth} and {paired[1].truth}. Keep one "
+                "full-dose series of each place under --truth."
+            )
+        elif paired:
+            entries += paired
+        elif partners[entry.subject]:
+            passed_over.append(
+                (entry.item, "no full-dose slice of its patient lies where its own do")
+            )
+        else:
+            passed_over.append((entry.item, "its patient has no full-dose series"))
+    refuse_all(faults)
+    if not entries:
+        raise ProxedgeError(
+            f"No input has a partner under --truth ({passed_over[-1][0]}: {passed_over[-1][1]}). "
+            "Give series with the same patient ID, pixels and positions."
+        )
+    return Archive(entries, passed_over)
+
+
+def _files(one: Entry | Listed) -> frozenset[Path]:
+    return frozenset(file.resolve() for file in as_volume(one.item).files)
+
+
+def _paired(entry: Entry, full: Listed) -> Entry:
+    pairs = _partners(entry, full)
+    slices, truths = zip(*pairs, strict=True) if pairs else ((), ())
+    return replace(entry, slices=slices, truth=full.item, truth_slices=truths)
+
+
+def _partners(entry: Entry, full: Listed) -> list[tuple[int, int]]:
+    """Where positions are unknown, stacks of one length are taken to match slice for slice."""
+    low, high = None if entry.is_scan else open_headers(entry.item), open_headers(full.item)
+    if low and low.values.shape[1:] != high.values.shape[1:]:
+        return []
+    planes = [(each.source or {}).get("planes") for each in (low, high) if each]
+    if low and all(planes):
+        ours, theirs = (_corners(np.array(each), full.shape) for each in planes)
+    elif entry.positions_mm and full.positions_mm:
+        ours, theirs = (np.array(x.positions_mm)[:, None] for x in (entry, full))
+    else:
+        return [(at, at) for at in entry.slices] if entry.length == full.shape[0] else []
+    apart = (np.abs(theirs - place).max(axis=1) for place in ours)
+    return [(at, int(x.argmin())) for at, x in enumerate(apart) if x.min() <= _SAME_PLACE_MM]
+
+
+def _corners(planes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Three corners of each slice, in one row."""
+    first = planes[:, 0]
+    return np.hstack([first, first + shape[-1] * planes[:, 1], first + shape[-2] * planes[:, 2]])

@@ -1,0 +1,124 @@
+"""`proxedge calibrate --protocol`: from a site's archive to results with a truth."""
+
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from proxedge.calib.plan import Plan
+from proxedge.errors import ProxedgeError
+from proxedge.files.volumes import stem_of
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scanners.ct.image import CtImage
+from proxedge.workflows.batch.failures import for_each_file
+from proxedge.workflows.batch.paths import refuse_sharing
+from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.commands.reconstruct import reconstruct
+from proxedge.workflows.commands.simulate import write_made_scan
+from proxedge.workflows.pipeline import Pipeline, job_for
+from proxedge.workflows.site.archive import Archive, Entry, with_few_slices
+from proxedge.workflows.site.forecast import describe_forecast, forecast
+from proxedge.workflows.site.scans import is_simulated, scan_of
+
+USUAL_SLICES = 4
+_LESION_SLICES = 8
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """One scan to make."""
+
+    entry: Entry
+    name: str
+    lesions: tuple[float, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.entry.item)
+
+
+def chosen_slices(archive: Archive, slices: int | None, plan: Plan) -> Archive:
+    """0 is all of them. So is the default where organs can be certified, which must be whole."""
+    if slices is not None and slices < 0:
+        raise ProxedgeError(f"slices is {slices}. Give how many of each subject, or 0 for all.")
+    labelled = len({entry.subject for entry in archive.entries if entry.labelled})
+    if slices == 0 or (slices is None and plan.organs and labelled > plan.least_for_organ):
+        return archive
+    return with_few_slices(archive, slices or USUAL_SLICES, plan.seed)
+
+
+def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
+    """Refuse a protocol or a plan that these inputs cannot serve."""
+    simulates, scanner = is_simulated(archive.entries[0]), protocol.scanner
+    if plan.lesions and not simulates:
+        raise ProxedgeError("Lesions go into images that are then simulated. Leave --lesions out.")
+    if (
+        simulates
+        and isinstance(scanner, CtImage)
+        and (scanner.dose or 1) == 1
+        and not scanner.noise_std
+    ):
+        raise ProxedgeError(
+            "The protocol adds no noise, so each image would be its own truth. Set dose under "
+            "[scanner], such as 0.25, or give full-dose series with --truth."
+        )
+
+
+@dataclass(frozen=True)
+class Preparation:
+    archive: Archive
+    pipeline: Pipeline
+    plan: Plan
+
+    def _wanted(self) -> list[_Wanted]:
+        wanted = [_Wanted(entry, f"{stem_of(entry.item)}.npz") for entry in self.archive.entries]
+        if self.plan.lesions:
+            few = with_few_slices(self.archive, _LESION_SLICES, self.plan.seed).entries
+            wanted += [_Wanted(x, f"{stem_of(x.item)}-lesions.npz", self.plan.discs) for x in few]
+        return wanted
+
+    def dry_run(self) -> dict[str, Any]:
+        used = [
+            {
+                "input": str(x.item),
+                "description": x.description,
+                "slices": len(x.slices),
+                "of": x.length,
+            }
+            | ({"truth": str(x.truth)} if x.truth else {})
+            for x in self.archive.entries
+        ]
+        return self._forecast(self._wanted()) | {"used": used}
+
+    def run(self, work: Path, device: str, cluster: str | int | None) -> list[Path]:
+        """The results. Scans are made afresh, alike each time, so finished results are kept."""
+        self.plan.require(self.archive.subjects)
+        wanted, protocol, seed = self._wanted(), self.pipeline.protocol, self.plan.seed
+        refuse_sharing([work / "scans" / each.name for each in wanted])
+        waiting = [each for each in wanted if not (work / "results" / each.name).exists()]
+        print(describe_forecast(self._forecast(waiting)), file=sys.stderr)
+        with progress(None, "Making scans", "files", len(wanted)) as bar:
+
+            def made(each: _Wanted) -> Path:
+                path = work / "scans" / each.name
+                write_made_scan(path, scan_of(each.entry, protocol, seed, each.lesions))
+                bar.update()
+                return path
+
+            scans = for_each_file(wanted, made)
+        options: dict[str, Any] = {"device": device, "seed": seed, "cluster": cluster}
+        return reconstruct(scans, protocol=protocol, out=work / "results", **options)
+
+    def _forecast(self, waiting: list[_Wanted]) -> dict[str, Any]:
+        """The time is that of one slice, made and reconstructed now, for each that is waiting."""
+        slices, seconds = sum(len(each.entry.slices) for each in waiting), 0.0
+        if waiting:
+            entry = waiting[0].entry
+            one = replace(entry, slices=entry.slices[:1], truth_slices=entry.truth_slices[:1])
+            job = job_for(self.pipeline, scan_of(one, self.pipeline.protocol, self.plan.seed))
+            began = time.perf_counter()
+            list(job.slices())
+            seconds = time.perf_counter() - began
+        passed_over = [{"input": str(x), "reason": why} for x, why in self.archive.passed_over]
+        report = forecast(self.plan, self.archive.subjects, slices, slices * seconds)
+        return report | {"passed_over": passed_over}
