@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,8 +39,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document and nothin
 Cluster = Annotated[
     str | None, Option(help="A Dask scheduler's address, or a number of local workers.")
 ]
+FormatName = StrEnum("FormatName", {name: name for name in WRITTEN})  # type: ignore[misc]
 Format = Annotated[
-    Literal[tuple(WRITTEN)] | None,  # type: ignore[valid-type]
+    FormatName | None,
     Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
 ]
 Pair = tuple[float, float] | None
@@ -270,7 +272,9 @@ def calibrate(
     """Find intervals that keep a promise, from known truths."""
     from proxedge.workflows.commands.calibrate_text import describe_certificate
 
-    given = _given(context) | {"ranges": [_numbers(x, "LOW,HIGH") for x in ranges or ()] or None}
+    given: dict[str, Any] = _given(context) | {
+        "ranges": [_numbers(x, "LOW,HIGH") for x in ranges or ()] or None
+    }
     _report(proxedge.calibrate(**given), as_json, describe_certificate)
 
 
@@ -344,9 +348,13 @@ def report(
     file: Annotated[Path, Argument(help="A result or a calibration.")],
     out: Annotated[Path, Option(help="The HTML page to write.")],
     scan: Annotated[Path | None, Option(help="The result's scan, to draw the residual.")] = None,
+    slices: Annotated[
+        str | None, Option(help="Picture only FIRST,LAST, from 0, and so in more detail.")
+    ] = None,
 ) -> None:
     """Write one HTML page about a result or a calibration."""
-    _wrote([proxedge.report(file, out=out, scan=scan)])
+    ends = None if slices is None else _numbers(slices, "FIRST,LAST")
+    _wrote([proxedge.report(file, out=out, scan=scan, slices=ends)])
 
 
 @app.command()

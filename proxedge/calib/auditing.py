@@ -66,9 +66,10 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> Audit:
 
     Both are averaged as the loss is: over a slice's region, a subject's slices, then subjects.
     `miss_rate_interval` is a two-sided 90% interval for the true risk; those of the region, the
-    certified tissues and the certified measurements hold jointly. The `verdict` is "exceeds" if one of them lies above ε,
-    "within" if all lie at or below it, and otherwise "inconclusive". It is "not independent" if a
-    subject shares a true slice with the calibration set. That and "exceeds" have not `passed`.
+    certified tissues and the certified measurements hold jointly. The `verdict` is "exceeds" if one
+    of them lies above ε, "within" if all lie at or below it, and otherwise "inconclusive". It is
+    "not independent" if a subject shares a true slice with the calibration set. That and "exceeds"
+    have not `passed`.
     """
     certificate = calibration.certificate
     region, epsilon = certificate["region"], certificate["epsilon"]

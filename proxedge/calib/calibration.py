@@ -67,9 +67,9 @@ def calibrate(
     does so as published. The `bound` "crc" takes no δ, and promises ε on average over the draw.
 
     Promises about measurements hold at once with those. `discs` are diameters in mm, whose means
-    are certified at centres in the region and, with `lesions`, on those of the cases that list some.
-    With `organs`, so is each label that enough subjects have: its mean, and its share within each
-    of `ranges` (by default those of fat and emphysema, in HU).
+    are certified at centres in the region and, with `lesions`, on those of the cases that list
+    some. With `organs`, so is each label that enough subjects have: its mean, and its share within
+    each of `ranges` (by default those of fat and emphysema, in HU).
 
     The order and the names of the cases do not matter. They are read one at a time,
     so a sequence that loads them on demand keeps memory small.

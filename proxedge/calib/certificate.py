@@ -56,6 +56,7 @@ class Curve(TypedDict):
     upper_bound: list[float]
     mean_length: list[float]
     chosen: float
+    tissue_bounds: NotRequired[dict[str, list[float]]]
 
 
 class Certificate(Figures):
@@ -187,10 +188,15 @@ def _curve(plan: Plan, fit: Fit, pixels: Pixels, ends: Ends) -> Curve:
     steps = exceeded_by(fit.anchor.covering_steps(ends, pixels.truth), weights, rates)
     steps = np.unique(np.r_[steps[np.abs(steps) < LAST_STEP], fit.step]).astype(np.int32)
     losses, shifts = losses_at(fit.curves[REGION], steps), shift_at(steps)
+    bounds = {
+        part: least_risks(losses_at(curves, steps), named_bound(plan.bound), plan.spent).tolist()
+        for part, curves in fit.curves.items()
+    }
     return {
         "shift": shifts.tolist(),
         "miss_rate": losses.mean(axis=0).tolist(),
-        "upper_bound": least_risks(losses, named_bound(plan.bound), plan.spent).tolist(),
+        "upper_bound": bounds.pop(REGION),
+        "tissue_bounds": bounds,
         "mean_length": [
             float(ends.lengths(fit.anchor.lambdas(shift)[ends.groups]) @ weights)
             for shift in shifts

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from numbers import Integral, Real
+from numbers import Integral
 
 import numpy as np
 
@@ -174,7 +174,8 @@ def make_plan(
 
 
 def _diameters(discs: Iterable[float] | float | None, *, lesions: bool) -> tuple[float, ...]:
-    sizes = sorted({float(size) for size in ([discs] if isinstance(discs, Real) else discs or ())})
+    given = discs if isinstance(discs, Iterable) else [] if discs is None else [discs]
+    sizes = sorted(set(map(float, given)))
     if len(sizes) > _MOST_DISCS or not all(0 < size < np.inf for size in sizes):
         raise ProxedgeError(f"Give at most {_MOST_DISCS} discs, each a positive diameter in mm.")
     if lesions and not sizes:

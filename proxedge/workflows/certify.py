@@ -13,8 +13,9 @@ from proxedge.calib.regions import rough_region
 from proxedge.calib.rules.rule import require_size
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.results import Result
-from proxedge.runtime.records import Likeness, Record, Status, Verdict
+from proxedge.runtime.records import Likeness, Record, Verdict
 from proxedge.workflows.coverage import record_gap
+from proxedge.workflows.doubts import doubts_about
 from proxedge.workflows.intervals import raw_case, record_of, require_same_protocol
 
 
@@ -70,33 +71,14 @@ def whole_verdict(calibration: Calibration, record: Record, verdicts: list[Verdi
 
 def warn_about(record: Record, result: object) -> None:
     """Say what casts doubt on a result: its noise, its refiner's training, or its calibration."""
-    entries = record.get("slices", [])
-    for way in ("too low", "too high"):
-        doubtful = [entry for entry in entries if entry.get("noise_assumed") == way]
-        if doubtful and 3 * len(doubtful) >= len(entries):
-            warnings.warn(f"{result}: {_about_noise(way, doubtful[0])}", stacklevel=2)
-    if strange := [entry["outside_training"] for entry in entries if "outside_training" in entry]:
-        warnings.warn(
-            f"{result}: {len(strange)} of {len(entries)} slice(s) are unlike what the refiner was "
-            f"trained on ({'; '.join(strange[0])}). Compare with the solver alone, or train a "
-            "refiner for this protocol.",
-            stacklevel=2,
-        )
+    for doubt in doubts_about(record):
+        warnings.warn(f"{result}: {doubt}", stacklevel=2)
     if (verdict := record.get("calibration")) is None:
         return
     if not verdict["covered"]:
         warnings.warn(verdict["reason"], stacklevel=2)
     if verdict.get("unusual"):
         warnings.warn(f"{result}: {verdict['unusual']}", stacklevel=2)
-
-
-def _about_noise(way: str, entry: Status) -> str:
-    effect = "keeps noise or artefacts" if way == "too low" else "is smoother than it need be"
-    return (
-        f"The assumed noise, {entry['noise_std']:.3g}, is far {way}: the image is "
-        f"{entry['data_residual']:.3g} from its data. So it {effect}. Check noise_std or photons, "
-        "and the scanner's other keys."
-    )
 
 
 def _summary(case: Case, region: str) -> tuple[np.ndarray, list[int]]:

@@ -74,7 +74,7 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
     pool = fine or list(subjects.values())
     scans = []
     for index in np.resize(rng.permutation(len(pool)), count):
-        source = pool[index][rng.integers(len(pool[index]))]
+        source = pool[index][int(rng.integers(len(pool[index])))]
         scans.append(simulate_source(_varied(source, rng), protocol, int(rng.integers(2**31))))
     if any(scan.image != scans[0].image for scan in scans):
         raise ProxedgeError("The images differ in pixel size. Add `pixel_mm` under [image].")

@@ -123,7 +123,8 @@ def _weights(
 
 
 def _tried(own: Iterator[Trial], weights: Sequence[dict[str, float]]) -> dict[int, _Tried]:
-    covering, lengths = defaultdict(Counter[int]), defaultdict(list)
+    covering: dict[int, Counter[int]] = defaultdict(Counter)
+    lengths = defaultdict(list)
     for trial in own:
         ends = trial.readings.ends(weights[trial.target])
         steps, counts = np.unique(_SCALING.covering_steps(ends, trial.truth), return_counts=True)

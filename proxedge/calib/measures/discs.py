@@ -100,7 +100,7 @@ def disc_readings(case: Case, index: int, diameter_mm: float, units: str | None)
 
 
 def unit_of(image: np.ndarray, units: str | None) -> float:
-    """A size in the image's units. Magnitudes have no fixed scale, so there it follows the image."""
+    """A size in the image's units. Magnitudes have no fixed scale, so it follows the image."""
     return (float(np.abs(image).mean()) or 1.0) if units == "magnitude" else 1.0
 
 

@@ -53,8 +53,9 @@ class Measures:
         if not kinds:
             sizes = ", ".join(f"{size:g}" for size in self.diameters)
             return False, (
-                f"No disc of {diameter_mm:g} mm was certified{f', only of {sizes} mm' if sizes else ''}. "
-                f"Calibrate with --disc {diameter_mm:g}."
+                f"No disc of {diameter_mm:g} mm was "
+                f"certified{f', only of {sizes} mm' if sizes else ''}. Calibrate with --disc "
+                f"{diameter_mm:g}."
             )
         if place == OUTSIDE:
             return False, f"The disc's centre is not {where}, where discs were certified."

@@ -48,8 +48,7 @@ class Readings:
     truth: np.ndarray | None = None
 
     def take(self, at: np.ndarray | tuple[np.ndarray, ...]) -> "Readings":
-        place = at if isinstance(at, tuple) else (at,)
-        sides = {name: pair[:, *place] for name, pair in self.sides.items()}
+        sides = {name: np.stack([down[at], up[at]]) for name, (down, up) in self.sides.items()}
         return Readings(self.value[at], sides, None if self.truth is None else self.truth[at])
 
     def ends(self, weights: Mapping[str, float]) -> Ends:
@@ -63,7 +62,7 @@ class Readings:
                 "The calibration's results had 'direct' and 'misfit', from which it sets a disc's "
                 "interval, and this one has not. Reconstruct it again."
             )
-        lower, upper = self.ends(promise["weights"]).at(np.float32(promise["shift"]))
+        lower, upper = self.ends(promise["weights"]).at(np.array(promise["shift"], np.float32))
         if promise["kind"] == "organ share":
             return lower.clip(0, 1), upper.clip(0, 1)
         return lower, upper

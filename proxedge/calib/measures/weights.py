@@ -1,4 +1,4 @@
-"""Learning on S_opt how long each side of an interval should be. None of it carries the guarantee."""
+"""Learning on S_opt how long each side of an interval should be. It carries no guarantee."""
 
 from collections.abc import Sequence
 

@@ -105,7 +105,7 @@ def with_spacing(images: Images[Stack], spacing: list[float | None]) -> Images[S
     return replace(images, source=source, pixel_mm=np.array(spacing[:1]), pixel_is_label=True)
 
 
-def stated_by(record: dict[str, Any]) -> dict[str, Any]:
+def stated_by(record: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of `Images` that the record in one of proxedge's own files gives."""
     pixel_mm = record.get("pixel_mm")
     return {"units": record["units"], "pixel_mm": np.array([pixel_mm]) if pixel_mm else None}

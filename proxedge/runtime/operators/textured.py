@@ -28,7 +28,7 @@ class Textured(Unchanged):
         self.response: Array = np.ones([side + 1 for side in shape], np.float32)
 
     @property
-    def gram(self) -> Linear:  # type: ignore[override]
+    def gram(self) -> Linear:
         return self.weight
 
     @property

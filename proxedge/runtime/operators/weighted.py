@@ -54,7 +54,7 @@ class CountWeighted(Operator):
         self.weight = half.adjoint @ Diagonal(minimum(light, 1)) @ half
 
     @property
-    def gram(self) -> Linear:  # type: ignore[override]
+    def gram(self) -> Linear:
         return self.forward.adjoint @ self.weight @ self.forward
 
     @cached_property

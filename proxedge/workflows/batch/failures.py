@@ -41,6 +41,7 @@ def _refusing(work: Callable[[Item], T], item: Item) -> T:
         raise
     except Exception as error:
         raise ProxedgeError(
-            f"It cannot be processed ({type(error).__name__}: {str(error)[:200]}). Check its values "
-            "and the protocol. If both are sound, this is a fault of proxedge: please report it."
+            f"It cannot be processed ({type(error).__name__}: {str(error)[:200]}). Check its "
+            "values and the protocol. If both are sound, this is a fault of proxedge: please "
+            "report it."
         ) from error

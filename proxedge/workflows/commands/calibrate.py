@@ -58,8 +58,8 @@ _ORIGINS = {
     "checks that new results are made in the same way.",
 }
 _SOME_SLICES = (
-    "Slices were drawn at random from each subject's volumes, so the promise is about whole volumes "
-    "like those."
+    "Slices were drawn at random from each subject's volumes, so the promise is about whole "
+    "volumes like those."
 )
 
 
@@ -95,9 +95,9 @@ def calibrate(
     """Calibrate on result files, write the calibration to `out`, and return its certificate.
 
     With a `protocol`, the inputs are images or fully sampled scans instead. They are simulated or
-    undersampled, then reconstructed, in the folder `work`; the same call resumes. A `dry_run` writes
-    nothing, and returns what would be used, how many subjects are needed and how long it takes.
-    `device` and `cluster` are those of `reconstruct`.
+    undersampled, then reconstructed, in the folder `work`; the same call resumes. A `dry_run`
+    writes nothing, and returns what would be used, how many subjects are needed and how long it
+    takes. `device` and `cluster` are those of `reconstruct`.
 
     So many `slices` are drawn from each subject: by default 4, and with 0 all. Only DICOM whose
     description holds the text `series` is used. With `truth`, the full-dose series of the same
@@ -134,12 +134,14 @@ def calibrate(
             if dry_run:
                 return forecast(plan, len(set(_subjects(files, one_subject_per_file))))
             return _calibrate_results(files, plan, region, one_subject_per_file, out)
-        refuse_overwriting(paths := given_paths(paths), [out])
+        refuse_overwriting(places := given_paths(paths), [out])
         refuse_replacing(out, "calibration", is_calibration)
         work = Path(work or out.with_name(f"{out.stem}-work")).expanduser()
         # With a cluster, this machine may have none of the workers' devices.
         pipeline = Pipeline(protocol, device=device if cluster is None else "auto", seed=seed)
-        archive = read_archive(paths, pipeline.protocol, series, work, unnamed=one_subject_per_file)
+        archive = read_archive(
+            places, pipeline.protocol, series, work, unnamed=one_subject_per_file
+        )
     archive = with_truth(archive, given_paths(truth), work) if truth else archive
     archive = chosen_slices(archive, slices, plan)
     require_fitting(archive, pipeline.protocol, plan)

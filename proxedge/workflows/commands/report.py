@@ -3,12 +3,14 @@
 import base64
 import hashlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from proxedge.calib import Calibration
+from proxedge.calib.measures.promises import name_of
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
@@ -21,14 +23,23 @@ from proxedge.workflows.recipes import save_calibration
 from proxedge.workflows.report.result import result_page
 
 _ASSETS = files("proxedge.workflows.report") / "assets"
+_SCRIPTS = {
+    "result": ("charts", "volume", "viewer", "pointer", "result"),
+    "calibration": ("charts", "calibration"),
+}
 
 
 def report(
-    file: PathLike | Result | Calibration, *, out: PathLike, scan: PathLike | None = None
+    file: PathLike | Result | Calibration,
+    *,
+    out: PathLike,
+    scan: PathLike | None = None,
+    slices: Sequence[int] | None = None,
 ) -> Path:
     """Write the page of a result or of a calibration to `out`, and return that path.
 
     With the `scan` that a result came from, the page also shows the data's residual as a picture.
+    With `slices`, the first and the last from 0, it pictures those alone, and so in more detail.
     """
     if isinstance(file, Result | Calibration):
         with tempfile.TemporaryDirectory() as folder:
@@ -37,7 +48,7 @@ def report(
                 file.save(path)
             else:
                 save_calibration(file, path)
-            return report(path, out=out, scan=scan)
+            return report(path, out=out, scan=scan, slices=slices)
     file, out = Path(file).expanduser(), Path(out).expanduser()
     source = None if scan is None else Path(scan).expanduser()
     refuse_overwriting([file], [out])
@@ -47,11 +58,17 @@ def report(
     if file.suffix.lower() != ".npz" or file.is_dir():
         raise ProxedgeError(f"{file} is not an .npz file. Name one result or one calibration.")
     if "certificate" not in array_names(file):
-        kind, content = "result", result_page(file, source)
-    elif source is None:
+        kind, content = "result", result_page(file, source, slices)
+    elif source is None and slices is None:
         kind, content = "calibration", _calibration_page(file)
     else:
-        raise ProxedgeError(f"{file} is a calibration, which has no scan. Leave the scan out.")
+        raise ProxedgeError(
+            f"{file} is a calibration, which has no scan or slices. Leave those out."
+        )
+    moments = {"written": datetime.fromtimestamp(file.stat().st_mtime), "today": datetime.now()}
+    content |= {
+        name: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" for name, moment in moments.items()
+    }
     page = _rendered(kind, content | {"name": file.name, "facts": dict(_flat(content["facts"]))})
     with atomic_write(out) as stream:
         stream.write(page.encode(errors="replace"))
@@ -98,8 +115,8 @@ def _rendered(kind: str, content: dict[str, Any]) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FunctionLoader(asset), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters |= {"percent": _percent, "amount": _amount}
-    script = asset("charts.js") + asset(f"{kind}.js")
+    pages.filters |= {"percent": _percent, "amount": _amount, "name_of": name_of}
+    script = "".join(asset(f"{name}.js") for name in _SCRIPTS[kind])
     return pages.get_template(f"{kind}.html").render(
         content,
         version=__version__,

@@ -58,7 +58,14 @@ def write_made_scan(output: Path, scan: Scan) -> None:
         (scratch / "scan.part").replace(output)
 
 
-def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int = 0, lesions: Sequence[float] | None = None) -> list[Path]:
+def simulate(
+    images: Paths,
+    *,
+    protocol: ProtocolLike,
+    out: PathLike,
+    seed: int = 0,
+    lesions: Sequence[float] | None = None,
+) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
     Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning
@@ -85,14 +92,16 @@ def simulate(images: Paths, *, protocol: ProtocolLike, out: PathLike, seed: int 
         warnings.warn(
             f"The pixel size of {len(changed)} of {len(inputs)} file(s) differs from the "
             f"protocol's. They were scaled to fill its grid, to between {every.min():.0%} and "
-            f'{every.max():.0%} of their true size. To keep that, set "
+            f"{every.max():.0%} of their true size. To keep that, set "
             'fit = "crop" under [image].',
             stacklevel=2,
         )
     return written
 
 
-def simulate_source(source: Images, protocol: Protocol, seed: int, lesions: Sequence[float] = ()) -> Scan:
+def simulate_source(
+    source: Images, protocol: Protocol, seed: int, lesions: Sequence[float] = ()
+) -> Scan:
     """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
     grid, source = protocol.image, source.taken_as(protocol.image.units)
     is_cropped = grid.fit == "crop" and grid.pixel_mm is not None

@@ -139,9 +139,8 @@ def train(
 
     if kind not in _DEFAULTS:
         raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn, diffusion or refiner.")
-    protocols = (
-        list(protocol) if isinstance(protocol, list | tuple) else [protocol] * bool(protocol)
-    )
+    several: Any = protocol if isinstance(protocol, list | tuple) else [protocol]
+    protocols = [each for each in several if each is not None]
     if (kind == "refiner") != bool(protocols) or (examples is not None and not protocols):
         raise ProxedgeError("A refiner needs --protocol, and no other kind takes it or --examples.")
     count = -(-_EXAMPLES // max(len(protocols), 1)) if examples is None else examples

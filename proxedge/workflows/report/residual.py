@@ -27,11 +27,13 @@ def residual_pictures(
     scanner = {key: x for key, x in record["protocol"]["scanner"].items() if key != "mask"}
     if reason := _NO_PICTURE.get(scanner["kind"]):
         raise ProxedgeError(f"The residual cannot be shown: {reason}. Leave the scan out.")
-    if isinstance(scanner.get("kernel"), str):
+    if scanner["kind"] == "blur" and isinstance(scanner.get("kernel"), str):
         raise ProxedgeError("The kernel is too large for a result to hold. Leave the scan out.")
     notes = record.get("notes", {})
     if "counts" in notes:
         scanner["counts"] = True
+    if scanner["kind"] in ("ct-parallel", "ct-fan"):
+        scanner.setdefault("weighting", "even")
     protocol = Protocol.from_tables({"scanner": scanner, "image": record["protocol"]["image"]})
     item, *others = scan_inputs(path, protocol)
     if others:
@@ -50,11 +52,13 @@ def residual_pictures(
     other = ProxedgeError(f"The result was not made from {path}. Name the scan that it came from.")
     if len(scan.data) != count:
         raise other
-    for index, data in enumerate(scan.data):
+    for index, block in enumerate(acquisition.blocks()):
         if index not in images:
             continue
+        own, data = operator.for_slice(np.asarray(block.data, np.float32), **block.beside)
         predicted = operator.forward(scale.to_working(images[index]))
         residual = (data if scan.mask is None else data * scan.mask) - predicted
+        residual *= own.whitened(np.ones_like(residual)) != 0
         size = math.sqrt(
             np.square(residual, dtype=float).sum() / max(1, np.count_nonzero(residual))
         )

@@ -1,21 +1,34 @@
 """What the page of a result shows."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from proxedge.calib import Case
-from proxedge.calib.regions import REGIONS, choose_region, counted_pixels, tissue_masks
+from proxedge.calib.regions import choose_region
 from proxedge.errors import ProxedgeError
 from proxedge.files.arrays import read_arrays
 from proxedge.files.native.npz import as_json
-from proxedge.files.native.results import RECORD_FORMAT
+from proxedge.files.native.results import RECORD_FORMAT, read_source
+from proxedge.runtime.records import Record
+from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.doubts import doubts_about
+from proxedge.workflows.report.discs import Discs
+from proxedge.workflows.report.layout import Layout, layout_of
 from proxedge.workflows.report.residual import MAX_SIDE, residual_pictures
-from proxedge.workflows.report.slices import PICTURES, Slice, chosen_slices, packed, result_slices
+from proxedge.workflows.report.scores import mean_score, scores_of
+from proxedge.workflows.report.slices import (
+    PICTURES,
+    Slice,
+    Thinning,
+    packed,
+    result_slices,
+    thinning,
+)
 
 _CT_WINDOWS = [("Soft tissue", (40, 400)), ("Lung", (-600, 1500)), ("Bone", (400, 1800))]
 _METHODS = {
@@ -25,12 +38,12 @@ _METHODS = {
     "admm": "Learned",
     "diffusion": "Learned",
 }
-_FACTS = ("version", "provider", "seed", "fingerprint", "model", "notes")
+_FACTS = ("version", "provider", "seed", "fingerprint", "model", "refiner", "notes")
 _MAX_POINTS = 400
 
 
-def result_page(path: Path, scan: Path | None) -> dict[str, Any]:
-    """The values for `result.html`. Nothing that names a subject is read."""
+def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> dict[str, Any]:
+    """The values for `result.html`. None of them names a subject."""
     arrays = read_arrays(path)
     count, slices = result_slices(arrays, path)
     record: dict[str, Any] = {}
@@ -46,29 +59,37 @@ def result_page(path: Path, scan: Path | None) -> dict[str, Any]:
         region = calibration["region"]
     first = next(slices)
     shape = first["image"].shape
-    residual_size = MAX_SIDE**2 * (scan is not None)
-    shown, stride = chosen_slices(count, first["image"].size * len(_layers(first)) + residual_size)
-    kept: dict[int, Slice] = {}
+    layout = layout_of((count, *shape), record, (read_source(path) or {}) if record else {})
+    discs, wanted = Discs.of(record, region), _wanted(ends, count)
+    layers = sum(x.size for x in _layers(first).values()) / math.prod(shape[-2:])
+    extra = MAX_SIDE**2 * (scan is not None)
+    for sparse in (False, True):
+        total = layers + discs.layers(sparse=sparse)
+        thinned = thinning(wanted, shape[-2:], total, extra, layout.step_in_pixels)
+        if not thinned.is_tight:
+            break
+    shown, stride = thinned.shown, thinned.stride
+    spacings = discs.spacings(sparse=sparse, stride=stride)
+    pictures, disc_maps, images = [], [], {}
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
-    for index, one in enumerate(chain([first], slices)):
+    for index, one in enumerate(progress(chain([first], slices), "Slices", "slices", count)):
         if index in shown:
-            kept[index] = _layers(one)
-        for tissue, score in _scores(one, region, units):
+            own = _layers(one).items()
+            pictures.append({name: x[..., ::stride, ::stride].copy() for name, x in own})
+            disc_maps.append(discs.maps(one, [stride * spacing for spacing in spacings]))
+            images |= {index: one["image"].astype(np.float32)} if scan else {}
+        for tissue, score in scores_of(one, region, units):
             scores[tissue].append(score)
-    pictures = [
-        {name: x[..., ::stride, ::stride] for name, x in one.items()} for one in kept.values()
-    ]
     entries = record.get("slices") or [{}] * count
     if len(entries) != count:
         raise ProxedgeError(
             f"The record in {path} does not fit its {count} slice(s). Make the file again."
         )
     if scan is not None:
-        images = {index: one["image"] for index, one in kept.items()}
-        for one, residual in zip(
-            pictures, residual_pictures(scan, record, images, count), strict=True
-        ):
-            one["residual"] = residual
+        residuals = residual_pictures(scan, record, images, count)
+        for one, residual in zip(pictures, residuals, strict=True):
+            one["residual"] = residual[..., ::stride, ::stride]
+    least_step = 1 if thinned.is_tight and units == "HU" else 0
     protocol = record.get("protocol") or {}
     method = protocol.get("method", {}).get("name")
     data = {
@@ -77,32 +98,61 @@ def result_page(path: Path, scan: Path | None) -> dict[str, Any]:
         "stride": stride,
         "shape": pictures[0]["image"].shape[-2:],
         "unit": "HU" if units == "HU" else "",
-        "slices": [{name: packed(x) for name, x in one.items()} for one in pictures],
+        "slices": [
+            {name: packed(x, least_step * (name in PICTURES)) for name, x in one.items()}
+            for one in pictures
+        ],
+        "pixel": [stride * side for side in layout.pixel],
+        "length_unit": "mm" if layout.in_mm else "pixels",
+        "heights": layout.heights[shown].round(4).tolist(),
+        "planes": layout.names if len(shown) > 1 else layout.names[:1],
+        "discs": discs.described(spacings),
+        "disc_maps": disc_maps,
         **_ranges(pictures, units),
         "fit": [(e["data_residual"], e["noise_std"]) for e in entries]
         if "data_residual" in entries[0]
         else None,
         "runs": [_run(entries[index]) for index in shown] if "steps" in entries[0] else None,
     }
-    limits = []
-    if len(shown) < count:
-        limits.append(
-            f"To keep this page small, it shows {len(shown)} of the {count} slices, evenly spread."
-        )
-    if stride > 1:
-        limits.append(f"To keep this page small, it shows one row and column in {stride}.")
     return {
         "data": data,
         "summary": list(_summary(record, count, shape)),
         "panels": _panels(pictures[0], _METHODS.get(method, "Image")),
-        "limits": limits,
+        "limits": list(_limits(thinned, len(wanted), layout, spacings)),
+        "doubts": doubts_about(cast(Record, record)),
         "intervals": "lower" in first,
         "residual": scan is not None,
         "calibration": calibration,
         "theorem": record.get("theorem", {}).get("reason", ""),
-        "tissues": {tissue: _mean_score(each) for tissue, each in scores.items()},
+        "tissues": {tissue: mean_score(each) for tissue, each in scores.items()},
         "facts": {key: record.get(key) for key in _FACTS} | protocol,
     }
+
+
+def _wanted(ends: Sequence[int] | None, count: int) -> range:
+    if ends is None:
+        return range(count)
+    if len(ends) != 2 or not all(end in range(count) for end in ends) or ends[0] > ends[1]:
+        raise ProxedgeError(f"Give the slices as FIRST,LAST, from 0 to {count - 1}.")
+    return range(int(ends[0]), int(ends[1]) + 1)
+
+
+def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int]) -> Iterator[str]:
+    cuts = []
+    if len(thinned.shown) < wanted:
+        cuts.append(f"{len(thinned.shown)} of the {wanted} slices")
+    if thinned.stride > 1:
+        cuts.append(f"one row and column in {thinned.stride}")
+    if max(spacings, default=1) > 1:
+        cuts.append("discs at fewer centres")
+    if cuts:
+        yield (
+            f"To keep this page small, it shows {', and '.join(cuts)}. A disc's mean and the "
+            "tables are still of every pixel. For more detail, make a report with --slices "
+            "FIRST,LAST."
+        )
+    if len(thinned.shown) > 1 and not layout.knows_step:
+        yield "The distance between slices is not known, so other planes are not to scale."
 
 
 def _layers(one: Slice) -> Slice:
@@ -141,6 +191,8 @@ def _summary(record: dict[str, Any], count: int, shape: tuple[int, ...]) -> Iter
     protocol, model = record["protocol"], record.get("model")
     yield f"{record['origin']} {protocol['scanner']['kind']} scan"
     yield protocol["method"]["name"] + (f" with {model['name']}" if model else "")
+    if refiner := record.get("refiner"):
+        yield f"refined by {refiner}"
 
 
 def _ranges(pictures: list[Slice], units: str | None) -> dict[str, Any]:
@@ -175,32 +227,3 @@ def _run(entry: dict[str, Any]) -> dict[str, Any]:
             kept = np.linspace(0, len(values) - 1, min(len(values), _MAX_POINTS)).astype(int)
             run[chart] = {"x": (kept + 1).tolist(), "y": [values[i] for i in kept]}
     return run
-
-
-def _scores(one: Slice, region: str, units: str | None) -> Iterator[tuple[str, dict[str, float]]]:
-    """A slice's figures in the region, and in each tissue that it holds."""
-    if "truth" not in one:
-        return
-    truth, image = one["truth"], one["image"]
-    lower, upper = one.get("lower", image), one.get("upper", image)
-    arrays = {"lower": lower, "upper": upper, "truth": truth, "image": image}
-    arrays |= {name: one[name] for name in ("region", "labels") if name in one}
-    case = Case(**{name: x[None] for name, x in arrays.items()})  # type: ignore[arg-type]
-    figures = {
-        "error": (image - truth) ** 2,
-        "direct_error": (one.get("direct", image) - truth) ** 2,
-        "miss_rate": (truth < lower) | (truth > upper),
-        "mean_length": upper - lower,
-    }
-    tissues = {REGIONS[region]: counted_pixels(case, region), **tissue_masks(case, region, units)}
-    for tissue, mask in tissues.items():
-        if (mask := np.broadcast_to(mask[0], truth.shape)).any():
-            means = {name: float(values[mask].mean()) for name, values in figures.items()}
-            yield tissue, means | {"pixels": int(mask.reshape(-1, *truth.shape[-2:])[0].sum())}
-
-
-def _mean_score(slices: list[dict[str, float]]) -> dict[str, float]:
-    """Every slice weighs the same, as in the loss that a calibration controls."""
-    mean = {name: float(np.mean([one[name] for one in slices])) for name in slices[0]}
-    roots = {name: mean[name] ** 0.5 for name in ("error", "direct_error")}
-    return mean | roots | {"pixels": sum(one["pixels"] for one in slices)}

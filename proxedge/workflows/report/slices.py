@@ -4,6 +4,7 @@ import base64
 import math
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,11 +16,12 @@ from proxedge.files.stored import Stored, as_stack
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.intervals import raw_case
 
-MAX_VALUES = 8 * 2**20
+MAX_VALUES = 12 * 2**20
 """The most values in a page. Each takes under three bytes."""
-MAX_SLICES = 100
+MAX_SLICES = 400
 PICTURES = ("direct", "image", "truth", "lower", "upper")
 _MASKS = ("labels", "region")
+_FOR_DISCS = ("raw_lower", "raw_upper", "misfit")
 
 Slice: TypeAlias = dict[str, np.ndarray]
 
@@ -33,7 +35,7 @@ def result_slices(arrays: Mapping[str, Stored], path: Path) -> tuple[int, Iterat
         )
     if ("lower" in arrays) != ("upper" in arrays):
         raise ProxedgeError(f"{path} has only one of 'lower' and 'upper'. Save both.")
-    names = [name for name in (*PICTURES, *_MASKS) if name in arrays]
+    names = [name for name in (*PICTURES, *_MASKS, *_FOR_DISCS) if name in arrays]
     stacks = {name: _stack(arrays[name], 2) for name in names}
     shapes = {name: stack.shape for name, stack in stacks.items()}
     if "samples" in arrays and "lower" not in arrays:
@@ -70,18 +72,44 @@ def _completed(one: Slice, path: Path) -> Slice:
     return one
 
 
-def chosen_slices(count: int, values_each: int) -> tuple[list[int], int]:
-    """Which slices fit in a page, evenly spread, and the stride that makes one of them fit."""
-    stride = math.ceil(math.sqrt(values_each / MAX_VALUES))
-    kept = min(count, MAX_SLICES, max(1, MAX_VALUES // values_each))
-    return [(2 * i + 1) * count // (2 * kept) for i in range(kept)], stride
+@dataclass(frozen=True)
+class Thinning:
+    """Which voxels a page holds."""
+
+    shown: list[int]
+    stride: int
+    """Along rows and columns."""
+    is_tight: bool
+    """Whether the result does not fit as it is."""
 
 
-def packed(values: np.ndarray) -> dict[str, Any]:
+def thinning(
+    wanted: range, size: tuple[int, ...], layers: float, extra: int, step_in_pixels: float
+) -> Thinning:
+    """Thin whichever axis has the finer voxels, until so many `layers` and `extra` values a slice
+    fit. So every plane keeps what detail it can."""
+    skip, stride = math.ceil(len(wanted) / MAX_SLICES), 1
+
+    def values() -> float:
+        each = layers * math.prod(-(-side // stride) for side in size) + extra / stride**2
+        return -(-len(wanted) // skip) * each
+
+    is_tight = values() > MAX_VALUES
+    while values() > MAX_VALUES and stride < max(size):
+        if skip < len(wanted) and (skip + 1) * step_in_pixels < 2 * (stride + 1):
+            skip += 1
+        else:
+            stride += 1
+    return Thinning(list(wanted[(len(wanted) - 1) % skip // 2 :: skip]), stride, is_tight)
+
+
+def packed(values: np.ndarray, least_step: float = 0) -> dict[str, Any]:
     """16 bits a value, as differences with their low bytes first, which deflate well."""
     low, high = float(values.min()), float(values.max())
     # A power of two keeps whole numbers, such as those of a mask or a truth in HU, exact.
     step = 2.0 ** math.ceil(math.log2(((high - low) or abs(low) or 1) / 65535))
+    if least_step > step:
+        step, low = least_step, math.floor(low)
     codes = np.rint((values.ravel().astype(float) - low) / step).astype("<u2")
     planes = np.diff(codes, prepend=np.uint16(0)).astype("<u2").view(np.uint8).reshape(-1, 2).T
     text = base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()

@@ -50,7 +50,7 @@ def check_archive(archive: Archive, protocol: Protocol, plan: Plan, region: str 
         {str(x.entry.item): seen_by(models, x.entry.subject, x.digests) for x in surveys}
     )
     owners: dict[int, str] = {}
-    tissues = defaultdict(set)
+    tissues: dict[str, set[str]] = defaultdict(set)
     for survey in surveys:
         name = f"'{survey.entry.subject}'"
         for digest in survey.digests:
@@ -67,6 +67,7 @@ def _survey(
     entry: Entry, protocol: Protocol, plan: Plan, region: str | None, count: int
 ) -> _Survey:
     record: Record = {}
+    units: str | None
     if is_simulated(entry):
         images = open_images(entry.item).taken_as(protocol.image.units)
         digests, used = slice_digests(images.values), some_images(images, entry)

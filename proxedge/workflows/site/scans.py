@@ -76,8 +76,8 @@ def _measured(entry: Entry, protocol: Protocol) -> Scan:
     grid = protocol.open(scan).geometry.grid
     if full.values.shape[1:] != grid.shape or full.taken_as(grid.units).units != grid.units:
         raise ProxedgeError(
-            f"{entry.truth} has slices of {full.values.shape[1:]} in '{full.units}', and the protocol "
-            f"gives {grid.shape} in '{grid.units}'. Give the truth on the protocol's grid."
+            f"{entry.truth} has slices of {full.values.shape[1:]} in '{full.units}', and the "
+            f"protocol gives {grid.shape} in '{grid.units}'. Give the truth on the protocol's grid."
         )
     truth = _held(full.values, entry.truth_slices)
     return replace(scan, truth=truth, notes={**scan.notes, "paired": "with a full-dose series"})

@@ -1,3 +1,5 @@
+const TISSUE_COLOURS = ["third", "fourth", "faint"];
+
 function draw() {
   const epsilon = { name: "ε", style: "dashed", colour: "ink", y: data.epsilon };
   const { curve, losses } = data;
@@ -13,6 +15,7 @@ function draw() {
   const chosen = { name: "chosen", style: "dashed", colour: "faint", x: curve.chosen };
   const risks = [
     { name: "upper bound", colour: "second", x, y: curve.upper_bound },
+    ...Object.entries(curve.tissue_bounds ?? {}).map(([name, y], i) => ({ name: `bound, ${name}`, colour: TISSUE_COLOURS[i % 3], x, y })),
     { name: "measured", colour: "first", x, y: curve.miss_rate },
   ];
   chart("risk", [...risks, epsilon, chosen], { xLabel, yLabel: "Miss rate", tick: percent });
