@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from proxedge import Pipeline
+from proxedge.calib import body_mask
 from proxedge.files.images.opening import read_images
 from proxedge.files.native.results import Result
 from proxedge.runtime.scan import Scan
@@ -30,6 +31,7 @@ def parallel_ct(size: int, pixel_mm: float, views: int, detectors: int) -> Table
     }
 
 
+FAN: dict[str, Any] = {"kind": "ct-fan", "source_to_axis_mm": 570, "source_to_detector_mm": 1040}
 CT_256 = parallel_ct(256, 1.4, 60, 364)
 CT_128 = parallel_ct(128, 3.5, 20, 182)
 
@@ -60,6 +62,14 @@ def run(scan: Scan, tables: Tables, **method: Any) -> tuple[Result, float]:
     began = time.perf_counter()
     result = Pipeline({**tables, "method": method}).run(scan)
     return result, (time.perf_counter() - began) / len(scan.data)
+
+
+def body_errors(result: Result) -> np.ndarray:
+    """Each slice's root mean square error: for CT in the true body, and else in the whole image."""
+    image, truth = np.asarray(result.image), np.asarray(result.truth)
+    is_ct = (result.record or {})["units"] == "HU"
+    inside = body_mask(truth) if is_ct else np.ones(truth.shape, bool)
+    return np.sqrt(np.mean((image - truth) ** 2, axis=(1, 2), where=inside, dtype=float))
 
 
 def score(scan: Scan, tables: Tables, **method: Any) -> float:

@@ -109,9 +109,9 @@ def calibrate_as(plan: Plan, source: Source) -> Calibration:
     plan.require(len(subjects))
     split = plan.fitting_subjects(len(subjects))
     if organs := likely_organs(subjects[:split], len(subjects) - split, plan):
-        plan = replace(plan, share=plan.share - ORGANS_SHARE)
+        plan = replace(plan, share=plan.share - ORGANS_SHARE, opt_subjects=split, least_opt=split)
     promises = certify_measures(source, subjects, split, organs, plan)
-    fitted = fit(source, subjects, split, plan)
+    fitted = fit(source, subjects, plan)
     return Calibration(
         fitted.rule,
         fitted.lambdas,

@@ -41,8 +41,9 @@ class Fit:
         return self.sampler.pixels()
 
 
-def fit(source: Source, subjects: Sequence[Subject], split: int, plan: Plan) -> Fit:
-    """`subjects` must be in random order. The first `split` are S_opt."""
+def fit(source: Source, subjects: Sequence[Subject], plan: Plan) -> Fit:
+    """`subjects` must be in random order. The first few are S_opt."""
+    split = plan.fitting_subjects(len(subjects))
     held_out, parts = subjects[split:], (REGION, *plan.tissues)
     for part in parts:
         require_part(part, sum(part in each.parts for each in held_out), len(held_out), plan)

@@ -93,7 +93,10 @@ class Output:
         return True
 
     def _is_result(self, file: Path) -> bool:
-        return is_result(file) if self.format.name == "npz" else bool(self._record(file))
+        if self.format.name == "npz":
+            return is_result(file)
+        with file.open("rb") as stream:  # one that was cut short still begins with its record
+            return bool(self._record(file)) or b'"fingerprint"' in stream.read(2**16)
 
     def check(self, shape: tuple[int, ...], record: Record, source: Mapping) -> None:
         """Refuse now what could not be written once all slices are done."""

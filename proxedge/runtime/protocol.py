@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods import METHODS
-from proxedge.runtime.methods.base import Learned, Method
+from proxedge.runtime.methods.base import Iterative, Learned, Method
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners import SCANNERS
@@ -106,8 +106,10 @@ class Protocol:
 
     def on(self, geometry: Geometry) -> "Protocol":
         """This protocol with every value filled in."""
-        method = self.method.resolved(geometry.tuning)
-        return Protocol(geometry.scanner, geometry.grid.table, method)
+        method, scanner = self.method.resolved(geometry.tuning), geometry.scanner
+        if scanner.earlier and not isinstance(method, Iterative):  # nothing improved for these
+            scanner = scanner.replace(**scanner.earlier)
+        return Protocol(scanner, geometry.grid.table, method)
 
     def with_model(self, model: Model | None) -> "Protocol":
         if model is None or not isinstance(self.method, Learned):

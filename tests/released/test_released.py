@@ -44,9 +44,28 @@ def worst_error(result, case, stage=""):
         return max(errors) / np.ptp(pinned[f"{case['name']}.image"])
 
 
+def is_improved(key):
+    """Scans of photons are weighted by their counts since 0.1.0, unless a protocol says not to."""
+    case = CASES[key]
+    is_counted = "photons" in case["protocol"]["scanner"] or "ct-counts" in key
+    return is_counted and key.startswith("0.1.0") and case["protocol"]["method"]["name"] != "direct"
+
+
+def as_released(key):
+    tables = CASES[key]["protocol"]
+    earlier = {"weighting": "even"} if is_improved(key) else {}
+    return CASES[key] | {"protocol": tables | {"scanner": tables["scanner"] | earlier}}
+
+
+@pytest.mark.parametrize("key", ["0.1.0/ct-photons-pgd", "0.1.0/ct-counts-tv"])
+def test_an_improved_default_has_a_fingerprint_of_its_own(key, tmp_path):
+    result = reconstructed(CASES[key], tmp_path)
+    assert result["record"]["fingerprint"] != CASES[key]["fingerprint"]
+
+
 @pytest.mark.parametrize("key", CASES)
 def test_a_stored_scan_gives_its_fingerprint_and_its_result(key, tmp_path):
-    result = reconstructed(CASES[key], tmp_path)
+    result = reconstructed(as_released(key), tmp_path)
     assert result["record"]["fingerprint"] == CASES[key]["fingerprint"]
     assert worst_error(result, CASES[key]) < TOLERANCE
 
@@ -60,12 +79,13 @@ def test_a_change_of_a_fifth_in_a_tuned_strength_would_show(scanner, method, tmp
 
 
 @pytest.mark.parametrize("key", CALIBRATED)
-def test_a_stored_calibration_goes_on_certifying(key, tmp_path):
+def test_a_stored_calibration_goes_on_certifying(key, tmp_path, recwarn):
     case = CASES[key]
     result = reconstructed(
         case, tmp_path, calibration=case["release"] / f"{case['name']}.calibration.npz"
     )
     assert result["record"]["calibration"]["covered"]
+    assert any("would do better" in str(each.message) for each in recwarn) == is_improved(key)
     assert result["record"]["fingerprint"] == case["fingerprint"]
     assert worst_error(result, case, ".certified") < 5 * TOLERANCE  # λ multiplies the raw ends
 

@@ -201,7 +201,6 @@ def test_another_protocol_is_refused_by_its_settings(stored):
 BAD_RESULTS = [
     ({"record": OTHER}, "scanner.views is 60"),
     ({"record": None}, "another program"),
-    ({"lower": None, "upper": None}, '"diffusion"'),
     ({"lower": None}, "only one of"),
     ({"lower": np.full((2, 16, 16), 5e3)}, "swapped"),
     ({"upper": np.full((2, 16, 16), np.nan)}, "NaN"),

@@ -61,7 +61,7 @@ def measured(images, tables, folder):
 def test_images_are_simulated_and_sampled_once(images, protocol, tmp_path, capsys, monkeypatch):
     settings = {**LEVELS, "protocol": protocol, "out": tmp_path / "c.npz"}
     certificate = proxedge.calibrate(images, **settings)
-    assert "Sampling 5 slices should take" in capsys.readouterr().err
+    assert "Reconstructing 5 slices takes" in capsys.readouterr().err
     assert (certificate["origin"], certificate["undersampled"]) == ("simulated", False)
     assert certificate["training_checked"]
     results = tmp_path / "c-work" / "results"
@@ -92,13 +92,23 @@ def test_a_dry_run_says_what_is_needed_and_writes_nothing(images, protocol, tmp_
 @pytest.mark.parametrize(
     ("name", "pixels", "options", "message"),
     [
-        ("carol", phantoms(1, seed=50), {}, "carol shows a subject that the model was trained on"),
-        ("dave", phantoms(1, seed=50), {}, "dave shows a subject"),
+        (
+            "carol",
+            phantoms(1, seed=50),
+            {},
+            "carol.npz shows a subject that the model was trained on",
+        ),
+        ("dave", phantoms(1, seed=50), {}, "dave.npz shows a subject"),
         ("renamed", TRAINED_ON, {}, "renamed.npz shows a subject"),
         ("twin", phantoms(1, seed=1), {}, "'patient-1' and 'twin' share a slice"),
         ("new", phantoms(1, seed=50), {"epsilon": 0.05}, "Too few subjects: for"),
         ("new", phantoms(1, seed=50), {"tissues": [3]}, "have any label 3"),
-        ("new", phantoms(1, seed=50), {"protocol": SMALL_CT}, "draws no samples"),
+        (
+            "new",
+            phantoms(1, seed=50),
+            {"protocol": {"scanner": {"kind": "ct-image"}}},
+            "adds no noise",
+        ),
     ],
 )
 def test_a_doomed_run_is_refused_before_sampling(images, protocol, name, pixels, options, message):

@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 
@@ -6,6 +7,8 @@ import pytest
 
 import proxedge
 from proxedge.files.native.results import read_result
+from proxedge.runtime.engine.devices import usable_cpus
+from proxedge.workflows.batch.cluster import connected
 from tests.toys import phantoms, small_protocol
 
 distributed = pytest.importorskip("distributed", reason="the cluster extra is not installed")
@@ -69,3 +72,11 @@ def test_what_is_no_cluster_is_refused(scans, tmp_path, cluster):
     with pytest.raises(proxedge.ProxedgeError, match="address"):
         proxedge.reconstruct(scans, protocol=PROTOCOL, out=tmp_path / "out", cluster=cluster)
     assert not (tmp_path / "out").exists()
+
+
+def test_local_workers_share_the_threads_and_give_them_back(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    before = dict(os.environ)
+    with connected(2) as client:
+        assert set(client.run(usable_cpus).values()) == {1}
+    assert dict(os.environ) == before

@@ -82,7 +82,7 @@ def test_a_file_is_never_replaced(tmp_path):
         ("measured/neutron_360.npz", {"arc_deg": 360, "endpoint": True, "axis": "auto"}),
         ("measured/htc2022_ta_30deg.npz", {"kind": "ct-fan", "axis": 279.5}),
         ("measured/brain_8coil_kspace.npz", {"kind": "mri-cartesian"}),
-        ("dicom/ct_series", {"kind": "identity"}),
+        ("dicom/ct_series", {"kind": "ct-image"}),
     ],
 )
 def test_real_scans(shared_data, monkeypatch, name, expected):

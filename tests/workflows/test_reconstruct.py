@@ -20,7 +20,7 @@ def test_a_result_is_readable_with_numpy_alone(scan, tmp_path):
     (path,) = proxedge.reconstruct(scan, protocol=PGD, out=tmp_path / "results", device="cpu")
     result = np.load(path)
     assert path == tmp_path / "results" / "p1.npz"
-    assert sorted(result) == ["direct", "image", "labels", "record", "subject", "truth"]
+    assert sorted(result) == ["direct", "image", "labels", "misfit", "record", "subject", "truth"]
     assert result["subject"] == "p1"
     record = json.loads(result["record"].item())
     assert (record["provider"], record["origin"]) == ("CPUExecutionProvider", "simulated")

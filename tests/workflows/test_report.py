@@ -44,10 +44,19 @@ def test_a_large_volume_gives_a_bounded_page_but_figures_of_every_slice(tmp_path
     truth = image.copy()
     truth[0] += 9
     page = page_of(tmp_path, image=image, lower=image - 1, upper=image + 1, truth=truth)
-    assert data_of(page)["shown"] == [5, 15, 25, 35]
-    assert "4 of the 40 slices" in page
+    assert (data_of(page)["shown"], data_of(page)["stride"]) == (list(range(0, 40, 3)), 2)
+    assert "14 of the 40 slices, and one row and column in 2" in page
     assert len(json.dumps(data_of(page))) < 3 * report_slices.MAX_VALUES
     assert row_of(page, "In the whole image")[2] == "2.5%"
+
+
+def test_a_range_of_slices_is_shown_in_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_slices, "MAX_VALUES", 4 * 32 * 32)
+    np.savez(tmp_path / "r.npz", image=np.ones((40, 32, 32)))
+    page = report(tmp_path / "r.npz", out=tmp_path / "page.html", slices=(7, 10)).read_text("utf-8")
+    assert (data_of(page)["shown"], data_of(page)["stride"]) == ([7, 8, 9, 10], 1)
+    with pytest.raises(ProxedgeError, match="from 0 to 39"):
+        report(tmp_path / "r.npz", out=tmp_path / "page.html", slices=(7, 40))
 
 
 def test_a_slice_too_large_for_a_page_is_thinned(tmp_path, monkeypatch):

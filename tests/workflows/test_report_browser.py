@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
+from datetime import date
 
 import numpy as np
 import pytest
 
 import proxedge
 from proxedge.workflows.commands.report import report
+from tests.toys import phantoms, small_protocol
 
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -122,3 +126,148 @@ def test_a_calibration_and_a_result_that_it_certifies(show, tmp_path):
     words = show(result).inner_text("#guarantee")
     assert "does not cover this result" in words
     assert "origin is unverified" in words
+
+
+def point_at(page, layer, x, y):
+    box = page.locator(f"#{layer}").bounding_box()
+    place = box["x"] + x * box["width"], box["y"] + y * box["height"]
+    page.mouse.move(*place)
+    return place
+
+
+@pytest.fixture(scope="module")
+def certified(tmp_path_factory):
+    """A certified volume with slices 20 mm apart, and its calibration."""
+    folder, tables = tmp_path_factory.mktemp("site"), small_protocol("tv", steps=5)
+    for seed in range(16):
+        np.savez(folder / f"p{seed}.npz", hu=phantoms(4, seed=seed), spacing_mm=[20, 8, 8])
+    *known, new = sorted(folder.iterdir())
+    asked = {"epsilon": 0.5, "delta": 0.3, "discs": [24, 40], "tissues": ["bone"]}
+    proxedge.calibrate(known, protocol=tables, out=folder / "c.npz", **asked)
+    scans = proxedge.simulate(new, protocol=tables, out=folder / "scan.npz")
+    given = {"protocol": tables, "calibration": folder / "c.npz", "out": folder / "result.npz"}
+    return proxedge.reconstruct(scans, **given)[0], folder / "c.npz"
+
+
+def test_the_wheel_and_the_page_keys_change_the_slice(show, certified):
+    page = show(certified[0])
+    point_at(page, "image", 0.5, 0.5)
+    page.mouse.wheel(0, 120)
+    page.wait_for_selector("body[data-ready='3']")
+    for _ in range(2):
+        page.keyboard.press("PageUp")
+    assert "slice 2 of 4" in page.inner_text("#where")
+    assert page.evaluate("scrollY") == 0
+
+
+def test_zoom_and_pan_are_linked_and_the_scale_is_in_mm(show, certified):
+    page = show(certified[0])
+    before, place = page.locator("#image").bounding_box(), point_at(page, "image", 0.3, 0.7)
+    pointed = page.inner_text("#readout")
+    page.keyboard.down("Control")
+    for _ in range(2):
+        page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    page.wait_for_selector("#where:has-text('zoom 2×')")
+    page.mouse.move(place[0] + 0.5, place[1])
+    assert page.inner_text("#readout") == pointed
+    zoomed = {name: page.locator(f"#{name}").bounding_box() for name in ("image", "width")}
+    assert zoomed["width"]["width"] == pytest.approx(2 * before["width"], abs=1)
+    ruler = page.locator(".ruler").first
+    millimetres = 256 * ruler.bounding_box()["width"] / zoomed["image"]["width"]
+    assert ruler.inner_text() == f"{millimetres:.0f} mm"
+    page.mouse.down(button="right")
+    page.mouse.move(place[0] - 29.5, place[1])
+    page.mouse.up(button="right")
+    assert page.locator("#width").bounding_box()["x"] == pytest.approx(
+        zoomed["width"]["x"] - 30, abs=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("plane", "cut"), [("Coronal", np.s_[::-1, 16]), ("Sagittal", np.s_[::-1, :, 16])]
+)
+def test_other_planes_have_the_head_up_and_true_proportions(show, certified, plane, cut):
+    page = show(certified[0])
+    for name in (plane, "Bone"):
+        page.click(f"button:text('{name}')")
+    box = page.locator("#image").bounding_box()
+    assert box["height"] / box["width"] == pytest.approx(4 * 20 / 256, rel=0.01)
+    shades = page.eval_on_selector(
+        "#image", "c => [...c.getContext('2d').getImageData(0, 0, 32, 4).data]"
+    )
+    expected = np.clip((proxedge.load_result(certified[0]).image[cut] + 500) / 1800, 0, 1) * 255
+    np.testing.assert_allclose(np.reshape(shades, (4, 32, 4))[..., 0], expected, atol=1)
+
+
+@pytest.mark.parametrize("diameter", [24, 40])
+def test_a_disc_reads_what_measure_gives_and_a_click_pins_it(show, certified, diameter):
+    page = show(certified[0])
+    page.click("button:text('Disc')")
+    page.fill("#diameter", str(diameter))
+    x, y = point_at(page, "image", 14.5 / 32, 17.5 / 32)
+    (row,) = proxedge.measure(
+        certified[0], calibration=certified[1], at=(2, 17, 14), diameter=diameter
+    )
+    words = page.inner_text("#tip")
+    shown = [float(x) for x in re.findall(r"-?\d+\.\d", words.replace("−", "-"))]
+    assert shown == pytest.approx([row["value"], row["lower"], row["upper"]], abs=0.1)
+    assert row["promise"] in page.inner_text("#readout")
+    tip, window = page.locator("#tip").bounding_box(), page.input_value("#window")
+    assert abs(tip["x"] - x) + abs(tip["y"] - y) < 80
+    page.mouse.down()
+    page.mouse.move(x + 2, y + 2)
+    page.mouse.up()
+    point_at(page, "image", 0.8, 0.2)
+    assert (page.inner_text("#tip"), page.input_value("#window")) == (words, window)
+    page.fill("#diameter", "30")
+    assert "No disc of this size was certified" in page.inner_text("#readout")
+
+
+def test_a_printed_page_is_a_whole_record(show, certified, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("there is no pdftotext on PATH")
+    certificate = proxedge.load_calibration(certified[1]).certificate
+    for file, own in zip(certified, ("slice 3 of 4", "mean of a 24 mm disc"), strict=True):
+        show(file).pdf(path=tmp_path / "page.pdf")
+        printed = subprocess.check_output(
+            ["pdftotext", "-raw", tmp_path / "page.pdf", "-"], text=True
+        )
+        wanted = [
+            own,
+            certificate["id"],
+            str(date.today().year),
+            "scanner.views",
+            *certificate["assumptions"],
+        ]
+        assert [x for x in wanted if "".join(x.split()) not in "".join(printed.split())] == []
+
+
+def test_a_narrow_window_hides_nothing(show, certified, tab):
+    tab.set_viewport_size({"width": 375, "height": 700})
+    try:
+        for file in certified:
+            cut_off = (
+                "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.className)"
+            )
+            assert (
+                show(file).eval_on_selector_all("html, figcaption, .scroll, .scale", cut_off) == []
+            )
+    finally:
+        tab.set_viewport_size({"width": 1200, "height": 1400})
+
+
+def test_back_returns_to_the_same_view(show, certified):
+    page = show(certified[0])
+    page.fill("#slice", "0")
+    shade = pixel(page, "image", 16, 16)
+    while page.evaluate("history.state?.voxel[0]") != 0:
+        page.wait_for_timeout(50)
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("body[data-ready='0']")
+    assert pixel(page, "image", 16, 16) == shade != [0, 0, 0]
+
+
+def test_a_guaranteed_tissue_s_bound_is_drawn(show, certified):
+    assert "bound, bone" in show(certified[1]).inner_text("#risk")

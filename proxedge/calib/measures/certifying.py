@@ -59,7 +59,7 @@ def certify_measures(
     weights = _weights(source, subjects, split, targets, plan)
 
     def tried_by(subject: Subject) -> dict[int, _Tried]:
-        return _tried(_trials(source, subject, targets), weights)
+        return _tried(source, subject, targets, weights)
 
     rows = list(in_order(tried_by, subjects[split:], source.threads))
     tried = [[row[place] for row in rows if place in row] for place in range(len(targets))]
@@ -122,10 +122,12 @@ def _weights(
     return [weights[place] for place in range(len(targets))]
 
 
-def _tried(own: Iterator[Trial], weights: Sequence[dict[str, float]]) -> dict[int, _Tried]:
+def _tried(
+    source: Source, subject: Subject, targets: Sequence[Target], weights: Sequence[dict[str, float]]
+) -> dict[int, _Tried]:
     covering: dict[int, Counter[int]] = defaultdict(Counter)
     lengths = defaultdict(list)
-    for trial in own:
+    for trial in _trials(source, subject, targets):
         ends = trial.readings.ends(weights[trial.target])
         steps, counts = np.unique(_SCALING.covering_steps(ends, trial.truth), return_counts=True)
         covering[trial.target].update(dict(zip(steps.tolist(), counts / counts.sum(), strict=True)))

@@ -157,7 +157,7 @@ def _imaging(scan: Scan, guessed: bool) -> Iterator[str]:
     if "kind" in scan.scanner or scan.mask is not None:
         yield _set("kind", scan.scanner.get("kind", "inpaint"))
         yield from _stated(scan)
-    elif scan.image.get("units") == "HU" and len(scan.data.shape) == 3:
+    elif scan.image.get("units") == "HU" and len(scan.data.shape) == 3 and not guessed:
         yield _set("kind", "ct-image", "its noise is estimated from each slice")
         yield _set("dose", 0.25, "CHECK: the share of the dose that `calibrate` simulates")
         return

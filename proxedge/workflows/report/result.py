@@ -70,7 +70,8 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
             break
     shown, stride = thinned.shown, thinned.stride
     spacings = discs.spacings(sparse=sparse, stride=stride)
-    pictures, disc_maps, images = [], [], {}
+    pictures, disc_maps = [], []
+    images: dict[int, np.ndarray] = {}
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
     for index, one in enumerate(progress(chain([first], slices), "Slices", "slices", count)):
         if index in shown:

@@ -24,14 +24,17 @@ ARCS = {
     detectors=st.integers(20, 90),
     shift=st.floats(-3, 3),
     curved=st.booleans(),
+    rebins=st.booleans(),
 )
 def test_a_gaussian_projects_as_the_convention_says(
-    rows, columns, angle, pitch, detectors, shift, curved
+    rows, columns, angle, pitch, detectors, shift, curved, rebins
 ):
     x, y = centres((rows, columns), 1.0)
     blob = np.exp(-((x - 6) ** 2 + (y + 4) ** 2) / 8).astype(np.float32)
     axis, fan = (detectors - 1) / 2 + shift, Fan(60, pitch / 60, curved)
-    scanner = FanBeam(blob.shape, fan, angles_deg=[angle], detectors=detectors, axis=axis)
+    scanner = FanBeam(
+        blob.shape, fan, angles_deg=[angle], detectors=detectors, axis=axis, rebins=rebins
+    )
     along = distances((6, -4), [angle], detectors, axis, 2 * pitch, (60, 120), curved)
     expected = np.sqrt(8 * np.pi) * np.exp(-(along**2) / 8)
     np.testing.assert_allclose(scanner.forward(blob), expected, atol=0.02)

@@ -7,6 +7,7 @@ from proxedge.runtime.operators.weighted import Exposure
 
 _MOST_PHOTONS = 1e12
 _SHADED = 1.0  # the line integral from which a ray is taken to cross the object
+_OPAQUE = 5.0
 _NONE = 0.75  # fewer photons than this are none: a reading of 0 is stored as a half
 
 
@@ -84,7 +85,7 @@ def _starved(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
     """
     from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-    darkest = sinogram >= sinogram.max()  # where a detector's floor is over a photon
+    darkest = sinogram >= max(sinogram.max(), _OPAQUE)  # a detector's floor may be over a photon
     nothing = (counts < _NONE) | (darkest if darkest.sum() > 4 else False)
     around = uniform_filter1d(np.where(nothing, 0, counts), 5)
     opaque = nothing & ((around < 0.1) | (around > 5))
