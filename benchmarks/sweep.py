@@ -87,21 +87,27 @@ def ct_rows(role: str) -> Iterator[list[Any]]:
 def mri_rows(role: str) -> Iterator[list[Any]]:
     """Noise and errors are in hundredths of each image's bright values."""
     people = subjects(role, "sts", folder="mr_slices")[:2]
-    for (coils, acceleration), noise in product([(1, 1), (1, 3), (8, 1), (8, 4)], (0.2, 3, 20)):
+    for (coils, acceleration), noise in product([(1, 1), (1, 3), (8, 1), (8, 4)], (0.3, 3, 20)):
         found: dict[str, list[float]] = {}
         for path in people:
             bright = float(np.percentile(read_images(path).values, 99.5)) / 100
             scanner = {"kind": "mri-cartesian", "coils": coils, "acceleration": acceleration}
             tables = {"scanner": scanner, "image": {"size": 128}}
-            (scan,) = simulated([path], tables | {"scanner": scanner | {"noise_std": noise * bright}}, 1)
+            (scan,) = simulated(
+                [path], tables | {"scanner": scanner | {"noise_std": noise * bright}}, 1
+            )
             for name, error in errors(replace(scan, subject=None), tables, MRI_METHODS).items():
                 found.setdefault(name, []).append(error[0] / bright)
-        yield row([coils, acceleration, f"{noise:g}"], {n: np.array(x) for n, x in found.items()}, 2)
+        yield row(
+            [coils, acceleration, f"{noise:g}"], {n: np.array(x) for n, x in found.items()}, 2
+        )
 
 
 def main(role: str = "test") -> None:
     warnings.simplefilter("always")
-    print_table(["Coils", "Acceleration", "Noise", "Direct", *MRI_METHODS, "Losers"], mri_rows(role))
+    print_table(
+        ["Coils", "Acceleration", "Noise", "Direct", *MRI_METHODS, "Losers"], mri_rows(role)
+    )
     header = ["Size", "Beam", "Views", "Photons", "FBP", *CT_METHODS, "Losers"]
     print_table(header, ct_rows(role))
 

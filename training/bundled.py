@@ -27,7 +27,7 @@ MR_CREDIT = (
     f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
     "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
 )
-REFINER_STEPS = 24000
+REFINER_STEPS = 22000
 # Each stage starts from the weights of the one before.
 STAGES = {
     "ct-diffusion": [

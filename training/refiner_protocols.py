@@ -50,4 +50,5 @@ def protocols() -> list[Tables]:
     found += [counted(512, between(330, 420), 30, 720) for _ in range(6)]
     found += [denoised(256, between(0.55, 1.6)) for _ in range(12)]
     found += [denoised(128, between(2, 4)) for _ in range(2)]
-    return [found[index] for index in rng.permutation(len(found))]
+    found = [found[index] for index in rng.permutation(len(found))]
+    return found + [sparse(grid(256, 358, "scale"), between(45, 80)) for _ in range(9)]

@@ -55,12 +55,13 @@ def refiner_loss(answer: Tensor, wanted: Tensor) -> Tensor:
     """
     error, weight = wanted[:, :1] - answer[:, :1], wanted[:, 1:]
     weighted = weight * error
-    loss = (weight * (error.square() + 0.01).sqrt()).mean()
-    loss = loss + 0.25 * weighted.square().clamp_max(100).mean()
+    loss = (weighted.square() + 0.05).sqrt().mean() + 0.03 * weighted.square().clamp_max(100).mean()
     for side in (4, 8, 16):
-        loss = loss + side**0.5 / 4 * functional.avg_pool2d(weighted, side, side // 2).abs().mean()
+        loss = (
+            loss + 0.07 * side**0.5 * functional.avg_pool2d(weighted, side, side // 2).abs().mean()
+        )
     sides = answer[:, 1:].clamp(-6, 6).exp()
     length = sides.sum(1, keepdim=True)
     beyond = (torch.cat([-error, error], 1).detach() - sides).relu().sum(1, keepdim=True)
     score = (length + 2 / _MISSED * beyond) / length.detach().sqrt()
-    return loss + 0.3 * (weight.sqrt() * score).mean()
+    return loss + 0.04 * (weight.sqrt() * score).mean()

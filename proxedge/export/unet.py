@@ -57,9 +57,11 @@ class RefinerNet(_Levels):
 
     def __init__(self) -> None:
         super().__init__(REFINER_PLANES, 3, (32, 48, 96))
+        self.gains: Tensor  # corrections at edges are large, and would be learnt slowly
+        self.register_buffer("gains", torch.tensor([4.0, 1, 1])[:, None, None], persistent=False)
 
     def forward(self, planes: Tensor) -> Tensor:
-        return self.through(planes)
+        return self.gains * self.through(planes)
 
     def with_layers_of(self, denoiser: dict[str, Tensor]) -> dict[str, Tensor]:
         """A `UNet`'s weights as its own. The image, its detail and its noise keep their filters."""

@@ -32,6 +32,7 @@ from proxedge.runtime.units import Scale
 from proxedge.runtime.working import working_problem
 from proxedge.version import __version__
 
+_UNMODELLED = 0.005  # on the working scale: a residual this small says nothing of the noise
 _HOST_BATCH_PIXELS = 4 * 128**2
 _STATE_BYTES_PER_PIXEL = 256  # a solver's vectors, and the operator's padded spectra
 _STATE_BYTES_PER_INPUT = 32  # each coil's map, image and spectrum
@@ -200,7 +201,7 @@ class Reconstructor:
 
     def _finished(self, estimate: Estimate, posed: Posed, noise: Noise, scale: Scale) -> Estimate:
         """With its fit to the data and, after a single run, its misfit and any refiner's part."""
-        native, level = self._geometry.scale, estimate.record["noise_level"]
+        native, level = self._geometry.scale, max(estimate.record["noise_level"], _UNMODELLED)
         allowed = level * self.operator.norm**0.5 * scale.span / native.span
         residual = posed.residual(estimate.solution)
         status = posed.fit(residual, noise, allowed)

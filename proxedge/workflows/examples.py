@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from proxedge.calib import body_mask
 from proxedge.errors import ProxedgeError
@@ -27,7 +28,7 @@ Subjects = Mapping[str, Sequence[Images]]
 
 _USUAL_SIDE = 128
 _COARSEST = 1.4
-_OUTSIDE_BODY = 0.15
+_OUTSIDE_BODY = 0.2
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def _planes(one: Estimate, truth: np.ndarray, units: Units, sampling: float) -> 
     images = refining.working_images(one, scale)
     planes, unit = refining.planes(*images, one.record["noise_level"], sampling)
     error = (scale.to_working(truth) - images[0]) / unit
-    weight = np.where(body_mask(truth), 1, _OUTSIDE_BODY) if units == "HU" else np.ones_like(error)
-    weight = weight / max(np.sqrt(np.average(error**2, weights=weight**2)), 0.1)
+    weight = np.ones_like(error)
+    if units == "HU":  # both sides of the skin must weigh the same, or the body would swell
+        weight = np.where(maximum_filter(body_mask(truth), 5), 1, _OUTSIDE_BODY)
+    weight = weight / max(2 * np.sqrt(np.mean((weight * error) ** 2)), 0.01)
     return np.concatenate([planes, [error, weight]])

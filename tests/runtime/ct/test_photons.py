@@ -94,7 +94,7 @@ def test_the_gain_is_found_and_an_uneven_flat_is_respected(gain):
     scan = Scan(Stack.of(gain * counts), scanner=clean.scanner, counts=True, flats=flats)
     result = run(scan, PARALLEL)
     assert result.record["protocol"]["scanner"]["weighting"] == "counts"
-    assert result.record["slices"][0]["photons"] == pytest.approx(beam.mean(), rel=0.3)
+    assert result.record["slices"][0]["photons"] == pytest.approx(beam.mean(), rel=0.15)
     acquisition = load_recipe(tables(PARALLEL)).open(scan)
     (block,) = acquisition.blocks()
     light = acquisition.geometry.operator.for_slice(block.data, **block.beside)[0].light

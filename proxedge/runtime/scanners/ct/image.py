@@ -21,7 +21,7 @@ from proxedge.runtime.streams import white_noise
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import HU
 
-_TUNING = Tuning(prior=0.65, tv=0.6, steps=20, tv_steps=60, first_sigma=0.08)
+_TUNING = Tuning(prior=0.65, tv=0.6, mismatch=0.0005, steps=20, tv_steps=60, first_sigma=0.08)
 _MU_WATER = 0.02
 _USUAL_FIELD_MM = 360
 _BOWTIE = 0.4  # the share of the body's attenuation that a scanner's filter evens out

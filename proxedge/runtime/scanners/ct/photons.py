@@ -7,6 +7,7 @@ from proxedge.runtime.operators.weighted import Exposure
 
 _MOST_PHOTONS = 1e12
 _SHADED = 1.0  # the line integral from which a ray is taken to cross the object
+_AIR = 0.25
 _OPAQUE = 5.0
 _NONE = 0.75  # fewer photons than this are none: a reading of 0 is stored as a half
 
@@ -44,9 +45,16 @@ def uncorrected(sinogram: np.ndarray, hardening: float | None) -> np.ndarray:
 
 
 def estimated_photons(sinogram: np.ndarray, flat: np.ndarray | np.float32) -> float:
-    """The count of a ray through air, from the noise: a ray's variance is 1/count."""
+    """The count of a ray through air, from the noise: a ray's variance is 1/count.
+
+    The object's own detail adds to the roughness, so rays through air are the better guide. They
+    are trusted only so far, since some detectors smooth or clip their brightest readings.
+    """
     rough, passed = _roughness(sinogram, flat)
-    return _count(rough * np.sqrt(passed))
+    everywhere = _count(rough * np.sqrt(passed))
+    rough, passed = _roughness(np.where(sinogram < _AIR, sinogram, np.nan), flat)
+    in_air = _count(rough * np.sqrt(passed)) if len(rough) > 200 else everywhere
+    return float(np.clip(in_air, everywhere, 6 * everywhere))
 
 
 def has_photon_noise(sinogram: np.ndarray) -> bool:
@@ -67,7 +75,7 @@ def _roughness(sinogram: np.ndarray, flat: np.ndarray | np.float32) -> tuple[np.
     from scipy.ndimage import uniform_filter1d
 
     rough = np.abs(np.diff(sinogram, 4)) / 70**0.5
-    passed = (flat * np.exp(-uniform_filter1d(sinogram, 3)))[:, 2:-2]
+    passed = (flat * np.exp(-uniform_filter1d(np.nan_to_num(sinogram), 3)))[:, 2:-2]
     return rough[rough > 0], passed[rough > 0]
 
 

@@ -1,8 +1,9 @@
 """Cartesian MRI. A scan holds centred k-space, on the scale of the unitary DFT."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +24,7 @@ from proxedge.runtime.tuning import Tuning
 MAX_SAMPLES = 2**25
 _PATTERN_KEYS = ("acceleration", "pattern", "centre", "pattern_seed")
 _TUNING = Tuning(prior=0.7, tv=0.25, mismatch=0.005, artefacts=0.08)
+_WHEN_FULL = 2e-4  # with all of k-space there is nothing for a prior to fill in
 
 
 def _by_coil(stack: Stack) -> Stack:
@@ -39,7 +41,10 @@ class Mri(Scanner):
     """How many lines about zero frequency are all sampled."""
     pattern_seed: Seed | None = None
     mask: ResolvedMask | None = None
+    least_noise: Annotated[float, Field(ge=1e-6, le=1)] | None = None
+    """The noise that is assumed however clean the data are, as a share of the image's peak."""
 
+    earlier: ClassVar[Mapping[str, Any]] = {"least_noise": _TUNING.mismatch}
     data_key: ClassVar[str] = "kspace"
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
@@ -107,9 +112,12 @@ class Mri(Scanner):
                 "slice. Compress the coils."
             )
         settled = {"mask": mask, "coils": coils, "maps": self.maps or "espirit"}
-        filled = self.replace(**dict.fromkeys(_PATTERN_KEYS), **settled)
+        least = self.least_noise or (_WHEN_FULL if mask.array.all() else _TUNING.mismatch)
+        filled = self.replace(**dict.fromkeys(_PATTERN_KEYS), **settled, least_noise=least)
         grid = image.replace(size=size).grid("magnitude")
-        return MriGeometry(filled, grid, _TUNING, mask.array, coils, self.maps == "given")
+        tuning = replace(_TUNING, mismatch=least)
+        is_exact = bool(mask.array.all()) and least < _TUNING.mismatch
+        return MriGeometry(filled, grid, tuning, mask.array, coils, self.maps == "given", is_exact)
 
     def _pattern(self, shape: Shape) -> np.ndarray:
         """Whole columns, or single points as in a slice of a 3-D scan. Both favour the centre."""

@@ -23,11 +23,21 @@ def radius(shape: Shape) -> np.ndarray:
     return np.linalg.norm(steps, axis=0)
 
 
+def _in_the_dark(kspace: np.ndarray) -> float:
+    """The noise of fully sampled data, from the quietest squares of the coils' images."""
+    power = np.abs(np.fft.ifft2(kspace, norm="ortho")) ** 2 / 2
+    rows, columns = (side // 4 for side in power.shape[1:])
+    squares = power[:, : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4).mean((2, 4))
+    return 1.3 * float(np.quantile(squares, 0.02)) ** 0.5  # 1.3 makes pure noise come out right
+
+
 @dataclass(frozen=True, eq=False)
 class MriGeometry(Geometry):
     mask: np.ndarray
     coils: int
     maps_given: bool
+    sees_background: bool
+    """Whether the noise may be read from the image too, where clean data have only signal."""
 
     @property
     def _ring(self) -> np.ndarray:
@@ -62,7 +72,8 @@ class MriGeometry(Geometry):
         """In each of the real and imaginary parts, from the outermost tenth of the samples."""
         distance = radius(self.mask.shape)
         outer = self.mask & (distance >= np.quantile(distance[self.mask], 0.9))
-        return float(np.median(np.abs(data[:, outer]))) / math.sqrt(math.log(4))  # Rayleigh
+        noise = float(np.median(np.abs(data[:, outer]))) / math.sqrt(math.log(4))  # Rayleigh
+        return min(noise, _in_the_dark(data)) if self.sees_background else noise
 
     def measure(self, images: np.ndarray) -> np.ndarray:
         """Each slice gets a random smooth phase of its own, which no scan's file reveals."""
