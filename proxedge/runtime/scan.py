@@ -30,7 +30,8 @@ class Scan:
     darks: Stack | None = None
     """Counts without the object, and without the beam: `[slices, frames, detectors]`."""
     mask: np.ndarray | None = None
-    """Which entries were measured, `[rows, columns]`, if the file says. The others are 0."""
+    """Which entries were measured, `[rows, columns]`, if the file says and all slices are alike.
+    The others are 0."""
     maps: Stack | None = None
     """Coil sensitivities, shaped like the k-space."""
     source: Mapping[str, Any] | None = None
@@ -40,6 +41,8 @@ class Scan:
     """What was found or mended in the data, as JSON values for the result's record."""
     corrected: bool = False
     """Whether a protocol's steps for raw data, such as ring removal, have been applied."""
+    coil_noise: np.ndarray | None = None
+    """The covariance of the coils' noise, from a noise scan."""
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,6 @@ def test_a_mask_applied_along_the_wrong_axis(dense, shape):
         ({}, {"matrix": (16, 10**6)}, "1 to 8192"),
         ({"kspace_encode_step_2": 1}, {}, "3-D"),
         ({"flag": ismrmrd.ACQ_IS_REVERSE}, {}, "EPI"),
-        ({"slice": 1}, {}, "different lines"),
     ],
 )
 def test_raw_data_that_cannot_be_reconstructed_are_named(raw, extra, encoding, message):
@@ -154,7 +153,6 @@ STRIPES = np.tile([True, False], (8, 4))
         ({"kspace": np.fft.fft2(disc(16, 16))}, "fftshift"),
         ({"kspace": noise(8, 8) * STRIPES, "mask": STRIPES.T}, "transposed"),
         ({"kspace": noise(8, 6), "mask": np.ones(8)}, r"\[rows, 1\]"),
-        ({"kspace": noise(2, 1, 8, 8), "mask": [STRIPES, ~STRIPES]}, "differs"),
         ({"kspace": noise(2, 8, 8), "maps": noise(3, 8, 8)}, "coil maps of shape"),
     ],
 )

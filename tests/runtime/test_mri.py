@@ -167,7 +167,6 @@ def test_a_mask_is_not_applied_along_the_wrong_axis(shape, stated):
         (scan_of(np.zeros((2, 8, 6))), {}, "mask is empty"),
         (scan_of(np.ones((2, 8, 6)), mask=np.zeros(6)), {}, "mask is empty"),
         (scan_of(np.ones((2, 8, 6)), mask=np.ones((6, 8))), {}, r"mask has shape \(6, 8\)"),
-        (scan_of(np.ones((2, 8, 6)) * np.eye(2, 6)[:, None]), {}, "not sampled alike"),
         (scan_of(np.ones((1, 2, 8, 8)), mask=np.arange(8) % 2), {}, "centre of k-space is"),
         (scan_of(np.ones((1, 2, 8, 8))), {"maps": "given"}, "holds no 'maps'"),
         (scan_of(np.ones((1, 2, 8, 8)), maps=Stack.of(np.ones((1, 3, 8, 8)))), {}, "maps have"),

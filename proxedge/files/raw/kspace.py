@@ -1,4 +1,4 @@
-"""Cartesian k-space, as centred `[slices, coils, rows, columns]` with one mask for all of it."""
+"""Cartesian k-space, as centred `[slices, coils, rows, columns]`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -45,8 +45,8 @@ def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
                 "Save them in the same shape, or leave them out to have them estimated."
             )
         maps = Stack.of(np.broadcast_to(np.asarray(maps), data.shape))
-    mask = read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None
-    return replace(masked_scan(data, mask, stored.path), maps=maps)
+    mask = read_mask(arrays["mask"], data.shape[-2:], len(data)) if "mask" in arrays else None
+    return settled(replace(masked_scan(data, mask, stored.path), maps=maps))
 
 
 def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
@@ -69,8 +69,11 @@ def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
     return stack
 
 
-def read_mask(stored: Stored, shape: tuple[int, ...]) -> np.ndarray:
-    """A mask as `[rows, columns]`. One with a single axis chooses columns."""
+def read_mask(stored: Stored, shape: tuple[int, ...], slices: int = 1) -> np.ndarray:
+    """A mask as `[rows, columns]`, or as one for each of `slices` if those differ.
+
+    One with a single axis chooses columns.
+    """
     stored.check_readable()
     rows, columns = (1, 1, *stored.shape)[-2:]
     fits = rows in (1, shape[0]) and columns in (1, shape[1]) and 0 not in stored.shape
@@ -80,9 +83,18 @@ def read_mask(stored: Stored, shape: tuple[int, ...]) -> np.ndarray:
             "0s and 1s as [rows, columns], as [columns] or as [rows, 1]."
         )
     masks = stored.read().reshape(-1, rows, columns) != 0
-    if (masks != masks[0]).any():
-        raise ProxedgeError(f"{stored} differs from slice to slice. Save one file for each mask.")
-    return np.broadcast_to(masks[0], shape).copy()
+    if (masks == masks[0]).all():
+        return np.broadcast_to(masks[0], shape).copy()
+    if len(masks) != slices:
+        raise ProxedgeError(
+            f"{stored} holds {len(masks)} masks that differ. Save one for them all."
+        )
+    return np.broadcast_to(masks, (slices, *shape)).copy()
+
+
+def settled(scan: Scan) -> Scan:
+    """Where each slice has a mask of its own, its zeros stand for that."""
+    return scan if scan.mask is None or scan.mask.ndim == 2 else replace(scan, mask=None)
 
 
 def masked(data: Stack, mask: np.ndarray) -> Stack:
@@ -98,12 +110,13 @@ def masked_scan(data: Stack, mask: np.ndarray | None, path: Path) -> Scan:
     energy = np.square(np.abs(next(iter(data))), dtype=float).sum(0)
     kept = data
     if mask is not None:
-        if energy[~mask].any() and np.mean(energy[mask] == 0) > 0.25 and not energy[mask].all():
+        first = mask.reshape(-1, *energy.shape)[0]
+        if energy[~first].any() and np.mean(energy[first] == 0) > 0.25:
             raise ProxedgeError(
                 f"The mask of {path} does not fit its k-space, which is 0 at much of what the mask "
                 "calls measured, and not 0 elsewhere. Check whether it is transposed or shifted."
             )
-        kept, energy = masked(data, mask), energy * mask
+        kept, energy = masked(data, mask), energy * first
     _refuse_uncentred(energy, path)
     return Scan(kept, "kspace", image={"units": "magnitude"}, mask=mask)
 

@@ -10,7 +10,8 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import MAX_BYTES
 from proxedge.files.raw import mrd_readouts
 from proxedge.files.raw.hdf5 import Node
-from proxedge.files.raw.kspace import masked_scan, non_cartesian, volumetric
+from proxedge.files.raw.kspace import masked_scan, non_cartesian, settled, volumetric
+from proxedge.files.raw.mrd_coils import coil_noise, maps_from
 from proxedge.files.raw.mrd_grid import Regridding
 from proxedge.files.raw.mrd_header import Encoding, Header
 from proxedge.files.raw.mrd_placement import Placed, completed, placed
@@ -31,16 +32,17 @@ def read(root: Node) -> Scan | None:
     lines = mrd_readouts.encoded_lines(table)
     space = mrd_readouts.image_space(lines)
     encoding = header.encoding(space)
-    image, _ = mrd_readouts.image_and_reference(lines, space, encoding.separate_calibration)
+    image, reference = mrd_readouts.image_and_reference(lines, space, encoding.separate_calibration)
     slices = Slices.of(image)
     _refuse_other_encodings(image, slices, encoding)
     encoding = completed(encoding, image)
     everything = placed(image, encoding.encoded.matrix, encoding.lines and encoding.lines[2])
-    scan = _scan(everything, slices)
     grid = Regridding.of(root.path, encoding, everything.shape, readout_axis=-1)
-    tags = header.tags()
+    scan, tags = settled(grid.scan(_scan(everything, slices))), header.tags()
     return replace(
-        grid.scan(scan),
+        scan,
+        maps=maps_from(reference, header, encoding, slices, grid, scan),
+        coil_noise=coil_noise(table, scan.data.shape[1]),
         subject=subject_of(tags["PatientID"]) if "PatientID" in tags else None,
         source=_source(tags, slices, grid, encoding.thickness_mm),
         notes={"slices_run_over": counts} if (counts := slices.runs_over()) else {},
@@ -93,13 +95,8 @@ def _scan(lines: Placed, slices: Slices) -> Scan:
             f"{shape[2]}. Check its header and its counters."
         )
     masks = np.stack([lines[own].times_measured() > 0 for own in slices.members])
-    if (masks != masks[0]).any():
-        raise ProxedgeError(
-            f"The slices or repetitions of {path} measure different lines. Save one file for each "
-            "sampling pattern."
-        )
     data = Stack((count, *shape), lambda: (lines[own].kspace() for own in slices.members))
-    return masked_scan(data, masks[0], path)
+    return masked_scan(data, masks[0] if (masks == masks[0]).all() else masks, path)
 
 
 def _source(

@@ -90,8 +90,7 @@ class Regridding:
         return self._fitted(values) * np.float32(gain)
 
     def scan(self, scan: Scan) -> Scan:
-        assert scan.mask is not None
-        mask = self.mask(scan.mask)
+        mask = self.mask(np.ones(scan.data.shape[-2:], bool) if scan.mask is None else scan.mask)
         shape = (*scan.data.shape[:2], *mask.shape[-2:])
         data = masked(Stack(shape, lambda: map(self.kspace, scan.data)), mask)
         image = {**scan.image, "pixel_mm": self.pixel_mm} if self.pixel_mm else scan.image

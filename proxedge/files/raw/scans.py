@@ -76,7 +76,7 @@ def write_scan(path: Path, scan: Scan) -> None:
     about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
     about |= {"corrected": True} if scan.corrected else {}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
-    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "subject")}
+    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "coil_noise", "subject")}
     write_npz(path, arrays | {"scan": about})
 
 
@@ -143,6 +143,7 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         counts=name == "counts",
         corrected=bool(about.get("corrected", "undersampled" in notes)),
         mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
+        coil_noise=arrays["coil_noise"].read() if "coil_noise" in arrays else None,
         **tables,
     )
 

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.masks import middle
 
@@ -27,6 +28,15 @@ def centre_of(mask: np.ndarray) -> tuple[slice, slice]:
         width = sum(bool(full[middle(len(full), side)].all()) for side in widths)
         best = max(best, (min(height, width), height * width, height, width))
     return middle(mask.shape[0], best[2]), middle(mask.shape[1], best[3])
+
+
+def require_centre(mask: np.ndarray) -> None:
+    rows, columns = mask[centre_of(mask)].shape
+    if min(rows, columns) < LEAST_CENTRE:
+        raise ProxedgeError(
+            f"The fully sampled centre of k-space is {rows} × {columns}, and estimating coil maps "
+            f"takes {LEAST_CENTRE} × {LEAST_CENTRE}. Save 'maps' with the scan."
+        )
 
 
 def _waves(length: int, count: int) -> np.ndarray:
@@ -54,6 +64,12 @@ def normalised(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     length = np.linalg.norm(maps / peak, axis=0)
     factor = 1 / (peak * np.where(length > 1e-6, length, np.inf))
     return maps * factor, factor
+
+
+def whitening(covariance: np.ndarray) -> np.ndarray:
+    """The matrix that makes the coils' noise even and independent, and keeps its mean power."""
+    powers, basis = np.linalg.eigh(covariance)
+    return (basis * np.sqrt(powers.mean() / powers) @ basis.conj().T).astype(np.complex64)
 
 
 def _lagged_projection(centre: np.ndarray) -> np.ndarray:

@@ -16,7 +16,13 @@ import numpy as np
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape, Tensor
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.operators.coils import centre_of, coarse_images, espirit, normalised
+from proxedge.runtime.operators.coils import (
+    centre_of,
+    coarse_images,
+    espirit,
+    normalised,
+    require_centre,
+)
 from proxedge.runtime.operators.masks import middle
 from proxedge.runtime.operators.primitives import (
     Chain,
@@ -88,7 +94,7 @@ class CartesianMri(Operator):
         return self.forward.adjoint(data)
 
     def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Without `maps` beside the data, they are estimated."""
+        """Without `maps` beside the data, they are estimated. `whitening` mixes the coils."""
         data = (data * self.mask).astype(np.complex64)
         centre, shape = data[self._centre], self.mask.shape
         gain: np.ndarray | float = 1.0
@@ -97,6 +103,10 @@ class CartesianMri(Operator):
         else:
             maps = espirit(centre, shape) if len(data) > 1 else np.ones_like(data)
         phase = np.angle((maps.conj() * coarse_images(centre, shape)).sum(0))
+        if "whitening" in beside:
+            data, maps = (np.tensordot(beside["whitening"], x, 1) for x in (data, maps))
+            maps, factor = normalised(maps)
+            gain = gain * factor
         return self.with_maps(maps * np.exp(1j * phase), gain), data
 
     @property
@@ -116,11 +126,45 @@ class CartesianMri(Operator):
         return Complex().adjoint(whole / np.where(self._gain, self._gain, 1).astype(np.float32))
 
 
+class EachSliceMasked(CartesianMri):
+    """Each slice measures its own part of `mask`: wherever its data are not 0."""
+
+    def __init__(self, mask: np.ndarray, maps: np.ndarray, size: Shape) -> None:
+        super().__init__(mask, maps, size)
+        self._unmasked = centred_fourier(np.ones_like(mask))
+        self._own: Array = mask[None].astype(np.float32)
+
+    @cached_property
+    def gram(self) -> Linear:
+        return self.forward.adjoint @ self.forward
+
+    def _masked(self, mask: Array) -> Self:
+        other = copy.copy(self)
+        other._own, other._fourier = mask, Diagonal(mask) @ self._unmasked
+        other._set(self.maps)
+        return other
+
+    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
+        mask = np.asarray(data.any(0)) if data.any() else self.mask
+        if len(data) > 1 and "maps" not in beside:
+            require_centre(mask)
+        own = self._masked(mask[None].astype(np.float32))
+        own._centre = (..., *centre_of(mask))
+        return super(EachSliceMasked, own).for_slice(data, **beside)
+
+    @property
+    def inputs(self) -> Mapping[str, np.ndarray]:
+        return {**super().inputs, "mask": self._own}
+
+    def fed(self, **inputs: Array) -> Self:
+        return super().fed(**inputs)._masked(inputs["mask"])
+
+
 class ZeroFilled(CartesianMri):
     """The classical image: the root sum of squares of each coil's inverse DFT. It needs no maps."""
 
     def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
-        return self.with_maps(*normalised(beside["maps"])) if beside else self, data
+        return self.with_maps(*normalised(beside["maps"])) if "maps" in beside else self, data
 
     def direct(self, data: np.ndarray) -> np.ndarray:
         return Complex().adjoint(np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3))

@@ -11,7 +11,7 @@ from pydantic import Field
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.grid import ImageTable
-from proxedge.runtime.operators.coils import LARGEST_CENTRE, LEAST_CENTRE
+from proxedge.runtime.operators.coils import LARGEST_CENTRE, LEAST_CENTRE, whitening
 from proxedge.runtime.operators.masks import Mask, ResolvedMask, fixed_uniform, lowest, middle
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Acquisition, Scanner
@@ -41,10 +41,14 @@ class Mri(Scanner):
     """How many lines about zero frequency are all sampled."""
     pattern_seed: Seed | None = None
     mask: ResolvedMask | None = None
+    mask_varies: bool | None = None
+    """Set from the scan: each slice has its own mask, and `mask` is their union."""
+    prewhiten: bool | None = None
+    """Whether to make the coils' noise even and independent, by the scan's own noise scans."""
     least_noise: Annotated[float, Field(ge=1e-6, le=1)] | None = None
     """The noise that is assumed however clean the data are, as a share of the image's peak."""
 
-    earlier: ClassVar[Mapping[str, Any]] = {"least_noise": _TUNING.mismatch}
+    earlier: ClassVar[Mapping[str, Any]] = {"least_noise": _TUNING.mismatch, "prewhiten": False}
     data_key: ClassVar[str] = "kspace"
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
@@ -57,13 +61,27 @@ class Mri(Scanner):
                 "columns]."
             )
         data, shape = _by_coil(scan.data), scan.data.shape[-2:]
-        mask = Mask.of(sampled(data, shape) if scan.mask is None else scan.mask, shape)
+        measured, varies = sampled(data, shape) if scan.mask is None else (scan.mask, False)
+        mask = Mask.of(measured, shape)
         check_centre(first := next(iter(data)) * mask.array)
         check_origin(first)
         beside = self._maps_of(scan)
         notes = {**scan.notes, "sampled": round(float(mask.array.mean()), 4)}
-        scan = replace(scan, data=data, mask=mask.array, maps=beside.get("maps"), notes=notes)
-        scanner = self._with_data(data, mask).replace(maps="given" if beside else "espirit")
+        scan = replace(
+            scan,
+            data=data,
+            mask=None if varies else mask.array,
+            maps=beside.get("maps"),
+            notes=notes,
+        )
+        scanner = self._with_data(data, mask, varies=varies).replace(
+            maps="given" if beside else "espirit"
+        )
+        whitens = scan.coil_noise is not None and self.prewhiten is not False
+        scanner = scanner.replace(mask_varies=varies or None, prewhiten=whitens)
+        if scan.coil_noise is not None and whitens:
+            matrix = whitening(scan.coil_noise)
+            beside["whitening"] = Stack.of(np.broadcast_to(matrix, (len(data), *matrix.shape)))
         return Acquisition(scanner.geometry(image), scan, beside)
 
     def _maps_of(self, scan: Scan) -> dict[str, Stack]:
@@ -81,9 +99,13 @@ class Mri(Scanner):
             )
         return {"maps": _by_coil(scan.maps)}
 
-    def _with_data(self, data: Stack, mask: Mask) -> Self:
+    def _with_data(self, data: Stack, mask: Mask, *, varies: bool) -> Self:
         share, coils = mask.array.mean(), data.shape[1]
-        if self.acceleration and not 0.7 < self._pattern(mask.shape).mean() / share < 1.4:
+        if (
+            self.acceleration
+            and not varies
+            and not 0.7 < self._pattern(mask.shape).mean() / share < 1.4
+        ):
             raise ProxedgeError(
                 f"The protocol has acceleration = {self.acceleration:g}, but the scan has "
                 f"{1 / share:.2g}. Correct the protocol, or leave acceleration out of it."
@@ -112,12 +134,23 @@ class Mri(Scanner):
                 "slice. Compress the coils."
             )
         settled = {"mask": mask, "coils": coils, "maps": self.maps or "espirit"}
-        least = self.least_noise or (_WHEN_FULL if mask.array.all() else _TUNING.mismatch)
+        settled["prewhiten"] = bool(self.prewhiten)
+        is_full = bool(mask.array.all()) and not self.mask_varies
+        least = self.least_noise or (_WHEN_FULL if is_full else _TUNING.mismatch)
         filled = self.replace(**dict.fromkeys(_PATTERN_KEYS), **settled, least_noise=least)
         grid = image.replace(size=size).grid("magnitude")
         tuning = replace(_TUNING, mismatch=least)
-        is_exact = bool(mask.array.all()) and least < _TUNING.mismatch
-        return MriGeometry(filled, grid, tuning, mask.array, coils, self.maps == "given", is_exact)
+        is_exact = is_full and least < _TUNING.mismatch
+        return MriGeometry(
+            filled,
+            grid,
+            tuning,
+            mask.array,
+            coils,
+            self.maps == "given",
+            is_exact,
+            bool(self.mask_varies),
+        )
 
     def _pattern(self, shape: Shape) -> np.ndarray:
         """Whole columns, or single points as in a slice of a 3-D scan. Both favour the centre."""

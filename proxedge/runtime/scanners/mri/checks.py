@@ -4,23 +4,17 @@ import warnings
 
 import numpy as np
 
-from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.stack import Stack
 
 
-def sampled(data: Stack, shape: Shape) -> np.ndarray:
-    """The entries that are not exactly 0, which must be the same in every slice."""
+def sampled(data: Stack, shape: Shape) -> tuple[np.ndarray, bool]:
+    """The entries that are not exactly 0 in some slice, and whether slices differ in that."""
     union, counts = np.zeros(shape, bool), []
     for kspace in data:
         union |= (found := kspace.any(0))
         counts.append(int(found.sum()))
-    if any(0 < count < 0.98 * union.sum() for count in counts):
-        raise ProxedgeError(
-            "The slices are not sampled alike: their zeros differ. Save each sampling pattern in "
-            "a file of its own, or save a 'mask' if the zeros were measured."
-        )
-    return union
+    return union, any(0 < count < 0.98 * union.sum() for count in counts)
 
 
 def check_centre(kspace: np.ndarray) -> None:

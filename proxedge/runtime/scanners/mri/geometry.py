@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
-from proxedge.runtime.operators.coils import LEAST_CENTRE, centre_of, ring_of_coils
-from proxedge.runtime.operators.mri import CartesianMri, ZeroFilled, centred_fourier
+from proxedge.runtime.operators.coils import require_centre, ring_of_coils
+from proxedge.runtime.operators.mri import (
+    CartesianMri,
+    EachSliceMasked,
+    ZeroFilled,
+    centred_fourier,
+)
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Block, Scan
@@ -38,19 +42,17 @@ class MriGeometry(Geometry):
     maps_given: bool
     sees_background: bool
     """Whether the noise may be read from the image too, where clean data have only signal."""
+    mask_varies: bool
 
     @property
     def _ring(self) -> np.ndarray:
         return ring_of_coils(self.coils, self.mask.shape)
 
     def new_operator(self) -> CartesianMri:
-        centre = self.mask[centre_of(self.mask)].shape
-        if not self.maps_given and self.coils != 1 and min(centre) < LEAST_CENTRE:
-            raise ProxedgeError(
-                f"The fully sampled centre of k-space is {centre[0]} × {centre[1]}, and estimating "
-                f"coil maps takes {LEAST_CENTRE} × {LEAST_CENTRE}. Save 'maps' with the scan."
-            )
-        return CartesianMri(self.mask, self._ring, self.grid.size)
+        if not self.maps_given and self.coils != 1:
+            require_centre(self.mask)
+        kind = EachSliceMasked if self.mask_varies else CartesianMri
+        return kind(self.mask, self._ring, self.grid.size)
 
     def direct_operator(self, filter: Filter) -> ZeroFilled:
         return ZeroFilled(self.mask, self._ring, self.grid.size)
@@ -71,7 +73,8 @@ class MriGeometry(Geometry):
     def estimated_noise(self, data: np.ndarray) -> float:
         """In each of the real and imaginary parts, from the outermost tenth of the samples."""
         distance = radius(self.mask.shape)
-        outer = self.mask & (distance >= np.quantile(distance[self.mask], 0.9))
+        mask = data.any(0) if self.mask_varies and data.any() else self.mask
+        outer = mask & (distance >= np.quantile(distance[mask], 0.9))
         noise = float(np.median(np.abs(data[:, outer]))) / math.sqrt(math.log(4))  # Rayleigh
         return min(noise, _in_the_dark(data)) if self.sees_background else noise
 
