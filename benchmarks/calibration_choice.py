@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.ct_diffusion import as_cases, sampled
+from benchmarks.ct_intervals import as_cases, sampled
 from benchmarks.scoring import CT_128, print_table, simulated
 from benchmarks.subjects import subjects
 from proxedge.calib import Case

@@ -1,6 +1,6 @@
 """Draw docs/images/lambda-maps.png: `python -m benchmarks.calibration_maps`.
 
-It calibrates on the first split of `benchmarks.ct_diffusion`, and shows a held-out slice.
+It calibrates on the first split of `benchmarks.ct_intervals`, and shows a held-out slice.
 """
 
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.ct_diffusion import as_cases, scans_and_results, splits
+from benchmarks.ct_intervals import as_cases, scans_and_results, splits
 from proxedge import calib
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "lambda-maps.png"

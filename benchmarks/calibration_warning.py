@@ -1,6 +1,6 @@
 """The warning for unlike scans: `python -m benchmarks.calibration_warning [SUBJECTS]`.
 
-It calibrates on the splits of `benchmarks.ct_diffusion`. False alarms are counted on the held-out
+It calibrates on the splits of `benchmarks.ct_intervals`. False alarms are counted on the held-out
 subjects. For the power, one slice each of SUBJECTS others (default 10) is sampled for each change.
 """
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.ct_diffusion import as_cases, sampled, scans_and_results, splits
+from benchmarks.ct_intervals import as_cases, sampled, scans_and_results, splits
 from benchmarks.scoring import CT_128, print_table, simulated
 from benchmarks.subjects import subjects
 from proxedge import calib

@@ -18,6 +18,8 @@ def main() -> None:
         result, _ = run(scan, CT_256, name=name, model="ct-lpn")
         assert result.record["theorem"]["covered"]
         rows.append((f"`ct-lpn`, {name.upper()}", result_psnr(result)))
+    refined, _ = run(scan, CT_256, name="pgd", model="ct-lpn", refiner="ct-refiner")
+    rows.append(("`ct-lpn`, PGD, with `ct-refiner`", result_psnr(refined)))
     print(f"{len(scan.data)} slices of {len(paths)} test subjects, 256², 60 views\n")
     print_table(
         ["Method", "PSNR (dB)", "Over FBP", "Over TV"],

@@ -9,10 +9,17 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import proxedge
-from benchmarks.scoring import CT_256, best_strength, joined, print_table, run, simulated
+from benchmarks.scoring import (
+    CT_256,
+    best_strength,
+    joined,
+    print_table,
+    result_psnr,
+    run,
+    simulated,
+)
 from benchmarks.subjects import DATA, subjects
 from examples.dncnn import dncnn
-from proxedge.workflows.commands.demo_figure import result_psnr
 
 ROOT = Path(__file__).parents[1]
 

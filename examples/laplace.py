@@ -21,9 +21,6 @@ from torch import Tensor, nn
 
 import proxedge
 from proxedge.export import proximal_matching
-from proxedge.files.native.models import read_model
-from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.models.network import Network
 
 TARGET = 0.08
 NOISY, CLEAN = np.linspace(-4, 4, 161, dtype=np.float32), np.linspace(-3, 3, 25, dtype=np.float32)
@@ -72,7 +69,7 @@ def trained_networks(seed: int = 0) -> dict[str, Potential]:
 def curves(network: Potential, model: Path) -> tuple[np.ndarray, np.ndarray]:
     """f on `NOISY`, and R − R(0) on `CLEAN`, which is read from flat 4×4 images."""
     proxedge.export_model(network, out=model, network_range=(0, 1), sigma=1)
-    prox = Network(read_model(model), Engine())(NOISY[None, None, None]).ravel()
+    prox = proxedge.denoiser(model, device="cpu")(NOISY[None], 1).ravel()
     entries = proxedge.prior(CLEAN[:, None, None] * np.ones((4, 4), np.float32), model=model)
     values = np.array([entry["value"] for entry in entries]) / 16
     return prox, values - values[len(CLEAN) // 2]

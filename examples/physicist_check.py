@@ -1,18 +1,18 @@
-"""A physicist's check of sparse-view CT: `python -m examples.physicist_check`.
+"""A physicist's check of CT: `python -m examples.physicist_check [CHECK ...]`.
 
-It measures HU accuracy and edge sharpness on a phantom. Then it inserts faint lesions into test
-slices, and asks how much of their contrast survives and whether calibrated intervals cover them.
-Change `SCANNER` to your own protocol. `--picture FILE.png` draws what it saw.
+`phantom` measures HU accuracy and edge sharpness. `contrast` inserts faint lesions into test
+slices, and asks how much of them survives, from few views and at low dose. `discs` asks what a
+certified disc then says. Change `SPARSE` or `LOW_DOSE` to your own protocol.
 """
 
 import argparse
 import tempfile
-import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.ndimage import binary_erosion
+from scipy.ndimage import distance_transform_edt, uniform_filter
 from scipy.optimize import curve_fit
 from scipy.special import ndtr
 
@@ -21,43 +21,52 @@ from benchmarks.scoring import print_table
 from benchmarks.subjects import subjects
 from proxedge.calib import body_mask
 
-SIDE, PIXEL_MM = 128, 3.5
-SCANNER = {"kind": "ct-parallel", "views": 20, "noise_std": 0.02}
+SPARSE = {
+    "scanner": {"kind": "ct-parallel", "views": 20, "noise_std": 0.02},
+    "image": {"size": 128, "pixel_mm": 3.5},
+}
+LOW_DOSE = {
+    "scanner": {"kind": "ct-parallel", "views": 240, "photons": 2e4},
+    "image": {"size": 256, "pixel_mm": 1.4},
+}
+LPN = {"name": "pgd", "model": "ct-lpn"}
 METHODS = {
     "FBP": {"name": "direct"},
     "TV": {"name": "tv"},
-    "LPN": {"name": "pgd", "model": "ct-lpn", "samples": 19},
-    "Diffusion": {"name": "diffusion", "model": "ct-diffusion", "samples": 19},
+    "Diffusion": {"name": "diffusion", "model": "ct-diffusion", "samples": 4},
+    "LPN": LPN,
+    "Refined": LPN | {"refiner": "ct-refiner"},
 }
 INSERTS = {"Water": 0, "Air": -1000, "Fat": -100, "Acrylic": 120, "Bone": 900}
 INSERT_MM, BODY_MM = 44, 220
 LESIONS = [(10, 50), (20, 50), (20, 150)]  # diameter in mm, contrast in HU
-CALIBRATION_SUBJECTS, LESION_SUBJECTS = 30, 16
-EPSILON = DELTA = 0.1
+DISCS_MM, CONTRASTS = (10, 20, 40), (30, 50, 100, 200)
+CALIBRATION_SUBJECTS = 96
 
 
-def protocol(method=METHODS["FBP"], **scanner):
-    image = {"size": SIDE, "pixel_mm": PIXEL_MM}
-    return {"scanner": SCANNER | scanner, "image": image, "method": method}
-
-
-def distance(centre, side=SIDE):
+def distance(centre, tables=SPARSE, finer=1):
     """Each pixel's distance in mm from a point, which is x + iy in mm with y downwards."""
-    axis = (np.arange(side) - (side - 1) / 2) * PIXEL_MM * SIDE / side
+    side, pixel_mm = finer * tables["image"]["size"], tables["image"]["pixel_mm"] / finer
+    axis = (np.arange(side) - (side - 1) / 2) * pixel_mm
     return abs(axis + 1j * axis[:, None] - centre)
 
 
-def disc(centre, diameter, side=SIDE):
-    return np.clip((diameter / 2 - distance(centre, side)) * side / (PIXEL_MM * SIDE) + 0.5, 0, 1)
+def disc(centre, diameter, tables=SPARSE, finer=1):
+    inside = diameter / 2 - distance(centre, tables, finer)
+    return np.clip(inside * finer / tables["image"]["pixel_mm"] + 0.5, 0, 1)
 
 
-def scanned(hu, work, **scanner):
-    """The sinograms of these images, and the images on the protocol's grid."""
+def scanned(hu, tables, work, seed=0, **scanner):
+    """The file of a simulated scan of these images."""
     source = Path(tempfile.mkdtemp(dir=work), "images.npz")
     np.savez(source, hu=hu.astype(np.float32))
-    (path,) = proxedge.simulate(source, protocol=protocol(**scanner), out=source.parent / "scan")
-    with np.load(path) as scan:
-        return scan["sinogram"], scan["truth"]
+    protocol = tables | {"scanner": tables["scanner"] | scanner}
+    return proxedge.simulate(source, protocol=protocol, out=source.parent / "scan", seed=seed)[0]
+
+
+def images_of(sinogram, tables):
+    protocols = {name: tables | {"method": method} for name, method in METHODS.items()}
+    return {n: proxedge.reconstruct_array(sinogram, protocol=x).image for n, x in protocols.items()}
 
 
 def edge_width(image, centre):
@@ -67,18 +76,17 @@ def edge_width(image, centre):
         return inside + (outside - inside) * ndtr((radius - edge) / blur)
 
     near = distance(centre) < INSERT_MM * 0.8
-    guess = (image[distance(centre) < 5].mean(), 0, INSERT_MM / 2, PIXEL_MM)
+    guess = (image[distance(centre) < 5].mean(), 0, INSERT_MM / 2, SPARSE["image"]["pixel_mm"])
     return 2.563 * abs(curve_fit(profile, distance(centre)[near], image[near], guess)[0][3])
 
 
 def check_phantom(work):
     centres = dict(zip(INSERTS, [0, *(65 * 1j ** (np.arange(4) + 0.3))], strict=True))
-    hu = -1000 + 1000 * disc(0, BODY_MM, 4 * SIDE)
-    hu += sum(INSERTS[name] * disc(centres[name], INSERT_MM, 4 * SIDE) for name in INSERTS)
-    sinogram, truth = scanned(hu[None], work)
-    images = {"Truth": truth[0]}
-    for name, method in METHODS.items():
-        images[name] = proxedge.reconstruct_array(sinogram, protocol=protocol(method)).image[0]
+    hu = -1000 + 1000 * disc(0, BODY_MM, finer=4)
+    hu += sum(INSERTS[name] * disc(centres[name], INSERT_MM, finer=4) for name in INSERTS)
+    scan = np.load(scanned(hu[None], SPARSE, work))
+    stacks = {"Truth": scan["truth"], **images_of(scan["sinogram"], SPARSE)}
+    images = {name: stack[0] for name, stack in stacks.items()}
     rows = []
     for name, image in images.items():
         errors = [image[distance(centres[k]) < INSERT_MM / 3].mean() - INSERTS[k] for k in INSERTS]
@@ -86,96 +94,146 @@ def check_phantom(work):
         rows.append([name, *(f"{round(e):+d}" for e in errors), *(f"{w:.1f}" for w in widths)])
     header = [f"{name}, {value} HU" for name, value in INSERTS.items()]
     print_table(["Error (HU)", *header, "Bone edge (mm)", "Acrylic edge (mm)"], rows)
-    return images
+    return [images]
 
 
-def slice_of(path):
-    """The slice with the most soft tissue."""
-    hu = np.load(path)["hu"]
-    return hu[(abs(hu) < 150).sum((1, 2)).argmax()].astype(np.float32)
+def slices_of(paths, tables, count=1):
+    """Each subject's slices with the most soft tissue, averaged down onto the grid."""
+    side, found = tables["image"]["size"], []
+    for hu in (np.load(path)["hu"] for path in paths):
+        best = hu[np.argsort(-(abs(hu) < 150).sum((1, 2)))[:count]]
+        found += [x.reshape(side, len(x) // side, side, -1).mean((1, 3)) for x in best]
+    return np.array(found, np.float32)
 
 
-def lesions_for(hu, rng):
-    """One of each kind, in soft tissue and apart: `[kinds, rows, columns]`, from 0 to 1."""
-    free, shapes = binary_erosion(abs(hu) < 150, iterations=3), []
-    for diameter, _ in LESIONS:
-        row, column = rng.choice(np.argwhere(free)) - (SIDE - 1) / 2
-        centre = PIXEL_MM * (column + 1j * row)
-        shapes.append(disc(centre, diameter))
-        free &= distance(centre) > 30
-    return np.stack(shapes)
+def places_for(hu, diameters, tables, rng):
+    """A pixel for each lesion, in soft tissue and apart, or `None` where there is no room."""
+    pixel_mm, places = tables["image"]["pixel_mm"], []
+    depth = distance_transform_edt(abs(uniform_filter(hu, 3)) < 150) * pixel_mm
+    for diameter in diameters:
+        free = np.argwhere(depth > diameter / 2)
+        places.append(tuple(rng.choice(free)) if len(free) else None)
+        if len(free):
+            apart = distance(centre_of(places[-1], tables), tables) - diameter / 2 - 8
+            depth = np.minimum(depth, apart)
+    return places
 
 
-def calibrated(method, paths, work):
-    folder = Path(tempfile.mkdtemp(dir=work))
-    for path in paths:
-        np.savez(folder / path.name, hu=slice_of(path))
-    out = folder.with_suffix(".npz")
-    proxedge.calibrate(folder, protocol=protocol(method), epsilon=EPSILON, delta=DELTA, out=out)
-    return out
+def centre_of(place, tables):
+    row, column = np.array(place) - (tables["image"]["size"] - 1) / 2
+    return tables["image"]["pixel_mm"] * (column + 1j * row)
 
 
-def check_lesions(work):
+def check_contrast(tables, paths, work):
     """Each slice is scanned with and without its lesions, with the same noise."""
-    paths, rng = subjects("test", "openkbp"), np.random.default_rng(0)
-    healthy = np.stack([slice_of(path) for path in paths[-LESION_SUBJECTS:]])
-    shapes = np.stack([lesions_for(hu, rng) for hu in healthy])
-    added = np.einsum("nkij,k->nij", shapes, [contrast for _, contrast in LESIONS])
-    without, truth = scanned(healthy, work)[0], healthy + added
-    data = without + scanned(added - 1000, work, noise_std=0)[0]
-    images, rows = {"Truth": truth[0]}, []
-    for name, method in METHODS.items():
-        sampled = "samples" in method
-        calibration = calibrated(method, paths[:CALIBRATION_SUBJECTS], work) if sampled else None
-        result = proxedge.reconstruct_array(
-            data, protocol=protocol(method), calibration=calibration
+    healthy, rng = slices_of(paths, tables), np.random.default_rng(0)
+    sizes, contrasts = zip(*LESIONS, strict=True)
+    places = [places_for(hu, sizes, tables, rng) for hu in healthy]
+    shapes = np.array(
+        [
+            [disc(centre_of(x, tables), mm, tables) for x, mm in zip(own, sizes, strict=True)]
+            for own in places
+        ]
+    )
+    added = np.einsum("nkij,k->nij", shapes, contrasts)
+    without = np.load(scanned(healthy, tables, work))["sinogram"]
+    lesions = np.load(scanned(added - 1000, tables, work, noise_std=None, photons=None))["sinogram"]
+    before, after = images_of(without, tables), images_of(without + lesions, tables)
+    rows = []
+    for name in METHODS:
+        change, cores = (after[name] - before[name])[:, None], shapes > 0.5
+        kept = 100 * (change * cores).sum((2, 3)) / (added[:, None] * cores).sum((2, 3))
+        errors = kept.std(axis=0, ddof=1) / len(kept) ** 0.5
+        rows.append([name, *map("{:.0f} ± {:.0f}".format, kept.mean(axis=0), errors)])
+    print_table(["Contrast kept (%)", *(f"{mm} mm, +{hu} HU" for mm, hu in LESIONS)], rows)
+    return {"Truth": (healthy + added)[0]} | {name: stack[0] for name, stack in after.items()}
+
+
+def check_texture(work):
+    """The noise in the middle of a water cylinder: the difference of two scans, over √2."""
+    hu, rows = -1000 + 1000 * disc(0, 300, LOW_DOSE, finer=2), []
+    scans = [np.load(scanned(hu[None], LOW_DOSE, work, seed))["sinogram"] for seed in (0, 1)]
+    middle = slice(LOW_DOSE["image"]["size"] // 4, 3 * LOW_DOSE["image"]["size"] // 4)
+    for name, (first, second) in images_of(np.concatenate(scans), LOW_DOSE).items():
+        noise = (first - second)[middle, middle] / 2**0.5
+        axis = np.fft.fftfreq(len(noise), LOW_DOSE["image"]["pixel_mm"])
+        power = abs(np.fft.fft2(noise)) ** 2
+        rows.append(
+            [name, f"{noise.std():.1f}", np.average(np.hypot(axis, axis[:, None]), weights=power)]
         )
-        change = result.image - proxedge.reconstruct_array(without, protocol=protocol(method)).image
-        images[name] = result.image[0]
-        for kind, (diameter, contrast) in enumerate(LESIONS):
-            core = shapes[:, kind] > 0.5
-            kept = 100 * (change * core).sum((1, 2)) / (added * core).sum((1, 2))
-            row = [name, f"{diameter} mm, +{contrast} HU"]
-            row.append(f"{kept.mean():.0f} ± {kept.std(ddof=1) / len(kept) ** 0.5:.0f}")
-            if sampled:
-                covered = (result.lower <= truth) & (truth <= result.upper)
-                shares = (
-                    covered[core],
-                    covered[body_mask(result.image)],
-                    (result.lower > healthy)[core],
-                )
-                row += [f"{100 * share.mean():.0f}" for share in shares]
-                row.append(f"{(result.upper - result.lower)[core].mean():.0f}")
-            rows.append(row + ["–"] * (7 - len(row)))
-    header = ["Method", "Lesion", "Contrast kept (%)", "Lesion covered (%)", "Body covered (%)"]
-    print_table([*header, "Healthy value ruled out (%)", "Width (HU)"], rows)
-    return images, shapes[0].sum(0)
+    print_table(["Water, 300 mm", "Noise (HU)", "Its mean frequency (per mm)"], rows)
 
 
-def draw(path, phantom, slices, lesions):
-    figure = Figure(figsize=(11, 4.7), layout="constrained")
-    grid = figure.subplots(2, len(phantom), subplot_kw={"xticks": [], "yticks": []})
-    for axes, images in zip(grid, (phantom, slices), strict=True):
-        rows, columns = np.nonzero(body_mask(images["Truth"]))
+def check_sparse_and_low_dose(work):
+    sparse = check_contrast(SPARSE, subjects("test", "openkbp")[-24:], work)
+    low_dose = check_contrast(LOW_DOSE, subjects("test", "tcga", "sbu")[:6], work)
+    check_texture(work)
+    return [sparse, low_dose]
+
+
+def check_discs(work):
+    """A lesion rules out the healthy value if its interval excludes the mean without the lesion."""
+    paths, rng = subjects("test", "openkbp"), np.random.default_rng(0)
+    protocol, calibration = SPARSE | {"method": METHODS["Refined"]}, Path(work, "calibration.npz")
+    asked = {"epsilon": 0.1, "delta": 0.1, "discs": DISCS_MM, "lesions": True, "organs": False}
+    proxedge.calibrate(paths[:CALIBRATION_SUBJECTS], protocol=protocol, out=calibration, **asked)
+    healthy = slices_of(paths[CALIBRATION_SUBJECTS:], SPARSE, count=2)
+    sizes, pipeline = sorted(2 * DISCS_MM, reverse=True), proxedge.Pipeline(protocol)
+    spots = [
+        (index, place, mm, disc(centre_of(place, SPARSE), mm))
+        for index, hu in enumerate(healthy)
+        for place, mm in zip(places_for(hu, sizes, SPARSE, rng), sizes, strict=True)
+        if place
+    ]
+    found = defaultdict(list)
+    for contrast in (0, *CONTRASTS, *(-x for x in CONTRASTS)):
+        truth = healthy.copy()
+        for index, *_, shape in spots:
+            truth[index] += contrast * shape
+        result = pipeline.run(scanned(truth, SPARSE, work))
+        for mm in DISCS_MM:
+            own = [spot for spot in spots if spot[2] == mm]
+            centres = [(index, *place) for index, place, *_ in own]
+            rows = proxedge.measure(result, calibration=calibration, at=centres, diameter=mm)
+            for (index, *_, shape), row in zip(own, rows, strict=True):
+                means = (np.average(x[index], weights=shape) for x in (truth, healthy))
+                outside = [not row["lower"] <= mean <= row["upper"] for mean in means]
+                found[mm, contrast].append([row["upper"] - row["lower"], *outside])
+    cells = {
+        key: "{:.0f} HU, {:.0%}, {:.0%}".format(*np.mean(x, axis=0)) for key, x in found.items()
+    }
+    contrasts = sorted({contrast for _, contrast in found})
+    header = [f"{mm} mm ({len(found[mm, 0])} places)" for mm in DISCS_MM]
+    rows = [[f"{x:+} HU" if x else "None", *(cells[mm, x] for mm in DISCS_MM)] for x in contrasts]
+    print_table(["Lesion", *header], rows)
+    return []
+
+
+def draw(path, rows):
+    figure = Figure(figsize=(12, 2.25 * len(rows)), layout="constrained")
+    grid = figure.subplots(
+        len(rows), len(rows[0]), squeeze=False, subplot_kw={"xticks": [], "yticks": []}
+    )
+    for axes, images in zip(grid, rows, strict=True):
+        down, across = np.nonzero(body_mask(images["Truth"]))
         for axis, (name, image) in zip(axes, images.items(), strict=True):
             axis.imshow(image, cmap="gray", vmin=-250, vmax=350)
-            reach = max(np.ptp(rows), np.ptp(columns)) / 2 + 4
-            x, y = ((n.min() + n.max()) / 2 for n in (columns, rows))
+            reach = min(max(np.ptp(down), np.ptp(across)) / 2 + 4, len(image) / 2)
+            x, y = ((n.min() + n.max()) / 2 for n in (across, down))
             axis.set(title=name, xlim=(x - reach, x + reach), ylim=(y + reach, y - reach))
-    grid[1, 0].contour(lesions, [0.02], colors="#ff9500", linewidths=0.8)
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=85)
 
 
 def main():
+    checks = {"phantom": check_phantom, "contrast": check_sparse_and_low_dose, "discs": check_discs}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--picture", type=Path)
-    picture = parser.parse_args().picture
-    # Arrays in memory count as measured, but these were simulated like the calibration's.
-    warnings.filterwarnings("ignore", ".*simulated")
+    parser.add_argument("checks", nargs="*", help=f"any of {', '.join(checks)} (default: all)")
+    parser.add_argument("--picture", type=Path, help="draws what it saw")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        seen = check_phantom(work), *check_lesions(work)
-    if picture:
-        draw(picture, *seen)
+        seen = [row for name in arguments.checks or checks for row in checks[name](work)]
+    if arguments.picture and seen:
+        draw(arguments.picture, seen)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,13 @@ from scipy.ndimage import gaussian_filter
 
 import proxedge
 from benchmarks.subjects import subjects
-from proxedge.files.images.opening import read_images
-from proxedge.runtime.resample import resample
 
 FIGURE = Path(__file__).parents[1] / "docs" / "images" / "prior.png"
 
 
 def main() -> None:
-    first_slices = [np.asarray(read_images(p).values)[0] for p in subjects("test", "tcga", "sbu")]
-    images = resample(np.stack(first_slices[:8]), (256, 256))
+    first_slices = [np.load(path)["hu"][0] for path in subjects("test", "tcga", "sbu")[:8]]
+    images = np.reshape(first_slices, (8, 256, 2, 256, 2)).mean(axis=(2, 4))
     noise = np.random.default_rng(0).standard_normal(images.shape)
     others = np.roll(images, 1, axis=0)
     changes = {

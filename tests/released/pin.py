@@ -2,7 +2,8 @@
 
     python -m tests.released.pin tests/released/VERSION
 
-Run it once, with the release itself installed. A stored folder is never written again.
+Run it once, with the release itself installed. A stored folder is never written again. It
+holds only the cases whose fingerprints are new.
 """
 
 import json
@@ -26,6 +27,7 @@ METHODS = {
     "diffusion": {"name": "diffusion", "model": "ct-diffusion", **_SAMPLED},
 }
 VARIANTS = {
+    "refined": METHODS["pgd"] | {"refiner": "ct-refiner"},
     "ramp": {"name": "direct", "filter": "ramp"},
     "perturbed": METHODS["pgd"] | _SAMPLED,
     **{name: METHODS["diffusion"] | {"sampler": name} for name in ("diffpir", "dds", "dps")},
@@ -40,7 +42,12 @@ PROTOCOLS = {
     "ct-limited-arc": {"scanner": _CT | {"arc_deg": 90, "noise_std": 0.02}, "image": _GRID},
     "ct-counts": {"scanner": _CT | {"detector_mm": 16.0}, "image": _GRID},
 }
-CALIBRATED = {"ct-parallel": "diffusion", "ct-photons": "diffusion", "ct-counts": "perturbed"}
+CALIBRATED = {"ct-parallel": "diffusion", "ct-photons": "refined", "ct-counts": "perturbed"}
+EARLIER = {
+    case["fingerprint"]
+    for path in Path(__file__).parent.glob("*/cases.json")
+    for case in json.loads(path.read_text()).values()
+}
 
 
 def write_scans(folder, name, count, seed):
@@ -69,13 +76,15 @@ def pin(out, scratch):
     for name, tables in PROTOCOLS.items():
         (made,) = write_scans(scratch / name, name, 1, seed=0)
         scan = out / "scans" / f"{name}.npz"
-        scan.write_bytes(made.read_bytes())
-        varied = name in ("ct-parallel", "ct-counts")
+        varied = name in ("ct-parallel", "ct-photons", "ct-counts")
         for label, method in (METHODS | VARIANTS if varied else METHODS).items():
             case, protocol = f"{name}-{label}", tables | {"method": method}
-            (result,) = proxedge.reconstruct(scan, protocol=protocol, out=scratch / f"{case}.npz")
+            (result,) = proxedge.reconstruct(made, protocol=protocol, out=scratch / f"{case}.npz")
             with np.load(result) as stored:
                 fingerprint = json.loads(stored["record"].item())["fingerprint"]
+                if fingerprint in EARLIER:
+                    continue
+                scan.write_bytes(made.read_bytes())
                 arrays |= {
                     f"{case}.{n}": stored[n] for n in ("image", "lower", "upper") if n in stored
                 }
@@ -86,7 +95,7 @@ def pin(out, scratch):
                     site, protocol=protocol, out=scratch / case / "results"
                 )
                 calibration = out / f"{case}.calibration.npz"
-                proxedge.calibrate(results, epsilon=0.2, delta=0.2, out=calibration)
+                proxedge.calibrate(results, epsilon=0.2, delta=0.2, discs=[48], out=calibration)
                 proxedge.apply(result, calibration=calibration, out=scratch / "certified.npz")
                 with np.load(scratch / "certified.npz") as stored:
                     arrays |= {f"{case}.certified.{n}": stored[n] for n in ("lower", "upper")}

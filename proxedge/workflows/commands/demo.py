@@ -1,6 +1,7 @@
 """`proxedge demo`: the whole path, on data that need no download."""
 
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from proxedge.workflows.certify import certify
 from proxedge.workflows.commands.audit import audit, describe_audit
 from proxedge.workflows.commands.calibrate import calibrate
 from proxedge.workflows.commands.demo_figure import draw_comparison, result_psnr
+from proxedge.workflows.commands.measure import describe_measurements, measure
 from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import simulate
 from proxedge.workflows.phantoms import phantom
@@ -37,9 +39,11 @@ pixel_mm = 2.8
 _METHODS = {
     "fbp": 'name = "direct"\n',
     "lpn": 'name = "pgd"\nmodel = "ct-lpn"\n',
+    "refined": 'name = "pgd"\nmodel = "ct-lpn"\nrefiner = "ct-refiner"\n',
     "diffusion": 'name = "diffusion"\nmodel = "ct-diffusion"\nsamples = 19\nsteps = 8\n',
 }
-_PHANTOMS = {"calibration": 48, "fresh": 16}
+_PHANTOMS = {"calibration": 96, "fresh": 32}
+_DISC_MM = 20
 _EPSILON = _DELTA = 0.1
 _NOT_COVERED = "The guarantee is about phantoms, and does not cover this slice."
 
@@ -90,17 +94,24 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
         return reconstruct(inputs, protocol=protocols[method], out=target, device=device, **options)
 
     calibration = out / "calibration.npz"
-    raw = run(scans["calibration"], "diffusion", "calibration")
-    certificate = calibrate(raw, epsilon=_EPSILON, delta=_DELTA, out=calibration)
-    fresh = run(scans["fresh"], "diffusion", "fresh", calibration=calibration)
+    raw = run(scans["calibration"], "refined", "calibration")
+    certificate = calibrate(raw, epsilon=_EPSILON, delta=_DELTA, discs=[_DISC_MM], out=calibration)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*unlike the calibration set")  # as one in twenty is
+        fresh = run(scans["fresh"], "refined", "fresh", calibration=calibration)
+    real = _certified_without_cover(run(scans["real"], "refined", "real")[0], calibration)
 
     shown = [scans["fresh"][0], *scans["real"]]
-    others = {name: map(read_result, run(shown, name, name)) for name in ("fbp", "lpn")}
-    real = _certified_without_cover(run(scans["real"], "diffusion", "real")[0], calibration)
+    results = {
+        name: map(read_result, run(shown, name, name)) for name in ("fbp", "lpn", "diffusion")
+    }
+    certified = [read_result(fresh[0]), real]
     rows = [
-        {"fbp": fbp, "lpn": lpn, "diffusion": sampled}
-        for fbp, lpn, sampled in zip(*others.values(), [read_result(fresh[0]), real], strict=True)
+        dict(zip([*results, "refined"], row, strict=True))
+        for row in zip(*results.values(), certified, strict=True)
     ]
+    middle = (0, *(side // 2 for side in np.asarray(real.image).shape[1:]))
+    (disc,) = measure(fresh[0], calibration=calibration, at=[middle], diameter=_DISC_MM)
     labels = (
         f"A fresh phantom, from 20 views. On average over phantoms, at most {_EPSILON:.0%} of the "
         f"body is missed, with {1 - _DELTA:.0%} confidence.",
@@ -111,6 +122,7 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
     return {
         "certificate": certificate,
         "audit": audit(fresh, calibration=calibration),
+        "disc": disc,
         "real_slice_psnr": {name: result_psnr(result) for name, result in rows[1].items()},
         "provider": (real.record or {})["provider"],
         "figure": str(figure),
@@ -125,6 +137,7 @@ def describe_demo(report: dict[str, Any]) -> str:
         [
             textwrap.fill(f"Calibrated on phantoms: {report['certificate']['statement']}", 100),
             f"On fresh phantoms:\n{describe_audit(report['audit'])}",
+            f"In the middle of the first of them:\n{describe_measurements([report['disc']])}",
             f"The real slice, on {report['provider']}: {scores}.\n{_NOT_COVERED}",
             f"Open {report['figure']}",
         ]

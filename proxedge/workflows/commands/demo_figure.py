@@ -12,7 +12,7 @@ from proxedge.files.atomic import atomic_write
 from proxedge.files.native.results import Result
 
 _WINDOW = {"cmap": "gray", "vmin": -400, "vmax": 600}
-_TITLES = {"fbp": "FBP", "lpn": "LPN", "diffusion": "Diffusion mean"}
+_TITLES = {"fbp": "FBP", "diffusion": "Mean of 19 samples", "refined": "One refined run"}
 
 
 def result_psnr(result: Result, peak: float = 2000) -> float:
@@ -27,9 +27,8 @@ def draw_comparison(path: Path, rows: Mapping[str, Mapping[str, Result]]) -> Non
     figure = Figure(figsize=(16, 3.2 * len(rows)), layout="constrained")
     panels = figure.subfigures(len(rows), squeeze=False).ravel()
     for panel, (label, results) in zip(panels, rows.items(), strict=True):
-        sampled = results["diffusion"]
         truth, mean, lower, upper = (
-            getattr(sampled, name)[0] for name in ("truth", "image", "lower", "upper")
+            getattr(results["refined"], name)[0] for name in ("truth", "image", "lower", "upper")
         )
         panel.suptitle(label, x=0.005, ha="left", fontweight="bold")
         axes = panel.subplots(1, 6, subplot_kw={"xticks": [], "yticks": []})

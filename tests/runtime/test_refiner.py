@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import proxedge
+from proxedge import Pipeline, ProxedgeError
+from proxedge.calib import body_mask
+from proxedge.files.native.models import BUNDLED
+from proxedge.runtime.refining import Refiner
+from proxedge.runtime.simulation import simulate_scan
+from tests.toys import phantoms
+
+LPN = {"name": "pgd", "model": "ct-lpn"}
+SPARSE = {
+    "scanner": {"kind": "ct-parallel", "views": 20, "noise_std": 0.02},
+    "image": {"size": [100, 93], "pixel_mm": 3.5},
+}
+SCAN = simulate_scan(phantoms(2, 200, seed=3), "HU", proxedge.load_protocol(SPARSE))
+
+
+def run(scan=SCAN, tables=SPARSE, **method):
+    return Pipeline(tables | {"method": LPN | {"refiner": "ct-refiner"} | method}).run(scan)
+
+
+def test_it_improves_the_image_gives_intervals_and_says_what_the_theorem_covers(recwarn):
+    refined, plain = run(), run(refiner=None)
+    assert proxedge.score(refined)["rmse"] < proxedge.score(plain)["rmse"]
+    inside = (refined.lower <= refined.truth) & (refined.truth <= refined.upper)
+    assert 0.8 < inside[body_mask(refined.truth)].mean() < 0.995
+    assert "solver alone" in refined.record["theorem"]["reason"]
+    assert refined.record["fingerprint"] != plain.record["fingerprint"]
+    assert (BUNDLED / "ct-refiner.onnx").stat().st_size <= 3e6
+    assert not recwarn
+
+
+def test_a_correction_that_the_data_refute_is_withheld(monkeypatch):
+    answer = Refiner._answer
+    brighter = np.reshape([200, 0, 0], (3, 1, 1))
+    monkeypatch.setattr(Refiner, "_answer", lambda *given: answer(*given) + brighter)
+    refined, plain = run(), run(refiner=None)
+    assert [entry["refined"] for entry in refined.record["slices"]] == [0, 0]
+    np.testing.assert_array_equal(refined.image, plain.image)
+    assert np.median(refined.upper - refined.image) > 150
+
+
+@pytest.mark.parametrize(
+    ("scanner", "method", "words"),
+    [
+        ({"views": 4}, {}, "sampling"),
+        ({"arc_deg": 90}, {"steps": 5}, "arc_deg"),
+        ({}, {"strength": 3}, "strength"),
+    ],
+)
+def test_a_scan_outside_its_training_gets_a_warning(scanner, method, words):
+    tables = SPARSE | {"scanner": SPARSE["scanner"] | scanner}
+    scan = simulate_scan(phantoms(1, 100), "HU", proxedge.load_protocol(tables))
+    with pytest.warns(UserWarning, match=f"outside what the refiner was trained on.*its {words}"):
+        run(scan, tables, **method)
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ({"refiner": "ct-lpn"}, "no refiner"),
+        ({"model": "ct-refiner"}, "is a refiner"),
+        ({"samples": 3}, "follows one run"),
+    ],
+)
+def test_a_wrong_pairing_is_named(method, words):
+    with pytest.raises(ProxedgeError, match=words):
+        run(**method)
+
+
+def test_it_refuses_other_units():
+    tables = SPARSE | {"image": SPARSE["image"] | {"units": "magnitude"}}
+    with pytest.raises(ProxedgeError, match="refines grey images in 'HU'"):
+        run(replace(SCAN, truth=None), tables)
