@@ -22,7 +22,9 @@ def row(kernel: str) -> list[Any]:
     scanner = {"kind": "ct-image", "kernel": kernel, "noise_std": ADDED_HU}
     scan = joined(
         simulated(
-            subjects("test", "tcga", "sbu"), {"scanner": scanner, "image": {"pixel_mm": 0.7}}, 1
+            subjects("test", "tcga", "sbu")[::2],
+            {"scanner": scanner, "image": {"pixel_mm": 0.7}},
+            1,
         )
     )
 

@@ -7,7 +7,6 @@ Two of each test subject's 16 slices are reconstructed by each source of raw int
 import sys
 import time
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,23 +24,20 @@ from proxedge.workflows.commands.demo_figure import result_psnr
 from proxedge.workflows.intervals import raw_case
 
 SPLITS, CALIBRATING, FEW = 20, 96, (30, 48)
-AVERAGED_SPLITS = 6
 LPN = {"name": "pgd", "model": "ct-lpn"}
 SOURCES: dict[str, dict[str, Any]] = {
     "diffusion": {"name": "diffusion", "model": "ct-diffusion"},
     "lpn": LPN,
     "refined": LPN | {"refiner": "ct-refiner"},
 }
+_PAPER = {"`k-rcps-paper`": {"method": "k-rcps-paper"}}
+_USUAL = {"Default": {}, "`--tissue bone`": {"tissues": ["bone"]}}
 CALIBRATIONS: dict[str, dict[str, dict[str, Any]]] = {
-    "diffusion": {"`k-rcps-paper`": {"method": "k-rcps-paper"}, "Default": {}},
+    "diffusion": _PAPER
+    | {"`rcps`": {"method": "rcps"}, **_USUAL, "`--tissue all`": {"tissues": ["all"]}}
+    | {f"Default, {count} subjects": {"count": count} for count in FEW},
     "lpn": {"Default": {}},
-    "refined": {
-        "`rcps`": {"method": "rcps"},
-        "Default": {},
-        "`--tissue bone`": {"tissues": ["bone"]},
-        "`--tissue all`": {"tissues": ["all"]},
-        **{f"Default, {count} subjects": {"count": count} for count in FEW},
-    },
+    "refined": _PAPER | _USUAL,
 }
 
 
@@ -83,7 +79,7 @@ def clamped_length(calibration: calib.Calibration, case: calib.Case) -> float:
 def figures(cases: list[calib.Case], count: int = CALIBRATING, **options: Any) -> list[str]:
     """Over the splits, the held-out subjects' mean lengths and miss rates: body, then tissues."""
     rows = []
-    for seed, (known, held_out) in enumerate(islice(splits(cases), AVERAGED_SPLITS)):
+    for seed, (known, held_out) in enumerate(splits(cases)):
         settings = {"epsilon": 0.1, "delta": 0.1, "units": "HU", "seed": seed} | options
         report = calib.audit(calibration := calib.calibrate(known[:count], **settings), held_out)
         clamped = np.mean([clamped_length(calibration, case) for case in held_out])

@@ -23,10 +23,11 @@ VIEWS, PHOTONS = (20, 120, 720), (3e3, 5e4, 1e6)
 CT_METHODS: dict[str, dict[str, Any]] = {
     "TV": {"name": "tv"},
     "PGD": {"name": "pgd", "model": "ct-lpn"},
+    "Refined": {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner"},
     "ADMM": {"name": "admm", "model": "ct-lpn"},
     "Diffusion": {"name": "diffusion", "model": "ct-diffusion", "samples": 4},
-    "Refined": {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner"},
 }
+SLOW = ("ADMM", "Diffusion")  # left out at 512²
 MRI_METHODS: dict[str, dict[str, Any]] = {
     "TV": {"name": "tv"},
     "PGD": {"name": "pgd", "model": "mr-lpn"},
@@ -41,11 +42,11 @@ def ct_cell(size: int, beam: str, views: int, photons: float) -> Tables:
 
 
 def ct_cells() -> Iterator[tuple[int, str, int, float]]:
-    """Every pair of views and dose at 128² and 256², and the extremes at 512². Beams take turns."""
-    for place, (size, views, photons) in enumerate(product((128, 256), VIEWS, PHOTONS)):
+    """Every pair of views and dose at 128², and the extremes on larger grids. Beams take turns."""
+    cells = [*product([128], VIEWS, PHOTONS), *product([256], VIEWS[::2], PHOTONS[::2])]
+    cells += [(512, 20, 1e6), (512, 720, 1e6), (512, 720, 3e3)]
+    for place, (size, views, photons) in enumerate(cells):
         yield size, ("parallel", "fan")[place % 2], views, photons
-    yield from [(512, "fan", 20, 1e6), (512, "parallel", 120, 5e4), (512, "fan", 720, 3e3)]
-    yield 512, "parallel", 720, 1e6
 
 
 def thin_and_large(role: str) -> list[Any]:
@@ -73,14 +74,15 @@ def losers(found: dict[str, np.ndarray]) -> list[str]:
 def row(labels: list[Any], found: dict[str, np.ndarray], digits: int) -> list[Any]:
     figures = (" / ".join(f"{x:.{digits}f}" for x in pair) for pair in found.values())
     print(*labels, *(cells := list(figures)), losers(found), sep=" | ", file=sys.stderr)
-    return [*labels, *cells, ", ".join(losers(found)) or "none"]
+    return [*labels, ", ".join(losers(found)) or "none", *cells]
 
 
 def ct_rows(role: str) -> Iterator[list[Any]]:
     bodies = thin_and_large(role)
     for size, beam, views, photons in ct_cells():
         tables = ct_cell(size, beam, views, photons)
-        found = errors(joined(simulated(bodies, tables, 1)), tables, CT_METHODS)
+        methods = {name: x for name, x in CT_METHODS.items() if size < 512 or name not in SLOW}
+        found = errors(joined(simulated(bodies, tables, 1)), tables, methods)
         yield row([f"{size}²", beam, views, f"{photons:,.0f}"], found, 0)
 
 
@@ -106,9 +108,9 @@ def mri_rows(role: str) -> Iterator[list[Any]]:
 def main(role: str = "test") -> None:
     warnings.simplefilter("always")
     print_table(
-        ["Coils", "Acceleration", "Noise", "Direct", *MRI_METHODS, "Losers"], mri_rows(role)
+        ["Coils", "Acceleration", "Noise", "Losers", "Direct", *MRI_METHODS], mri_rows(role)
     )
-    header = ["Size", "Beam", "Views", "Photons", "FBP", *CT_METHODS, "Losers"]
+    header = ["Size", "Beam", "Views", "Photons", "Losers", "FBP", *CT_METHODS]
     print_table(header, ct_rows(role))
 
 

@@ -1,7 +1,7 @@
 """What 512² slices cost: `python -m benchmarks.whole_slices`. Run it with OMP_NUM_THREADS=1.
 
 Each pair takes turns in one run. The calibration is of phantoms, since neither its time nor its
-files depend on the images, and is scaled up from 20 subjects to 100.
+files depend on the images, and is scaled up from 8 subjects to 100.
 """
 
 import tempfile
@@ -16,7 +16,7 @@ import proxedge
 from benchmarks.scoring import FAN, print_table
 from proxedge.workflows.phantoms import phantom
 
-SUBJECTS, SLICES, ROUNDS = 20, 4, 2
+SUBJECTS, SLICES, ROUNDS = 8, 4, 2
 LPN = {"name": "pgd", "model": "ct-lpn"}
 
 
@@ -51,7 +51,7 @@ def main() -> None:
             )
         np.savez(folder / "new.npz", hu=phantom(rng, 512), pixel_mm=0.7)
         began = time.process_time()
-        proxedge.calibrate(images, protocol=refined, epsilon=0.3, delta=0.3, out=folder / "c.npz")
+        proxedge.calibrate(images, protocol=refined, epsilon=0.5, delta=0.3, out=folder / "c.npz")
         hours = (time.process_time() - began) / 3600
         size = sum(file.stat().st_size for file in (folder / "c-work").rglob("*.npz")) / 1e9
         (scan,) = proxedge.simulate(folder / "new.npz", protocol=refined, out=folder / "scan.npz")

@@ -33,9 +33,9 @@ INTENSITIES = ("intensity", "far_intensity")
 
 
 def usable_features(lacking: Collection[str]) -> tuple[str, ...]:
-    """Every feature but those of the optional arrays that are `lacking`."""
-    groups = (names for array, names in _FROM_THE_SCAN.items() if array not in lacking)
-    return tuple(chain(BASIC, _FROM_THE_IMAGE, *groups))
+    """Those of the optional arrays that are not `lacking` come with more of the image's own."""
+    groups = [names for array, names in _FROM_THE_SCAN.items() if array not in lacking]
+    return tuple(chain(BASIC, _FROM_THE_IMAGE, *groups)) if groups else BASIC
 
 
 def arrays_needed(names: Collection[str]) -> list[str]:

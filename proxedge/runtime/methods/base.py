@@ -133,7 +133,7 @@ class Learned(Iterative):
     samples: Samples | None = None
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.1
 
-    model_kinds: ClassVar[tuple[str, ...]]
+    usable_kinds: ClassVar[tuple[str, ...]]
 
     @abstractmethod
     def run(
@@ -162,7 +162,7 @@ class Learned(Iterative):
             raise ProxedgeError(
                 f'{manifest.name} is a refiner. Give it as `refiner`, beside model = "ct-lpn".'
             )
-        if manifest.kind not in self.model_kinds:
+        if manifest.kind not in self.usable_kinds:
             name = '"diffusion"' if manifest.kind == "diffusion" else '"pgd" or "admm"'
             raise ProxedgeError(
                 f"{manifest.name} is a model of kind {manifest.kind}, which this method cannot "

@@ -23,7 +23,7 @@ class Diffusion(Learned):
     steps: Steps = 12
     cg_steps: CgSteps = 3
 
-    model_kinds: ClassVar[tuple[str, ...]] = ("diffusion",)
+    usable_kinds: ClassVar[tuple[str, ...]] = ("diffusion",)
 
     @model_validator(mode="before")
     @classmethod

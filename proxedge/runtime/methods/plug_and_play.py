@@ -59,7 +59,7 @@ class PlugAndPlay(Learned):
     objective: bool = Field(False, exclude=True)
     """Whether to record an LPN's objective. It changes no result, so it is in no fingerprint."""
 
-    model_kinds: ClassVar[tuple[str, ...]] = ("lpn", "denoiser")
+    usable_kinds: ClassVar[tuple[str, ...]] = ("lpn", "denoiser")
 
     @property
     def warm_up_steps(self) -> int:
