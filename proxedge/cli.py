@@ -288,7 +288,7 @@ def apply(results: Results, calibration: Calibration, out: Out, format: Format =
 def measure(
     result: Annotated[Path, Argument(help="A result's .npz file.")],
     calibration: Calibration,
-    more: Annotated[list[str] | None, Argument(hidden=True)] = None,
+    more: Annotated[list[str] | None, Argument(hidden=True, metavar="[CENTRES]")] = None,
     at: Annotated[
         list[str] | None, Option(help="A disc's centre, as SLICE,ROW,COLUMN from 0; repeatable.")
     ] = None,

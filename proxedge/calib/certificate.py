@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from proxedge.calib.fitting import Fit
-from proxedge.calib.measures.promises import Promise
+from proxedge.calib.measures.promises import Promise, name_of
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan
 from proxedge.calib.regions import REGION, REGIONS
@@ -169,9 +169,10 @@ def _statement(plan: Plan, region: str, subjects: int, promises: list[Promise]) 
         each = "each of " if len(plan.tissues) > 1 else ""
         where += f", and likewise in {each}{'; '.join(plan.tissues)}"
     if promises:
+        which = f"each of the {len(promises)} measurements that it lists"
+        which = f"the {name_of(promises[0])}" if len(promises) == 1 else which
         caveat += (
-            f" At once with that, each of {len(promises)} listed measurement(s) is missed at most "
-            f"{100 * plan.epsilon:.12g}% of the time."
+            f" At once with that, {which} is missed at most {100 * plan.epsilon:.12g}% of the time."
         )
     return (
         f"{chance} over the draw of the {subjects} calibration subjects, the intervals of a new "

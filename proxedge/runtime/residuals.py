@@ -49,15 +49,20 @@ class Posed:
         if noise.photons:
             status["photons"] = noise.photons
         unmodelled = max(allowed**2 - noise.level**2, 0) ** 0.5
-        if status["data_residual"] > _TOO_LOW * math.hypot(noise.std, unmodelled):
+        is_large = status["data_residual"] > _TOO_LOW * math.hypot(noise.std, unmodelled)
+        # A run that was cut short, or a coarse grid, leaves a large residual that is not rough.
+        if is_large and self._roughness(residual) > _TOO_LOW * noise.level:
             status["noise_assumed"] = "too low"
         # Few data are fitted closely whatever their noise, so their roughness must agree.
-        elif max(self.size(residual), self._roughness()) < _TOO_HIGH * noise.level:
+        elif max(self.size(residual), self._roughness(self.data)) < _TOO_HIGH * noise.level:
             status["noise_assumed"] = "too high"
         return status
 
-    def _roughness(self) -> float:
-        rough = np.diff(self.data.real, 4, prepend=self.data.real[..., :4]) / 70**0.5
+    def _roughness(self, values: np.ndarray) -> float:
+        """The level of white noise that would be as rough."""
+        if values.shape[-1] < 5:
+            return math.inf
+        rough = np.diff(values.real, 4, prepend=values.real[..., :4]) / 70**0.5
         rough = np.abs(self.operator.whitened(rough))
         return float(np.median(rough[rough > 0])) / 0.6745 if rough.any() else 0.0
 

@@ -155,6 +155,7 @@ def cases_with_truth(
     region: str,
     check: Callable[[Record, str], None],
     label: str,
+    readings: int,
 ) -> Iterator[Sequence[Case]]:
     """The files as cases that load on demand, with progress. `check` sees each record and name."""
 
@@ -172,5 +173,5 @@ def cases_with_truth(
         bar.update()
         return case
 
-    with progress(None, label, "reads", total=2 * len(files)) as bar:
+    with progress(None, label, "reads", total=readings * len(files)) as bar:
         yield _OnDemand(len(files), load)

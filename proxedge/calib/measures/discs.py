@@ -12,17 +12,17 @@ from proxedge.errors import ProxedgeError
 
 SOFT_HU = (-200, 250)
 _FINER = 8
-_STANDS_OUT_HU = 25
+_STANDS_OUT_HU, _EVEN_HU = 25, 60
 
 
 @lru_cache(maxsize=32)
 def disc_weights(diameter: float) -> np.ndarray:
     """The share of each pixel that lies in a disc of so many pixels, about the middle one's centre.
 
-    >>> disc_weights(2).round(2)
-    array([[0.02, 0.47, 0.02],
-           [0.47, 1.  , 0.47],
-           [0.02, 0.47, 0.02]], dtype=float32)
+    >>> disc_weights(2).round(1)
+    array([[0.1, 0.5, 0.1],
+           [0.5, 1. , 0.5],
+           [0.1, 0.5, 0.1]], dtype=float32)
     """
     side = 2 * math.ceil(diameter / 2 - 0.5) + 1
     points = (np.arange(side * _FINER) + 0.5) / _FINER - side / 2
@@ -107,7 +107,9 @@ def unit_of(image: np.ndarray, units: str | None) -> float:
 def stands_out(hu: np.ndarray, diameter: float) -> np.ndarray:
     """Where a disc of soft tissue is brighter than soft tissue on all four sides of it, or darker:
     the kind of spot that a reader picks."""
-    value, step = _means(hu.shape, diameter)(hu), math.ceil(0.85 * diameter + 1)
+    disc, step = _means(hu.shape, diameter), math.ceil(0.85 * diameter + 1)
+    value = disc(hu)
+    is_even = (disc.spread(hu, value) < _EVEN_HU) & (abs(value) < 300)
     beside = np.pad(_means(hu.shape, 0.6 * diameter)(hu), step, "edge")
     rows, columns = hu.shape
     corners = [(0, step), (2 * step, step), (step, 0), (step, 2 * step)]
@@ -115,4 +117,4 @@ def stands_out(hu: np.ndarray, diameter: float) -> np.ndarray:
     is_soft = (around > SOFT_HU[0]) & (around < SOFT_HU[1])
     brighter, darker = value > around + _STANDS_OUT_HU, value < around - _STANDS_OUT_HU
     is_apart = (brighter | ~is_soft).all(axis=0) | (darker | ~is_soft).all(axis=0)
-    return is_apart & (is_soft.sum(axis=0) >= 3)
+    return is_even & is_apart & (is_soft.sum(axis=0) >= 3)

@@ -42,7 +42,9 @@ def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]
             trained_on.add(name)
 
     region = stored.certificate["region"]
-    with cases_with_truth(files, subjects, region, check, "Auditing") as cases:
+    with cases_with_truth(
+        files, subjects, region, check, "Auditing", 3 if stored.certificate.get("measures") else 2
+    ) as cases:
         report = calib.audit(stored, cases)
     notes = sorted(gap for gap in gaps if gap)
     if reused := report["subjects_in_calibration"]:

@@ -186,7 +186,9 @@ def _calibrate_results(
             )
 
     with (
-        cases_with_truth(files, subjects, region, check, "Calibrating") as cases,
+        cases_with_truth(
+            files, subjects, region, check, "Calibrating", 3 if plan.discs else 2
+        ) as cases,
         threadpool_limits(1),  # each thread takes whole subjects
     ):
         calibration = calibrate_as(plan, Source(cases, region, units, _threads(files)))

@@ -119,6 +119,7 @@ def _images(
         for x in listing.used
     ]
     faults = [message for _, message in listing.faulty] + _misfits(listing.used, protocol)
+    _warn_of_scaling(listing.used, protocol)
     return Archive(entries, listing.passed_over), faults
 
 
@@ -142,6 +143,23 @@ def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
             f'{x} states no pixel size, which fit = "crop" needs. Leave it out.' for x in unknown
         ]
     return faults
+
+
+def _warn_of_scaling(used: Sequence[Listed], protocol: Protocol) -> None:
+    grid = protocol.image
+    if grid.fit is not None or grid.pixel_mm is None:
+        return
+    zooms = [
+        min(np.divide(grid.size or x.shape[-2:], x.shape[-2:])) * grid.pixel_mm / x.pixel_mm[0]
+        for x in used
+        if x.pixel_mm
+    ]
+    if not np.allclose(zooms, 1, atol=0.01):
+        warnings.warn(
+            f"To fill the protocol's grid, the images are scaled to between {min(zooms):.0%} and "
+            f'{max(zooms):.0%} of their true size. To keep that, set fit = "crop" under [image].',
+            stacklevel=2,
+        )
 
 
 def _unlike_most(
