@@ -24,7 +24,7 @@ _BY_SUFFIX: dict[Kind, tuple[str, ...]] = {
 _BY_NAME: dict[Kind, set[str]] = {
     "calibration": {"certificate"},
     "result": {"record", "lower", "upper", "samples"},
-    "scan": {*sinograms.NAMES, "kspace", "measurements"},
+    "scan": {*sinograms.NAMES[:3], *sinograms.ANGLES[:1], "kspace", "measurements"},
     "images": {*UNITS_OF_KEY},
 }
 

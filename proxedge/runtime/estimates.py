@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from proxedge.runtime.records import Record, Status
+from proxedge.runtime.resuming import Store
 from proxedge.runtime.scan import Block
+from proxedge.runtime.slabs import Slab
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Progress:
     steps: int
     """The most that will be taken."""
     image: np.ndarray
-    """In physical units. A sampler's still holds its noise."""
+    """In physical units. A sampler's still holds its noise. For a volume or a slab it has all the
+    slices, from `slice` on."""
 
 
 Callback = Callable[[Progress], bool | None]
@@ -35,6 +38,10 @@ class Request:
     keep_samples: bool = False
     callback: Callback | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
+    store: Store | None = None
+    """Where the run of a volume or a slab is saved now and then."""
+    worked: Callable[[float], object] | None = None
+    """Told, after each step of a volume or a slab, how many slices' worth of work that was."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,17 @@ class Estimate:
     samples: np.ndarray | None = None
     misfit: np.ndarray | None = None
     """After a single run, its residual, weighted and back-projected, in the image's units."""
+    slice: int = 0
+    """Its place in the scan."""
+
+    def part(self, index: int) -> "Estimate":
+        """One slice of a volume's estimate."""
+        arrays: dict[str, Any] = {
+            name: x[:, index] if name == "samples" else x[index]
+            for name, x in vars(self).items()
+            if isinstance(x, np.ndarray)
+        }
+        return replace(self, **arrays, record=self.record.copy(), slice=self.slice + index)
 
 
 class Solver(Protocol):
@@ -60,4 +78,4 @@ class Solver(Protocol):
     @property
     def record(self) -> Record: ...
 
-    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]: ...
+    def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]: ...

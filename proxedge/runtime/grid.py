@@ -10,6 +10,7 @@ from proxedge.runtime.settings import Length, Settings
 from proxedge.runtime.units import Units
 
 MAX_SIDE = 2048
+VOLUME_KEYS = ("slices", "slice_mm", "centre_mm")
 
 Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
 
@@ -23,6 +24,16 @@ class Grid:
     spacing_mm: tuple[float, ...] | None
     units: Units
     channels: Literal[1, 3] = 1
+    centre_mm: float | None = None
+    """The height of a volume's middle, if that is not 0."""
+
+    @property
+    def slices(self) -> int | None:
+        return self.sides[0] if len(self.sides) == 3 else None
+
+    @property
+    def slice_mm(self) -> float | None:
+        return self.spacing_mm[0] if self.slices and self.spacing_mm else None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -39,10 +50,15 @@ class Grid:
         return (3, *self.sides) if self.channels == 3 else self.sides
 
     @property
+    def slice_shape(self) -> tuple[int, ...]:
+        return (3, *self.size) if self.channels == 3 else self.size
+
+    @property
     def table(self) -> "ImageTable":
         channels = self.channels if self.channels == 3 else None
+        stacked = {key: getattr(self, key) for key in VOLUME_KEYS if self.slices}
         return ImageTable(
-            size=self.size, pixel_mm=self.pixel_mm, units=self.units, channels=channels
+            size=self.size, pixel_mm=self.pixel_mm, units=self.units, channels=channels, **stacked
         )
 
 
@@ -53,6 +69,9 @@ class ImageTable(Settings):
     pixel_mm: Length | None = None
     units: Units | None = None
     channels: Literal[1, 3] | None = None
+    slices: Annotated[int, Field(ge=1, le=4 * MAX_SIDE)] | None = None
+    slice_mm: Length | None = None
+    centre_mm: Annotated[float, Field(ge=-1e7, le=1e7)] | None = None
     fit: Literal["scale", "crop"] | None = None
     """How `simulate` puts an image on the grid. A scan states it, and no fingerprint holds it."""
 

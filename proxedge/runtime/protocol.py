@@ -17,7 +17,7 @@ from proxedge.runtime.models.model import Model
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners import SCANNERS
 from proxedge.runtime.scanners.base import Acquisition, Geometry, Scanner
-from proxedge.runtime.scanners.ct.mistakes import refuse_volumetric
+from proxedge.runtime.scanners.ct.mistakes import refuse_helical
 from proxedge.runtime.settings import Settings, nearest
 
 _TABLES = ["scanner", "image", "method"]
@@ -48,7 +48,7 @@ def _chosen(choices: tuple[type[S], ...], name: str, key: str, table: Mapping[st
         raise ProxedgeError(f"[{name}] has no {key}. Add one of {', '.join(by_name)}.")
     given = str(table[key]).lower()
     if given not in by_name:
-        refuse_volumetric(given)
+        refuse_helical(given)
         raise ProxedgeError(f"[{name}] has no {key} '{given}'. {nearest(given, list(by_name))}")
     return _validated(by_name[given], name, table)
 
@@ -90,6 +90,15 @@ class Protocol:
             _chosen(METHODS, "method", "name", tables.get("method", {"name": "direct"})),
         )
 
+    @property
+    def joins_slices(self) -> bool:
+        """Whether a slice's result depends on its neighbours."""
+        return self.scanner.volumetric or self.method.across_slices
+
+    @property
+    def in_slabs(self) -> bool:
+        return self.method.across_slices and not self.scanner.volumetric
+
     def open(self, scan: Scan) -> Acquisition:
         if scan.key != self.scanner.data_key:
             raise ProxedgeError(
@@ -97,6 +106,8 @@ class Protocol:
                 f"'{self.scanner.data_key}'. Use the protocol that matches the scan."
             )
         with _values_of_a_scan():
+            runs = self.method.draws if isinstance(self.method, Iterative) else 0
+            self.scanner.check_size(scan, self.image, runs)
             return self.scanner.open(scan, self.image)
 
     def geometry(self) -> Geometry:

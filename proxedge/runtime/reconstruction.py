@@ -3,34 +3,35 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.fft
 
-from proxedge.calib.quantiles import calibrated_quantiles
-from proxedge.errors import CancelledError, ProxedgeError
+from proxedge.calib.threads import in_order
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine, choose_engine
-from proxedge.runtime.engine.loops import Loop
-from proxedge.runtime.estimates import Estimate, Progress, Request
-from proxedge.runtime.methods.base import Iterative, Learned
-from proxedge.runtime.methods.iteration import Run
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.estimates import Estimate, Request
+from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.planes import AcrossPlanes
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.base import Noise
+from proxedge.runtime.operators.stacked import Stacked
 from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.records import Record
 from proxedge.runtime.refining import Refiner
 from proxedge.runtime.residuals import Posed
 from proxedge.runtime.scan import Block
-from proxedge.runtime.streams import stream
+from proxedge.runtime.slabs import KEPT, MARGIN, Slab, check_slab_size, slabs
+from proxedge.runtime.solving import Solving, direct_estimates, go_on
 from proxedge.runtime.units import Scale
-from proxedge.runtime.working import working_problem
 from proxedge.version import __version__
+
+T = TypeVar("T")
 
 _UNMODELLED = 0.005  # on the working scale: a residual this small says nothing of the noise
 _HOST_BATCH_PIXELS = 4 * 128**2
@@ -57,34 +58,43 @@ class Reconstructor:
             device = choose_engine(device, method.arithmetic)
         self._engine = device
         self.operator = method.operator(self._geometry)
-        self._priors: dict[Engine, Prior] = {}
+        self._in_slabs = self._resolved.in_slabs
+        self._stacked: dict[int, Stacked] = {}
+        self._priors: dict[tuple[Engine, Shape], Prior] = {}
         self._lock = threading.RLock()
         bytes_each = _STATE_BYTES_PER_PIXEL * math.prod(self.operator.image_shape)
         bytes_each += _STATE_BYTES_PER_INPUT * sum(x.size for x in self.operator.inputs.values())
-        if prior := self._prior(self._engine):
+        shape = self.operator.image_shape
+        if self._in_slabs:
+            shape = (KEPT + 2 * MARGIN, *shape)
+            bytes_each *= shape[0]
+            check_slab_size(shape, method.draws)
+        if prior := self._prior(self._engine, shape):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
         if isinstance(method, Iterative):
             self.operator.norm  # noqa: B018 - found here, before threads would each look for it
+            self.operator.gram  # noqa: B018 - likewise
         refiner = method.refining(self._geometry.grid)
         self._refiner = refiner and Refiner(refiner, method, self._engine)
         for_each_thread = method.draws // (2 * self._engine.threads)
-        small = _HOST_BATCH_PIXELS // math.prod(self.operator.image_shape)
+        small = _HOST_BATCH_PIXELS // math.prod(shape)
         self._batches = Batches(self._engine, bytes_each, max(1, min(for_each_thread, small)))
 
-    def _prior(self, engine: Engine) -> Prior | None:
+    def _prior(self, engine: Engine, shape: Shape) -> Prior | None:
         with self._lock:
-            if self._model is not None and engine not in self._priors:
-                self._priors[engine] = Prior(self._model, self.operator.image_shape, engine)
-        return self._priors.get(engine)
+            if self._model is not None and (engine, shape) not in self._priors:
+                kind = AcrossPlanes if self._method.across_slices else Prior
+                self._priors[engine, shape] = kind(self._model, shape, engine)
+        return self._priors.get((engine, shape))
 
     @property
     def record(self) -> Record:
         """What is the same for every slice: the protocol as resolved, and what runs it."""
         manifest = self._model.manifest if self._model else None
         described = self._resolved.described()
-        is_traced = self._engine.traced and self.operator.traceable
-        uses_onnx = self._method.models or (is_traced and isinstance(self._method, Iterative))
+        is_traced = self._engine.traced and isinstance(self._method, Iterative)
+        uses_onnx = self._method.models or (is_traced and self.operator.traceable)
         theorem = self._method.theorem()
         record: Record = {
             "version": __version__,
@@ -105,23 +115,63 @@ class Reconstructor:
         return record
 
     def slices(self, data: Iterable[np.ndarray], seed: int = 0) -> Iterator[Estimate]:
-        """Reconstruct each slice's measurements, taking no more at a time than keeps it busy."""
-        blocks = (self._geometry.block(index, entry) for index, entry in enumerate(data))
-        return self.estimates(blocks, Request(seed))
+        """Reconstruct each slice's measurements, taking no more at a time than keeps it busy.
 
-    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]:
-        """As `slices`, for an acquisition's blocks. This is not public."""
-        remaining, method = iter(blocks), self._method
-        while group := list(islice(remaining, -(-self._batches.capacity // method.draws))):
-            _go_on(request)
-            with ThreadPoolExecutor(self._engine.threads) as pool:
-                posed = list(pool.map(self._posed, group))
+        For a cone beam, each entry is a whole scan, and gives all the slices of its volume.
+        """
+        blocks = (self._geometry.block(index, entry) for index, entry in enumerate(data))
+        return self.estimates(slabs(blocks) if self._in_slabs else blocks, Request(seed))
+
+    def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]:
+        """As `slices`, for an acquisition's blocks, or its slabs. This is not public."""
+        remaining, is_volume = iter(blocks), self._geometry.grid.slices is not None
+        at_once = (
+            1 if is_volume or self._in_slabs else -(-self._batches.capacity // self._method.draws)
+        )
+        while group := list(islice(remaining, at_once)):
+            go_on(request)
             with scipy.fft.set_workers(self._engine.threads):
-                if isinstance(method, Iterative):
-                    results = self._iterative(method, posed, request)
-                else:
-                    results = self._direct(posed)
+                results = self._estimates(group, request)
+            if is_volume:
+                volume = replace(results[0], solution=results[0].image)
+                results = [volume.part(index) for index in range(len(volume.image))]
             yield from results
+            if request.store and (is_volume or self._in_slabs):
+                request.store.clear()
+
+    def _estimates(self, group: Sequence[Block | Slab], request: Request) -> list[Estimate]:
+        method, blocks = self._method, [x for unit in group for x in _blocks_of(unit)]
+        posed = self._on_threads(self._posed, blocks)
+        if not isinstance(method, Iterative):
+            return direct_estimates(self.operator, posed)
+        solving = Solving(method, self._batches, self._prior, request, self._lock)
+        if isinstance(slab := group[0], Slab):
+            whole, (scale,) = solving.solved([self._joined(slab, posed)])
+            offset = slab.slices.start - whole[0].slice
+            posed = posed[offset : offset + len(slab.slices)]
+            results = [whole[0].part(offset + index) for index in range(len(posed))]
+            scales = [scale] * len(posed)
+        else:
+            results, scales = solving.solved(posed)
+        return self._on_threads(self._finished, results, posed, scales)
+
+    def _on_threads(self, work: Callable[..., T], *items: Sequence[Any]) -> list[T]:
+        """One item alone keeps this thread's workers."""
+        threads = min(self._engine.threads, len(items[0]))
+        return list(in_order(lambda each: work(*each), zip(*items, strict=True), threads))
+
+    def _joined(self, slab: Slab, posed: Sequence[Posed]) -> Posed:
+        """The slices of a slab as one problem."""
+        if len(posed) not in self._stacked:
+            self._stacked[len(posed)] = Stacked(self.operator, len(posed))
+        levels = np.array([one.noise.level for one in posed])
+        operator = self._stacked[len(posed)].of([one.operator for one in posed], levels)
+        data, starts = np.stack([one.data for one in posed]), [x.start for x in slab.blocks]
+        start = None if starts[0] is None else np.array(starts)
+        block = Block(
+            range(slab.blocks[0].slices.start, slab.blocks[-1].slices.stop), data, {}, start
+        )
+        return Posed(self._geometry, block, operator, data, len(slab.slices))
 
     def _posed(self, block: Block) -> Posed:
         data = np.asarray(block.data, np.complex64 if np.iscomplexobj(block.data) else np.float32)
@@ -130,115 +180,22 @@ class Reconstructor:
                 f"A slice's data must be finite and of shape {self.operator.data_shape}, and "
                 f"these have shape {data.shape}. Use the protocol that matches the scan."
             )
-        return Posed(self._geometry, block, *self.operator.for_slice(data, **block.beside))
+        own, data = self.operator.for_slice(data, **block.beside)
+        return Posed(self._geometry, block, own, data, len(block.slices))
 
-    def _direct(self, posed: Sequence[Posed]) -> list[Estimate]:
-        data = np.stack([one.data for one in posed])
-        with np.errstate(over="ignore", invalid="ignore"):
-            solutions = self._geometry.scale.to_physical(self.operator.direct(data))
-        if not np.isfinite(solutions).all():
-            raise ProxedgeError(
-                f"The data reach {np.abs(data).max():.3g}, and their image is beyond the range of "
-                "float32. Check their units."
-            )
-        return [
-            Estimate(one.operator.shown(solution), None, None, {"stop": "direct"}, solution)
-            for one, solution in zip(posed, solutions, strict=True)
-        ]
-
-    def _iterative(
-        self, method: Iterative, posed: Sequence[Posed], request: Request
-    ) -> list[Estimate]:
-        each, data = method.draws, np.stack([one.data for one in posed])
-        noises = [one.noise() for one in posed]
-        levels = np.array([noise.level for noise in noises])
-        joined = self.operator.joined([one.operator for one in posed])
-        problem, scales = working_problem(self._geometry, self._model, joined, data, levels)
-        self.operator.gram  # noqa: B018 - built here, before threads would each build it
-        directs = [scale.to_physical(x) for scale, x in zip(scales, problem.start, strict=True)]
-        starts = [
-            x
-            if one.block.start is None
-            else scale.to_working(one.operator.unknowns(one.block.start))
-            for one, scale, x in zip(posed, scales, problem.start, strict=True)
-        ]
-        problem = replace(problem, start=np.stack(starts))
-        if (top := problem.ceiling) is not None:
-            # The ceiling's own edges are known, so the prior judges only what is missing from it.
-            problem, directs = problem.shortfall(top), [x.solution for x in self._direct(posed)]
-
-        def physical(index: int, x: np.ndarray) -> np.ndarray:
-            return scales[index].to_physical(x if top is None else top[index] - x)
-
-        def progress(run: int, step: int, x: np.ndarray) -> Progress:
-            index, sample = divmod(run, each)
-            image = posed[index].operator.shown(physical(index, x))
-            return Progress(posed[index].block.slices[0], sample, step, method.steps, image)
-
-        def work(engine: Engine, runs: np.ndarray) -> list[Run]:
-            streams = [stream(request.seed, data[i // each], i % each, "sample") for i in runs]
-            operator = self.operator.joined([posed[i // each].operator for i in runs])
-            part = replace(problem.take(runs // each), operator=operator)
-            watch = _Watcher(request, runs, progress, self._lock)
-            return method.run(part, self._prior(engine), engine, streams, watch)
-
-        solved = self._batches.map(work, len(data) * each)
-        results = []
-        for index, one in enumerate(posed):
-            runs = solved[index * each : (index + 1) * each]
-            solutions = physical(index, np.stack([run.image for run in runs]))
-            samples, solution = one.operator.shown(solutions), solutions.mean(0)
-            lower = upper = None
-            if isinstance(method, Learned) and each > 1:
-                lower, upper = calibrated_quantiles(samples, method.alpha)
-            status = max(runs, key=_unfinished).status
-            status["noise_level"] = float(problem.level[index])
-            direct = one.operator.shown(directs[index])
-            kept = samples if request.keep_samples else None
-            results.append(Estimate(samples.mean(0), lower, upper, status, solution, direct, kept))
-        with ThreadPoolExecutor(self._engine.threads) as pool:
-            return list(pool.map(self._finished, results, posed, noises, scales))
-
-    def _finished(self, estimate: Estimate, posed: Posed, noise: Noise, scale: Scale) -> Estimate:
+    def _finished(self, estimate: Estimate, posed: Posed, scale: Scale) -> Estimate:
         """With its fit to the data and, after a single run, its misfit and any refiner's part."""
         native, level = self._geometry.scale, max(estimate.record["noise_level"], _UNMODELLED)
         allowed = level * self.operator.norm**0.5 * scale.span / native.span
         residual = posed.residual(estimate.solution)
-        status = posed.fit(residual, noise, allowed)
+        status = posed.fit(residual, allowed)
         if self._method.draws == 1:
             estimate = replace(estimate, misfit=posed.misfit(estimate.solution, residual))
         if self._refiner:
             estimate, residual = self._refiner.refined(estimate, posed, residual, allowed)
-            status["data_residual"] = posed.fit(residual, noise, allowed)["data_residual"]
+            status["data_residual"] = posed.fit(residual, allowed)["data_residual"]
         return replace(estimate, record=estimate.record | status)
 
 
-def _unfinished(run: Run) -> tuple[bool, float]:
-    """Of a slice's runs, its record describes the one that is furthest from converging."""
-    return run.status["stop"] == "stopped", run.status.get("residual", 0)
-
-
-def _go_on(request: Request) -> None:
-    if request.cancelled.is_set():
-        raise CancelledError("The run was cancelled.")
-
-
-@dataclass(frozen=True)
-class _Watcher:
-    """A solver's `Watch`, which shows each of a batch's `runs` to the caller."""
-
-    request: Request
-    runs: np.ndarray
-    progress: Callable[[int, int, np.ndarray], Progress]
-    lock: AbstractContextManager
-
-    def __call__(self, step: int, loop: Loop, running: np.ndarray) -> np.ndarray:
-        stop = np.zeros_like(running)
-        if (callback := self.request.callback) is not None:
-            images = loop["x"]
-            with self.lock:
-                for entry in np.flatnonzero(running):
-                    seen = self.progress(int(self.runs[entry]), step, images[entry])
-                    stop[entry] = bool(callback(seen))
-        _go_on(self.request)
-        return stop
+def _blocks_of(unit: Block | Slab) -> Sequence[Block]:
+    return unit.blocks if isinstance(unit, Slab) else [unit]

@@ -21,6 +21,7 @@ Conditions: TypeAlias = Mapping[str, str | float]
 
 _MARGIN = 1.25
 _WORSE_FIT = 1.1
+_SMOOTH_MM, _MOST_SMOOTH, _SOFT_HU = 3.0, 4.0, 300
 _SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
@@ -81,11 +82,15 @@ class Refiner:
         within the `allowed` noise.
         """
         correction, down, up = self._answer(plain, posed.geometry)
-        change = posed.operator.unknowns(correction)
-        slope = posed.operator.forward(change / np.float32(posed.geometry.scale.span))
+        change, slope = _effect(posed, correction)
         limit = _WORSE_FIT * max(posed.size(residual), allowed)
         share = next(x for x in _SHARES if posed.size(residual + x * slope) <= limit)
         image, withheld = plain.image + share * correction, (1 - share) * correction
+        solution, residual = plain.solution + share * change, residual + share * slope
+        if posed.geometry.grid.units == "HU":
+            regained = share * _regained(image, posed.misfit(solution, residual), posed.geometry)
+            change, slope = _effect(posed, regained)
+            image, solution, residual = image + regained, solution + change, residual + slope
         record = plain.record | {"refined": share}
         met = conditions(posed.geometry, self._method, plain.record["noise_level"])
         if strange := _outside(self._manifest.provenance.get("data", {}).get("range", {}), met):
@@ -96,12 +101,15 @@ class Refiner:
             lower=image - down + np.minimum(withheld, 0),
             upper=image + up + np.maximum(withheld, 0),
             record=record,
-            solution=plain.solution + share * change,
+            solution=solution,
         )
-        return better, residual + share * slope
+        return better, residual
 
     def _answer(self, plain: Estimate, geometry: Geometry) -> np.ndarray:
-        """The correction and both sides, in physical units."""
+        """The correction and both sides, in physical units. It sees a volume slice by slice."""
+        if plain.image.ndim == 3:
+            each = (self._answer(plain.part(index), geometry) for index in range(len(plain.image)))
+            return np.stack(list(each), 1)
         scale = scale_of(plain.image, geometry.grid.units)
         inputs, unit = planes(
             *working_images(plain, scale), plain.record["noise_level"], geometry.sampling
@@ -111,6 +119,23 @@ class Refiner:
         answer = self._network(np.pad(inputs, margins, "edge")[None])[0, :, :rows, :columns]
         answer[1:] = np.exp(np.clip(answer[1:], -6, 6))
         return answer * np.float32(unit * scale.span)
+
+
+def _effect(posed: Posed, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What it adds to the unknowns, and to the residual."""
+    change = posed.operator.unknowns(correction)
+    return change, posed.operator.forward(change / np.float32(posed.geometry.scale.span))
+
+
+def _regained(hu: np.ndarray, misfit: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """A network dims faint lesions, which the data still show. The longest safe gradient step on
+    the data gives their contrast back. It is smoothed, and kept to soft tissue, for its noise."""
+    from scipy.ndimage import gaussian_filter
+
+    pixels = min(_SMOOTH_MM / (geometry.grid.pixel_mm or _SMOOTH_MM / 2), _MOST_SMOOTH)
+    soft = np.clip(2 - np.abs(hu) / _SOFT_HU, 0, 1)
+    width = math.sqrt(max(pixels**2 - 0.5, 0))  # a pixel is itself a blur
+    return 2 * soft * gaussian_filter(soft * misfit, width, axes=(-2, -1))
 
 
 def working_images(plain: Estimate, scale: Scale) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

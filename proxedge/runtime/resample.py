@@ -36,13 +36,18 @@ def middle_part(images: np.ndarray, shape: Shape, span: Sequence[float]) -> np.n
     return (rows @ images @ columns.T).astype(np.float32)
 
 
+def restacked(volume: np.ndarray, slices: int, span: float) -> np.ndarray:
+    """The middle `span` of a volume's slices as so many, with 0 beyond it."""
+    return np.tensordot(_area_weights(len(volume), slices, span).astype(np.float32), volume, 1)
+
+
 def nearest_pixels(labels: np.ndarray, shape: Shape, span: Sequence[float]) -> np.ndarray:
-    """As `middle_part`, without mixing values."""
-    rows, columns = (
+    """As `middle_part`, on every axis, without mixing values."""
+    places = (
         np.floor((old - part) / 2 + (np.arange(new) + 0.5) * part / new).astype(int).clip(-1, old)
         for old, new, part in zip(labels.shape, shape, span, strict=True)
     )
-    return np.pad(labels, 1)[rows[:, None] + 1, columns + 1]
+    return np.pad(labels, 1)[np.ix_(*(each + 1 for each in places))]
 
 
 def pad_to_aspect(images: np.ndarray, shape: Shape, background: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,14 @@ class Posed:
     block: Block
     operator: Operator
     data: np.ndarray
+    kept: int = 1
+    """How many slices of the result it gives."""
 
+    @property
+    def first(self) -> int:
+        return self.block.slices.start
+
+    @cached_property
     def noise(self) -> Noise:
         if self.operator.noise:
             return self.operator.noise
@@ -42,8 +50,9 @@ class Posed:
         """The residual's root mean square, to set beside `Noise.level`."""
         return _rms(self.operator.whitened(residual))
 
-    def fit(self, residual: np.ndarray, noise: Noise, allowed: float) -> Status:
+    def fit(self, residual: np.ndarray, allowed: float) -> Status:
         """`allowed` is the noise's level, with what no operator models."""
+        noise = self.noise
         counted = self.operator.whitened(np.ones_like(residual)) != 0
         status: Status = {"noise_std": noise.std, "data_residual": _rms(residual * counted)}
         if noise.photons:

@@ -11,9 +11,16 @@ from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.resample import middle_part, nearest_pixels, pad_to_aspect, resample
+from proxedge.runtime.resample import (
+    middle_part,
+    nearest_pixels,
+    pad_to_aspect,
+    resample,
+    restacked,
+)
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Scanner
+from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.streams import stream
 from proxedge.runtime.units import HU, Units
@@ -34,12 +41,14 @@ def simulate_scan(
     seed: int = 0,
     pixel_mm: np.ndarray | None = None,
     lesions: Sequence[float] = (),
+    slice_mm: float | None = None,
 ) -> Scan:
     """Measure grey or colour images, and add noise.
 
     Each is scaled to fill the protocol's grid, and padded with air if it has another aspect ratio.
     With `fit = "crop"` it keeps its size, by its own `pixel_mm`: one for all slices, or for each.
-    `lesions` are the diameters in mm of those to put into each slice first.
+    `lesions` are the diameters in mm of those to put into each slice first. For a cone beam the
+    images are adjacent slices, `slice_mm` apart, and are fitted along the axis in the same way.
     """
     if protocol.image.units not in (None, units):
         raise ProxedgeError(
@@ -54,6 +63,8 @@ def simulate_scan(
         )
     size = protocol.image.size or images.shape[-2:]
     image = protocol.image.replace(size=size, units=units, channels=channels)
+    if protocol.scanner.volumetric:
+        image, depth = _with_slices(image, len(images), slice_mm)
     geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
     spans = _spans(protocol.image, size, pixel_mm, len(images))
@@ -76,20 +87,46 @@ def simulate_scan(
 
     fitted = on_grid(images, placed)
     notes: dict[str, Any] = {}
+    if lesions and protocol.joins_slices:
+        raise ProxedgeError(
+            "Lesions are put into single slices, which this protocol would blend with their "
+            "neighbours. Leave the lesions out."
+        )
     if lesions:
         fitted, notes["lesions"] = with_lesions(fitted, geometry.grid, lesions, seed)
     notes["simulation"] = physics_of(geometry.scanner) | {"fit": protocol.image.fit or "scale"}
+    truth = fitted.map(lambda one: resample(one, size))
+    marked = None if labels is None else on_grid(labels, placed_label).map(np.asarray)
+    if isinstance(geometry, ConeGeometry):
+        volume, sides = np.asarray(fitted), geometry.grid.sides
+        noise = stream(seed, volume, 0, "measurement")
+        data = Stack.of(geometry.add_noise(geometry.measure(volume, depth), noise))
+        truth = Stack.of(restacked(np.asarray(truth) - background, sides[0], depth) + background)
+        marked = marked and Stack.of(nearest_pixels(np.asarray(marked), sides, (depth, *size)))
+    else:
+        data = fitted.map(measured)
     scan = Scan(
-        fitted.map(measured),
+        data,
         geometry.scanner.data_key,
         image=geometry.grid.table.model_dump(exclude_none=True),
-        truth=fitted.map(lambda one: resample(one, size)),
-        labels=None if labels is None else on_grid(labels, placed_label).map(np.asarray),
+        truth=truth,
+        labels=marked,
         subject=subject,
         origin="simulated",
         notes=notes,
     )
     return geometry.simulated(scan)
+
+
+def _with_slices(image: ImageTable, count: int, step_mm: float | None) -> tuple[ImageTable, float]:
+    """A volume's table, and how many of `count` slices, `step_mm` apart, its grid covers."""
+    step_mm = step_mm or image.slice_mm or image.pixel_mm
+    if image.slice_mm and step_mm and (image.fit == "crop" or image.slices is None):
+        slices = image.slices or max(round(count * step_mm / image.slice_mm), 1)
+        return image.replace(slices=slices), slices * image.slice_mm / step_mm
+    slices = image.slices or count
+    slice_mm = image.slice_mm or (step_mm and step_mm * count / slices)
+    return image.replace(slices=slices, slice_mm=slice_mm), count
 
 
 def physics_of(scanner: Scanner) -> dict[str, Any]:

@@ -7,6 +7,14 @@ from itertools import islice
 import numpy as np
 
 
+@dataclass(frozen=True, eq=False)
+class _Held:
+    array: np.ndarray
+
+    def __call__(self) -> Iterator[np.ndarray]:
+        return iter(self.array)
+
+
 @dataclass(frozen=True)
 class Stack:
     """An array `[slices, ...]` that is produced slice by slice, each time it is iterated over."""
@@ -16,7 +24,7 @@ class Stack:
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Stack":
-        return cls(array.shape, lambda: iter(array))
+        return cls(array.shape, _Held(array))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -25,7 +33,12 @@ class Stack:
         return self.slices()
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        if isinstance(self.slices, _Held):
+            return np.array(self.slices.array, dtype, copy=copy)
         return np.stack(list(self), dtype=dtype)
+
+    def middle(self) -> np.ndarray:
+        return next(islice(self, len(self) // 2, None))
 
     def only(self, indices: Collection[int]) -> "Stack":
         """These slices, in their own order. None after the last of them is read."""

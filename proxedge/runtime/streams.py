@@ -8,7 +8,7 @@ import numpy as np
 def stream(seed: int, data: np.ndarray, index: int, purpose: str) -> np.random.Generator:
     """No two slices, samples or purposes share noise, and batching changes none of it."""
     digest = hashlib.sha256(f"{purpose} {seed} {index} ".encode())
-    digest.update((data + 0).tobytes())  # adding 0 turns −0 into 0
+    digest.update(np.ascontiguousarray(data + 0).data)  # adding 0 turns −0 into 0
     return np.random.default_rng(int.from_bytes(digest.digest()))
 
 

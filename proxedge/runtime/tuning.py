@@ -1,6 +1,7 @@
 """The constants behind default strengths."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -23,5 +24,9 @@ class Tuning:
     tv_steps: int | None = None
     momentum: float = 0.7
     """Of PGD's warm-up, and of TV where it is more than TV's own."""
+    planes: Literal[1, 3] = 1
+    """In how many planes a prior acts, unless the protocol says."""
+    slice_weight: float = 1.0
+    """Of differences between slices in TV, against those within one."""
     floor: float | None = None
     """The least value that TV, a warm-up or a sampler allows, on the working scale."""

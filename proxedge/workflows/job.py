@@ -1,7 +1,7 @@
 """One scan on its way to a result."""
 
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,19 @@ import numpy as np
 
 from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
+from proxedge.files.layers import knows_step, planes_of
 from proxedge.files.native.results import Result
+from proxedge.files.planes import even_step, spacing
 from proxedge.runtime.estimates import Estimate, Request, Solver
+from proxedge.runtime.grid import Grid
 from proxedge.runtime.records import Record, Status, Verdict
+from proxedge.runtime.scan import Block
 from proxedge.runtime.scanners.base import Acquisition
+from proxedge.runtime.slabs import Slab, slabs
 from proxedge.workflows.certify import certify, whole_verdict
 
 _ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "misfit", "samples")
+_MOST_PIXELS_APART = 5
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,16 +34,25 @@ class Job:
     """All but what the slices add."""
     calibration: Calibration | None
     request: Request
+    in_slabs: bool
     start: np.ndarray | None = None
 
     def slices(self, wanted: Container[int] | None = None) -> Iterator[tuple[Arrays, Status]]:
         """Each slice's arrays, certified if there is a calibration, and its entry in the record."""
-        blocks = (
-            block if self.start is None else replace(block, start=self.start[block.slices[0]])
-            for block in self.acquisition.blocks()
-            if wanted is None or block.slices[0] in wanted
-        )
-        return map(self._finished, self.solver.estimates(blocks, self.request))
+
+        def is_wanted(unit: Block | Slab) -> bool:
+            return wanted is None or any(index in wanted for index in unit.slices)
+
+        blocks = map(self._started, self.acquisition.blocks())
+        units: Iterator[Block | Slab] = slabs(blocks) if self.in_slabs else blocks
+        estimates = self.solver.estimates(filter(is_wanted, units), self.request)
+        return (self._finished(one) for one in estimates if wanted is None or one.slice in wanted)
+
+    def _started(self, block: Block) -> Block:
+        if self.start is None:
+            return block
+        is_volume = self.acquisition.geometry.grid.slices is not None
+        return replace(block, start=self.start if is_volume else self.start[block.slices[0]])
 
     def _finished(self, one: Estimate) -> tuple[Arrays, Status]:
         arrays = {name: x for name in _ARRAYS if (x := getattr(one, name, None)) is not None}
@@ -87,6 +102,13 @@ def check_images(acquisition: Acquisition) -> None:
                 f"The scan's {name} is {stack.shape[-2:]}, and the protocol's size is "
                 f"{grid.size}. Use the protocol that matches the scan."
             )
+        if stack is not None and len(stack) != acquisition.shape[0]:
+            raise ProxedgeError(
+                f"The scan gives {acquisition.shape[0]} slice(s), and has {len(stack)} of "
+                f"'{name}'. Save one for every slice, or correct slices under [image]."
+            )
+    if grid.slices and (scan.truth is not None or scan.labels is not None):
+        _check_heights(grid, scan.image)
     stated = scan.image.get("pixel_mm")
     if not stated or not grid.pixel_mm or abs(grid.pixel_mm / stated - 1) < 1e-3:
         return
@@ -98,4 +120,36 @@ def check_images(acquisition: Acquisition) -> None:
         raise ProxedgeError(
             f"{clash}, so its truth would not lie over the image. Correct the protocol, or leave "
             "pixel_mm out of it."
+        )
+
+
+def _check_heights(grid: Grid, stated: Mapping[str, Any]) -> None:
+    own = {"slice_mm": grid.slice_mm or 0, "centre_mm": grid.centre_mm or 0}
+    theirs = {
+        "slice_mm": stated.get("slice_mm", grid.slice_mm),
+        "centre_mm": stated.get("centre_mm", 0),
+    }
+    for key, value in own.items():
+        if not np.isclose(value, theirs[key], rtol=1e-3):
+            raise ProxedgeError(
+                f"The protocol has {key} = {value:g}, but the scan has {theirs[key]:g}, so its "
+                f"truth would not lie over the image. Leave {key} out of the protocol."
+            )
+
+
+def check_adjacent(acquisition: Acquisition) -> None:
+    """A prior across slices would blend ones that do not touch."""
+    source, grid = dict(acquisition.scan.source or {}), acquisition.geometry.grid
+    if not knows_step(source) or acquisition.shape[0] < 2:
+        return
+    planes = planes_of(acquisition.shape, {"pixel_mm": grid.pixel_mm}, source)
+    if (step := even_step(planes)) is None:
+        raise ProxedgeError(
+            "planes = 3 needs adjacent slices, and these are not evenly spaced. Leave planes out."
+        )
+    if (apart := np.linalg.norm(step) / spacing(planes).max()) > _MOST_PIXELS_APART:
+        warnings.warn(
+            f"The slices are {apart:.0f} pixels apart, so planes = 3 may blur them. Compare with "
+            "planes = 1.",
+            stacklevel=2,
         )

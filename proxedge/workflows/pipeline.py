@@ -28,7 +28,7 @@ from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.certify import check_protocol, warn_about
-from proxedge.workflows.job import Job, check_images
+from proxedge.workflows.job import Job, check_adjacent, check_images
 from proxedge.workflows.recipes import (
     CalibrationLike,
     ModelLike,
@@ -138,6 +138,8 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
     request = Request(pipeline._seed, cancelled=pipeline._cancelled)
     acquisition = protocol.open(scan)
     check_images(acquisition)
+    if protocol.in_slabs:
+        check_adjacent(acquisition)
     solver = pipeline._solver(resolved := protocol.on(acquisition.geometry))
     is_unnamed = isinstance(resolved.scanner, Custom) and resolved.scanner.identity is None
     # An image that is its own measurement may be one that a model or calibration has seen.
@@ -159,7 +161,7 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
                 "runs as it did then, and is still certified. A new calibration would do better.",
                 stacklevel=2,
             )
-    return Job(acquisition, solver, record, calibration, request)
+    return Job(acquisition, solver, record, calibration, request, protocol.in_slabs)
 
 
 def _is_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> bool:
@@ -183,7 +185,7 @@ def _with_operator(protocol: Protocol, operator: Any) -> Protocol:
 
 
 def _images(given: ArrayLike, name: str, acquisition: Acquisition) -> np.ndarray:
-    shape = (len(acquisition.scan.data), *acquisition.geometry.grid.shape)
+    shape = acquisition.shape
     images = as_slices(np.asarray(given), name, Path("the array"), rank=len(shape) - 1)
     if images.shape[1:] != shape[1:] or len(images) not in (1, shape[0]):
         raise ProxedgeError(f"{name} has shape {np.shape(given)}. Give one of {shape}.")

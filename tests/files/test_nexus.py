@@ -98,7 +98,6 @@ def test_one_row_of_a_diverging_beam_is_a_fan(read):
         ({"sample/rotation_angle": None}, "no sample/rotation_angle"),
         ({"sample/rotation_angle": np.arange(7)}, "7 angles for 9 frames"),
         ({"sample/z_translation": (np.arange(9.0), "mm")}, "helical"),
-        ({"instrument/source/distance": (-0.1, "m")}, "cone-beam"),
         ({"definition": "NXtomoproc"}, "finished volume"),
         ({f"{DETECTOR}/data": np.stack([FRAMES] * 2, 1)}, "each phase step"),
     ],
@@ -132,3 +131,8 @@ def test_a_file_from_diamond_needs_the_frames_that_it_links_to(shared_data, tmp_
     scan = read_scan(path)
     assert [x.shape[1] for x in (scan.data, scan.flats, scan.darks)] == [91, 10, 10]
     assert np.ptp(scan.scanner["angles_deg"]) == pytest.approx(180, abs=0.1)
+
+
+def test_a_near_source_makes_it_a_cone_beam(read):
+    scan = read({"instrument/source/distance": (-0.1, "m")})
+    assert (scan.scanner["kind"], scan.scanner["source_to_axis_mm"]) == ("ct-cone", 100)

@@ -136,14 +136,12 @@ FAN = {"source_to_axis_mm": 400, "source_to_detector_mm": 600}
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"projections": COUNTS, **FAN}, "cone-beam scan with 3 detector rows"),
-        ({"sinogram": COUNTS, "geometry": "Cone beam"}, "cone-beam"),
         ({"sinogram": SINOGRAM, "pitch": 1.2}, "helical"),
         ({"sinogram": SINOGRAM, "geometry": "spiral"}, "helical"),
         ({"sinogram": COUNTS, "angles_deg": ANGLES}, "6 views first"),
         ({"sinogram": SINOGRAM, "angles_deg": ["a"]}, "not a number"),
         ({"sinogram": SINOGRAM, "angle_deg": ANGLES}, "'angle_deg' .* as 'angles_deg'"),
-        ({"projections": COUNTS, "flats": 900, "dark": 9}, "'dark' .* as 'darks'"),
+        ({"projections": COUNTS, "flats": 900, "dark_field": 9}, "'dark_field' .* as 'darks'"),
         ({"sinogram": SINOGRAM, "mask": np.arange(6) % 2}, "takes no mask"),
         ({"sinogram": np.zeros((0, 6, 10))}, "none of them empty"),
         ({"measurements": np.ones((8, 8, 3))}, "colours seem to come last"),

@@ -9,6 +9,7 @@ from proxedge.calib import body_mask
 from proxedge.files.native.models import BUNDLED
 from proxedge.runtime.refining import Refiner
 from proxedge.runtime.simulation import simulate_scan
+from proxedge.runtime.stack import Stack
 from tests.toys import phantoms
 
 LPN = {"name": "pgd", "model": "ct-lpn"}
@@ -76,3 +77,17 @@ def test_it_refuses_other_units():
     tables = SPARSE | {"image": SPARSE["image"] | {"units": "magnitude"}}
     with pytest.raises(ProxedgeError, match="refines grey images in 'HU'"):
         run(replace(SCAN, truth=None), tables)
+
+
+def test_it_keeps_the_solver_s_share_of_a_faint_lesion():
+    truth = np.asarray(SCAN.truth)
+    lesion = np.hypot(*np.ogrid[-50:50, -46:47]) < 3
+    noiseless = SPARSE | {"scanner": SPARSE["scanner"] | {"noise_std": 1e-6}}
+    change = simulate_scan(50.0 * lesion[None] - 1000, "HU", proxedge.load_protocol(noiseless)).data
+    assert np.all(np.abs(truth[:, lesion]) < 300)
+    ill = replace(SCAN, data=Stack.of(np.asarray(SCAN.data) + np.asarray(change)))
+    refined, plain = (
+        np.mean((np.asarray(run(ill, **keys).image) - run(**keys).image)[:, lesion])
+        for keys in ({}, {"refiner": None})
+    )
+    assert refined > 0.95 * plain > 20

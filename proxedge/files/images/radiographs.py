@@ -35,11 +35,15 @@ _LOOKED_AT = 7
 class Radiographs(Volume):
     """One scan: its views in order, and any flats and darks."""
 
+    is_certain: bool = False
 
-def as_one_scan(files: Sequence[Path], views: int | None) -> Radiographs | None:
+
+def as_one_scan(
+    files: Sequence[Path], views: int | None, *, is_cone: bool = False
+) -> Radiographs | None:
     """One folder's files as one scan, or `None` if they are sinograms.
 
-    `views` is the protocol's number, if it has one.
+    `views` is the protocol's number, if it has one. A cone beam has no sinograms of its own.
     """
     ordered = sorted(files, key=_by_number)
     if not (shown := [file for file in ordered if _part(file) == "projections"]):
@@ -51,6 +55,9 @@ def as_one_scan(files: Sequence[Path], views: int | None) -> Radiographs | None:
     names = (place, str(folder)) if len(shown) > 1 else (stem_of(shown[0]), str(shown[0]))
     if "radiograph" in f"{name} {place.lower()}":
         return Radiographs(tuple(ordered), *names)
+    if is_cone and (len(shown) > 1 or suffix_of(shown[0]) != ".npy"):
+        stem = folder.resolve().parent.name if names[0].lower() == "proj" else names[0]
+        return Radiographs(tuple(ordered), stem, names[1], is_certain=True)
     try:
         pages, rows, _ = _frames(shown[0]).shape[:3]
         count = pages if len(shown) == 1 else len(shown)
@@ -78,6 +85,8 @@ def read_radiographs(scan: Radiographs) -> dict[str, Stored]:
     parts = {name: [f for f in scan.files if _part(f) == name] for name in ("projections", *_WORDS)}
     _refuse_gaps(parts["projections"], scan)
     stored = {name: _joined(files, name, scan) for name, files in parts.items() if files}
+    if scan.is_certain:
+        return stored
     counts = ", ".join(f"{each.shape[0]} {name}" for name, each in stored.items())
     warnings.warn(
         f"{scan} was read as one scan of radiographs ({counts}). If they are sinograms, put "

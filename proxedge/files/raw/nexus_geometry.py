@@ -32,6 +32,12 @@ def stated(
     if source and _diverges(source, pitch and pitch * columns):
         found = {"source_to_axis_mm": source, "source_to_detector_mm": source + beyond}
         found["detector_mm"] = pitch and pitch * zoom
+        height = length_mm(detector.get("y_pixel_size"))
+        if len(shape) == 3 and shape[1] > 1 and cell and height and abs(height / cell - 1) > 0.01:
+            raise ProxedgeError(
+                f"{detector} has cells of {cell:g} by {height:g} mm, and a cone beam's must be "
+                "square. Resample the radiographs."
+            )
     if (axis := detector.get("x_rotation_axis_pixel_position")) and axis.item.size == 1:
         column = float(axis.array().read().item())
         found["axis"] = column if 0 < column < columns - 1 else None
@@ -56,8 +62,8 @@ def _refuse_motion(entry: Node, frames: int, views: np.ndarray, pitch_mm: float 
             moves = np.ptp(places) > 1e-3 * max(1, np.abs(places).max())
         if moves:
             raise ProxedgeError(
-                f"{node} changes from view to view, as in a helical scan, and only slice-by-slice "
-                "geometries are supported. Align or rebin the radiographs first."
+                f"{node} changes from view to view, as in a helical scan, and only circular orbits "
+                "are supported. Align or rebin the radiographs first."
             )
 
 

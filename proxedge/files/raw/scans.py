@@ -46,7 +46,8 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
         )
     if suffix in hdf5.SUFFIXES:
         return hdf5_scan(path)
-    arrays = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
+    arrays: Mapping[str, Stored] = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
+    arrays = sinograms.with_usual_names(arrays)
     name, key = _data_among(arrays, key, path)
     if "scan" in arrays and suffix == ".npz" and arrays["scan"].dtype.kind in "SU":
         scan = _native_scan(arrays, name, key)
@@ -56,7 +57,8 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
         scan = _with_images(kspace_scan(arrays, name), arrays)
     else:
         scan = _with_images(_measurements(arrays, name), arrays)
-    for other in _CARRIED:
+    is_cone = scan.scanner.get("kind") == "ct-cone"  # its truth has slices, and its data rows
+    for other in _CARRIED[2:] if is_cone else _CARRIED:
         if (stack := getattr(scan, other)) is not None and len(stack) != len(scan.data):
             raise ProxedgeError(
                 f"{path} has {len(scan.data)} slice(s) of '{name}' and {len(stack)} of '{other}'. "
@@ -83,6 +85,8 @@ def write_scan(path: Path, scan: Scan) -> None:
 def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tuple[str, str]:
     """The name of the data, and what they are."""
     names = [name for name in _KEY_OF_NAME if name in arrays]
+    if "intensity" in names and (len(names) > 1 or not arrays.keys() & sinograms.ANGLES):
+        names.remove("intensity")  # with no angles, it may as well be an image
     if len(names) == 1:
         return names[0], _KEY_OF_NAME[names[0]]
     if len(images := [n for n in UNITS_OF_KEY if n in arrays]) == 1 and "record" not in arrays:

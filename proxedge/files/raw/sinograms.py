@@ -11,7 +11,7 @@ from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_wo
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
-NAMES = ("sinogram", "counts", "projections")
+NAMES = ("sinogram", "counts", "projections", "intensity")
 ANGLES = ("angles_deg", "angles", "theta")
 # Each key of [scanner], and its name in the files of the Helsinki Tomography Challenge.
 _LENGTHS = {
@@ -19,7 +19,27 @@ _LENGTHS = {
     "source_to_axis_mm": "distanceSourceOrigin",
     "source_to_detector_mm": "distanceSourceDetector",
 }
+# Other names that are read beside radiographs.
+_ALIASES = {
+    "flat": "flats",
+    "air_level": "flats",
+    "dark": "darks",
+    "axis_column": "axis",
+    "detector_tilt_deg": "tilt_deg",
+    "source_axis_mm": "source_to_axis_mm",
+    "source_detector_mm": "source_to_detector_mm",
+}
+_PLACES = ("axis", "centre_row", "tilt_deg")
 _TABLE_MOTION = ("pitch", "helical_pitch", "table_feed", "table_feed_mm", "spiral_pitch_factor")
+
+
+def with_usual_names(arrays: Mapping[str, Stored]) -> Mapping[str, Stored]:
+    """Beside a `source_axis_mm`, `pixel_mm` is the detector's, not the image's."""
+    if not arrays.keys() & NAMES[2:]:
+        return arrays
+    aliases = _ALIASES | ({"pixel_mm": "detector_mm"} if "source_axis_mm" in arrays else {})
+    usual = {name: x for name, x in arrays.items() if name not in aliases}
+    return {aliases[name]: x for name, x in arrays.items() if name in aliases} | usual
 
 
 def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None = None) -> Scan:
@@ -41,7 +61,9 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
             f"{stored} has shape {stored.shape}, which is one detector cell. Save the cells along "
             "the last axis."
         )
-    _refuse_volumetric(arrays, stored, scanner, rows=len(data), radiographs=axis == 1)
+    _refuse_helical(arrays, stored)
+    if len(data) > 1 and _is_cone(arrays, radiographs=axis == 1 and "kind" in scanner):
+        scanner["kind"] = "ct-cone"
     _refuse_ignoring(arrays, data.shape[1:], counts=counts)
     flats, darks = (_frames(arrays.get(n), data, axis) for n in ("flats", "darks"))
     image: dict[str, Any] = {}
@@ -73,8 +95,7 @@ def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
     for key, other in _LENGTHS.items():
         if stored := arrays.get(key) or arrays.get(other):
             scanner[key] = as_number(stored)
-    if "axis" in arrays:
-        scanner["axis"] = as_number(arrays["axis"])
+    scanner |= {key: as_number(arrays[key]) for key in _PLACES if key in arrays}
     if "source_to_axis_mm" in scanner:
         scanner["kind"] = "ct-fan"
     return scanner
@@ -91,7 +112,7 @@ def _slice_axis(stored: Stored, name: str, views: int) -> int:
             "[slices, views, detectors]: permute(x, [3 1 2])."
         )
     if first == second or views not in (first, second):
-        return int(name == "projections")
+        return int(name in NAMES[2:])
     if views == first and name not in NAMES[1:]:
         raise ProxedgeError(
             f"{stored} has shape {stored.shape}, with its {views} views first. Save it as [slices, "
@@ -100,28 +121,23 @@ def _slice_axis(stored: Stored, name: str, views: int) -> int:
     return int(views == first)
 
 
-def _refuse_volumetric(
-    arrays: Mapping[str, Stored],
-    stored: Stored,
-    scanner: Mapping[str, Any],
-    *,
-    rows: int,
-    radiographs: bool,
-) -> None:
-    """One row of a cone beam is taken as its central plane, which is a fan."""
-    geometry = _text(arrays, "geometry") + _text(arrays, "geometryType")
+def _described(arrays: Mapping[str, Stored]) -> str:
+    return _text(arrays, "geometry") + _text(arrays, "geometryType")
+
+
+def _refuse_helical(arrays: Mapping[str, Stored], stored: Stored) -> None:
     moves = any(any(as_numbers(arrays[name])) for name in _TABLE_MOTION if name in arrays)
-    if moves or "helical" in geometry or "spiral" in geometry:
+    if moves or "helical" in _described(arrays) or "spiral" in _described(arrays):
         raise ProxedgeError(
-            f"{stored.path} is a helical scan, and only slice-by-slice geometries are supported. "
-            "Rebin it to fan-beam or parallel slices first."
+            f"{stored.path} is a helical scan, and only circular orbits are supported. Rebin it to "
+            "fan-beam or parallel slices first."
         )
-    diverges = radiographs and scanner.get("kind") == "ct-fan" and "fan" not in geometry
-    if rows > 1 and (diverges or "cone" in geometry):
-        raise ProxedgeError(
-            f"{stored.path} is a cone-beam scan with {rows} detector rows, and only slice-by-slice "
-            "geometries are supported. Save its central row alone, which is a fan beam."
-        )
+
+
+def _is_cone(arrays: Mapping[str, Stored], *, radiographs: bool) -> bool:
+    """`radiographs` is whether these are pictures from a source at a stated distance."""
+    described = _described(arrays)
+    return "cone" in described or "centre_row" in arrays or (radiographs and "fan" not in described)
 
 
 def _refuse_ignoring(arrays: Mapping[str, Stored], shape: tuple[int, ...], *, counts: bool) -> None:

@@ -71,3 +71,8 @@ def concatenate(parts: Sequence[Array], axis: int = 0) -> Array:
     shape = list(first.shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     return first.graph.node("Concat", parts, tuple(shape), axis=axis)
+
+
+def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """As `np.stack`, but one array alone, which may be a whole volume, is not copied."""
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)

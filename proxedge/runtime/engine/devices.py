@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from proxedge.errors import DeviceError, ProxedgeError
-from proxedge.runtime.engine.loops import DeviceLoop, HostLoop, Loop, Step
+from proxedge.runtime.engine.loops import BoundLoop, DeviceLoop, HostLoop, Step
 from proxedge.runtime.engine.providers import (
     BUILDS,
     PROVIDERS,
@@ -74,7 +74,7 @@ class Engine:
     def provider(self) -> str:
         return PROVIDERS[self.device]
 
-    def loop(self, step: Step, *fixed: Any, **values: np.ndarray) -> Loop:
+    def loop(self, step: Step, *fixed: Any, **values: np.ndarray) -> BoundLoop:
         """A loop over `step(*fixed, **values)`. Every value's first axis is the batch.
 
         Its graph is kept, and serves each later batch that is no larger.

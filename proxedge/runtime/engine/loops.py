@@ -30,6 +30,16 @@ class Loop(Protocol):
         """A result of the latest step."""
 
 
+class BoundLoop(Loop, Protocol):
+    @property
+    def names(self) -> set[str]:
+        """Those of its results, once it has taken a step."""
+
+    @property
+    def state(self) -> set[str]:
+        """Those of its results that are the next step's inputs."""
+
+
 class HostLoop:
     def __init__(self, step: Step, values: Mapping[str, np.ndarray]) -> None:
         self.step, self.values = step, dict(values)
@@ -43,6 +53,14 @@ class HostLoop:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.results[name]
+
+    @property
+    def names(self) -> set[str]:
+        return set(self.results)
+
+    @property
+    def state(self) -> set[str]:
+        return self.names & self.values.keys()
 
 
 class DeviceLoop:
@@ -75,6 +93,14 @@ class DeviceLoop:
     def batch(self) -> int:
         return next(iter(self.inputs.values())).shape()[0]
 
+    @property
+    def names(self) -> set[str]:
+        return set(self.results)
+
+    @property
+    def state(self) -> set[str]:
+        return self.names & self.inputs.keys()
+
     def load(self, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():
             buffer = self.inputs[name]
@@ -92,7 +118,7 @@ class DeviceLoop:
             self.binding.synchronize_inputs()
             self.session.run_with_iobinding(self.binding)
             self.binding.synchronize_outputs()
-            for name in self.inputs.keys() & self.results.keys():
+            for name in self.state:
                 self.inputs[name].update_inplace(self.results[name])
 
     def __getitem__(self, name: str) -> np.ndarray:

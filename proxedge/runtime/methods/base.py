@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from os import PathLike, fspath
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PlainSerializer, model_validator
@@ -64,6 +64,11 @@ class Method(Settings):
         return 1
 
     @property
+    def across_slices(self) -> bool:
+        """Whether its prior acts in three planes."""
+        return False
+
+    @property
     def gives_intervals(self) -> bool:
         return self.draws > 1 or "refiner" in self.models
 
@@ -90,6 +95,7 @@ class Iterative(Method):
     strength: Strength = 1.0
     steps: Steps
     refiner: NamedModel | None = None
+    planes: Literal[1, 3] | None = None
 
     @model_validator(mode="after")
     def _refines_one_run(self) -> Self:
@@ -100,6 +106,15 @@ class Iterative(Method):
     @property
     def models(self) -> dict[str, str | Model]:
         return {} if self.refiner is None else {"refiner": self.refiner}
+
+    @property
+    def across_slices(self) -> bool:
+        return self.planes == 3
+
+    def resolved(self, tuning: Tuning) -> Self:
+        """One plane is in no fingerprint, unless the scanner's default is three."""
+        planes = self.planes or tuning.planes
+        return self.replace(planes=None if planes == tuning.planes == 1 else planes)
 
     def refining(self, grid: Grid) -> Model | None:
         if self.refiner is None:
@@ -180,6 +195,7 @@ class Learned(Iterative):
 
     def resolved(self, tuning: Tuning) -> Self:
         """Samples too few for the usual level give their whole range."""
+        method = super().resolved(tuning)
         if 1 < self.draws < least_samples(self.alpha):
-            return self.replace(alpha=2 / (self.draws + 1))
-        return self
+            return method.replace(alpha=2 / (self.draws + 1))
+        return method

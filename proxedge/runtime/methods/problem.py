@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from proxedge.errors import DivergenceError
 from proxedge.runtime.engine.arrays import Array, dot, ratio
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.engine.loops import HostLoop, Loop, Step
+from proxedge.runtime.engine.loops import BoundLoop, HostLoop, Loop, Step
 from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.resuming import Place, SavedLoop
 from proxedge.runtime.streams import white_noise
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import scale_of
@@ -36,6 +37,7 @@ class Problem:
     ceiling: np.ndarray | None = None
     """The most that TV or a warm-up allows each pixel to be."""
     tuning: Tuning = field(default_factory=Tuning)
+    saved_in: Place | None = None
 
     @classmethod
     def of(cls, operator: Operator, data: np.ndarray, noise_std: float | np.ndarray) -> "Problem":
@@ -58,12 +60,18 @@ class Problem:
         """A loop over `step(operator, *fixed, **values)`. One graph serves every slice."""
         operator = self.operator
         if not (engine.traced and operator.traceable):
-            return HostLoop(partial(step, operator, *fixed), values)
-        if not operator.inputs:
-            return engine.loop(step, operator, *fixed, **values)
-        return engine.loop(_fed_step, step, operator.shared, *fixed, **operator.inputs, **values)
+            loop: BoundLoop = HostLoop(partial(step, operator, *fixed), values)
+        elif not operator.inputs:
+            loop = engine.loop(step, operator, *fixed, **values)
+        else:
+            loop = engine.loop(
+                _fed_step, step, operator.shared, *fixed, **operator.inputs, **values
+            )
+        return SavedLoop(loop, self.saved_in) if self.saved_in else loop
 
     def take(self, indices: np.ndarray) -> "Problem":
+        if len(indices) == len(self.start) == 1:  # a volume is too large to copy for nothing
+            return self
         arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         return replace(self, **{name: x[indices] for name, x in arrays.items()})
 

@@ -22,8 +22,8 @@ class TotalVariation(Iterative):
     tolerance: Tolerance = 2e-5
 
     def resolved(self, tuning: Tuning) -> Self:
-        is_open = tuning.tv_steps and not self.gives("steps")
-        return self.replace(steps=tuning.tv_steps) if is_open else self
+        method, is_open = super().resolved(tuning), tuning.tv_steps and not self.gives("steps")
+        return method.replace(steps=tuning.tv_steps) if is_open else method
 
     def run(
         self, problem: Problem, prior: None, engine: Engine, streams: Streams, callback: Watch
@@ -37,6 +37,7 @@ class TotalVariation(Iterative):
             steps=self.steps,
             tolerance=self.tolerance,
             momentum=max(tuning.momentum, 0.9),
+            slice_weight=tuning.slice_weight if self.across_slices else 0,
             callback=callback,
         ).runs()
 
@@ -47,9 +48,14 @@ def _divergence(down: Array, across: Array) -> Array:
     return down - above + across - pad(across[..., :-1], (0, 0), (1, 0))
 
 
+def _by_slice(x: Array) -> Array:
+    return x.reshape(*x.shape[:2], -1)
+
+
 def tv_step(
     operator: Operator,
     floor: float | None,
+    slice_weight: float,
     *,
     x: Array,
     before: Array,
@@ -59,21 +65,33 @@ def tv_step(
     weight: Array,
     momentum: Array,
     ceiling: Array = None,
+    through: Array = None,
 ) -> dict[str, Array]:
+    """`down`, `across` and, in three dimensions, `through` are the duals of the differences."""
     ahead = x + momentum * (x - before)
     argument = ahead + _STEP * descent(operator, target, ahead)
 
     def primal() -> Array:
-        image = argument + weight * _divergence(down, across)
-        return clip(image, floor, ceiling)
+        divergence = _divergence(down, across)
+        if slice_weight:
+            below = pad(_by_slice(through)[:, :-1], (1, 0), (0, 0)).reshape(*x.shape)
+            divergence = divergence + slice_weight * (through - below)
+        return clip(argument + weight * divergence, floor, ceiling)
 
     for _ in range(_DUAL_STEPS):
-        image = primal() / (8 * weight)
+        image = primal() / ((8 + 4 * slice_weight**2) * weight)
         down = down + pad(image[..., 1:, :] - image[..., :-1, :], (0, 1), (0, 0))
         across = across + pad(image[..., 1:] - image[..., :-1], (0, 0), (0, 1))
-        length = maximum(sqrt(down * down + across * across), 1)
+        squares = down * down + across * across
+        if slice_weight:
+            rise = pad(_by_slice(image)[:, 1:] - _by_slice(image)[:, :-1], (0, 1), (0, 0))
+            through = through + slice_weight * rise.reshape(*x.shape)
+            squares = squares + through * through
+        length = maximum(sqrt(squares), 1)
         down, across = down / length, across / length
-    return moved(primal(), x) | {"before": x, "down": down, "across": across}
+        through = through / length if slice_weight else None
+    duals = {"down": down, "across": across} | ({"through": through} if slice_weight else {})
+    return moved(primal(), x) | {"before": x} | duals
 
 
 def tv(
@@ -85,16 +103,19 @@ def tv(
     steps: int,
     tolerance: float,
     momentum: float = 0.9,
+    slice_weight: float = 0,
     callback: Watch = unwatched,
 ) -> Solution:
     """Minimise h(x) + weight·Σ‖∇x‖ over x ≥ floor, by FISTA (Beck and Teboulle, 2009).
 
     The prox takes a few projected-gradient steps on its dual, from where the last ones ended.
-    Momentum is capped, which keeps that inexactness from building up.
+    Momentum is capped, which keeps that inexactness from building up. With a `slice_weight`, the
+    images' first axis counts slices, and ∇ has that multiple of the differences along it.
     """
     start, zero = problem.start, np.zeros_like(problem.start)
     state = {"x": start, "before": start, "down": zero, "across": zero, "target": problem.target}
     state |= {"weight": each(_STEP * weight, start), "momentum": each(0, start)}
-    loop = problem.loop(engine, tv_step, floor, **state, **problem.capped())
+    state |= {"through": zero} if slice_weight else {}
+    loop = problem.loop(engine, tv_step, floor, slice_weight, **state, **problem.capped())
     inputs = ({"momentum": each(min(k / (k + 3), momentum), start)} for k in range(steps))
     return iterate(loop, inputs, problem, 0, tolerance, callback)

@@ -30,7 +30,7 @@ def _blurred(x: Array) -> Array:
 
 
 class Prior:
-    """Images are `[batch, *shape]`, where `shape` is (rows, columns) or (3, rows, columns).
+    """Images are `[batch, *shape]`, where `shape` ends in (rows, columns) or (3, rows, columns).
 
     An LPN or a plain denoiser knows one noise level σ₀. At level σ it is s·f(x/s) with s = σ/σ₀,
     which is a prox whenever f is. Padding with zeros and cropping keeps that too.
@@ -44,7 +44,7 @@ class Prior:
         self.network, self.shape, self.manifest = Network(model, engine), shape, model.manifest
         if self.manifest.kind == "refiner":
             raise ProxedgeError(f"{self.manifest.name} is a refiner. Name a model that denoises.")
-        if self.manifest.channels == 3 and len(shape) == 2:
+        if self.manifest.channels == 3 and shape[-3:-2] != (3,):
             raise ProxedgeError(
                 f"{self.manifest.name} takes colour images, and these are grey. Use a model with "
                 "one channel."

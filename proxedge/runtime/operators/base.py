@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from proxedge.runtime.engine.arrays import Array
+from proxedge.runtime.engine.arrays import Array, stacked
 from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.lanczos import largest_eigenvalue
 from proxedge.runtime.operators.primitives import Chain, Linear
 from proxedge.runtime.operators.smooth import plain_fit
 
@@ -43,6 +44,8 @@ class Operator:
     """A name that stands for a user's operator in the protocol's fingerprint."""
     traceable = True
     """If not, its products run on NumPy, and only the network runs on the device."""
+    volumetric = False
+    """Whether its images are whole volumes."""
     shared: Operator
     """If it has `inputs`: the operator of the whole geometry, under which its graph is kept."""
     noise: Noise | None = None
@@ -94,7 +97,7 @@ class Operator:
     def joined(self, operators: Sequence[Operator]) -> Operator:
         """The operator of a batch, from those that `for_slice` gave for its slices."""
         inputs = [operator.inputs for operator in operators]
-        return self.fed(**{name: np.stack([each[name] for each in inputs]) for name in inputs[0]})
+        return self.fed(**{name: stacked([each[name] for each in inputs]) for name in inputs[0]})
 
     def coloured(self, white: np.ndarray) -> np.ndarray:
         """Unit white noise, made like the data's own at a `Noise.level` of 1."""
@@ -134,6 +137,8 @@ class Operator:
         """By Lanczos iteration, which approaches it from below."""
         from scipy.sparse.linalg import LinearOperator, eigsh
 
+        if self.volumetric:
+            return largest_eigenvalue(self.gram, self.image_shape)
         size = math.prod(self.image_shape)
 
         def apply(x: np.ndarray) -> np.ndarray:

@@ -18,7 +18,6 @@ from proxedge.runtime.operators.ramp import (
     detector_filter,
     ramp,
     ray_shares,
-    view_shares,
     window,
 )
 
@@ -77,9 +76,7 @@ class FanBeam(Operator):
         self.ratio = pixel_mm / fan.pitch_mm
         self._fan_angles = fan.angle(np.arange(detectors) - self.axis)
 
-        shares = view_shares(self.angles, 2 * np.pi)[:, None]
-        step = np.median(shares) * min(np.pi / shares.sum(), 1)
-        self.overlap = Overlap(shares, min(1 / (step * max(shape) * self.ratio), 0.5), self.ratio)
+        self.overlap = Overlap.of_turn(self.angles, max(shape), self.ratio)
         period = scipy.fft.next_fast_len(2 * detectors, real=True)
         self.weight = detector_filter(detectors, period, self.overlap.ramp(period, lowest=0.5))
 

@@ -24,6 +24,13 @@ class Overlap:
     ratio: float
     """A pixel's width over that of a ray."""
 
+    @classmethod
+    def of_turn(cls, angles: np.ndarray, side: int, ratio: float) -> "Overlap":
+        """For a source that goes round an image of `side` pixels."""
+        shares = view_shares(angles, 2 * np.pi)[:, None]
+        step = np.median(shares) * min(np.pi / shares.sum(), 1)
+        return cls(shares, min(1 / (step * side * ratio), 0.5), ratio)
+
     def ramp(self, period: int, lowest: float, most: float = np.inf) -> np.ndarray:
         """A ramp from `lowest` cycles a period, capped at `ends` or at `most` cycles a pixel."""
         frequency = np.maximum(scipy.fft.rfftfreq(period), lowest / period)

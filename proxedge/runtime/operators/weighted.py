@@ -21,7 +21,7 @@ _KNEE = 0.08
 
 @dataclass(frozen=True)
 class Exposure:
-    """How well each ray of one slice was lit. Arrays are `[views, detectors]`."""
+    """How well each ray of one slice was lit. Arrays are shaped like its data."""
 
     light: np.ndarray
     """A ray's expected count, over the count from which a ray has full weight."""
@@ -42,11 +42,12 @@ class CountWeighted(Operator):
     ) -> None:
         self.scanner, self.shared, self._exposure = scanner, self, exposure
         self.image_shape, self.data_shape = scanner.image_shape, scanner.data_shape
-        self.forward = scanner.forward
-        period = scipy.fft.next_fast_len(math.ceil(1.25 * self.data_shape[1]), real=True)
+        self.forward, self.volumetric = scanner.forward, scanner.volumetric
+        self.traceable = scanner.traceable
+        period = scipy.fft.next_fast_len(math.ceil(1.25 * self.data_shape[-1]), real=True)
         response = overlap.ramp(period, lowest=0.5, most=_KNEE)
-        self._root = detector_filter(self.data_shape[1], period, np.sqrt(response))
-        self._set(*np.ones((2, *self.data_shape), np.float32))
+        self._root = detector_filter(self.data_shape[-1], period, np.sqrt(response))
+        self._set(*np.broadcast_to(np.float32(1), (2, *self.data_shape)))
 
     def _set(self, light: Array, used: Array) -> None:
         self.light, self.used = light, used
@@ -94,3 +95,9 @@ class CountWeighted(Operator):
 
     def ceiling(self, data: np.ndarray) -> np.ndarray | None:
         return self.scanner.ceiling(data)
+
+    def shown(self, unknowns: np.ndarray) -> np.ndarray:
+        return self.scanner.shown(unknowns)
+
+    def unknowns(self, images: np.ndarray) -> np.ndarray:
+        return self.scanner.unknowns(images)

@@ -1,6 +1,7 @@
 """Scanners: the `[scanner]` table of a protocol. A new one is a module here, and a line below."""
 
 from proxedge.runtime.scanners.base import Scanner
+from proxedge.runtime.scanners.ct.cone import ConeCT
 from proxedge.runtime.scanners.ct.fan import FanCT
 from proxedge.runtime.scanners.ct.image import CtImage
 from proxedge.runtime.scanners.ct.parallel import ParallelCT
@@ -15,6 +16,7 @@ from proxedge.runtime.scanners.mri.cartesian import Mri
 SCANNERS: tuple[type[Scanner], ...] = (
     ParallelCT,
     FanCT,
+    ConeCT,
     CtImage,
     Mri,
     Blur,

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.grid import Grid, ImageTable
+from proxedge.runtime.grid import VOLUME_KEYS, Grid, ImageTable
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.resample import resample
@@ -37,6 +37,8 @@ class Scanner(Settings):
     colour: ClassVar[bool] = False
     any_pixel: ClassVar[bool] = False
     """Whether scans of every pixel size share a fingerprint, and each keeps its own size."""
+    volumetric: ClassVar[bool] = False
+    """Whether its data mix the slices, so that a whole volume is solved for."""
     physics: ClassVar[tuple[str, ...]] = ("noise_std",)
     """The keys that shape a simulated scan, but that a protocol may assume otherwise."""
 
@@ -47,6 +49,9 @@ class Scanner(Settings):
     @abstractmethod
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
         """Correct the raw data, and take from the scan what the tables leave out."""
+
+    def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
+        """From the scan's header, refuse what so many iterative runs of it could not hold."""
 
     def filled_from(self, stated: Mapping[str, Any]) -> Self:
         """This table with what a scan states. Where both give a value, they must agree."""
@@ -66,6 +71,11 @@ class Scanner(Settings):
         image = ImageTable.model_validate({**suggested, **image.model_dump(exclude_none=True)})
         if self.any_pixel and "pixel_mm" in suggested:
             image = image.replace(pixel_mm=suggested["pixel_mm"])
+        if not self.volumetric and (keys := [key for key in VOLUME_KEYS if image.gives(key)]):
+            raise ProxedgeError(
+                f"{keys[0]} under [image] describes a cone beam's volume, and a {self.kind} scan "
+                'has its own slices. Leave it out, or set kind = "ct-cone".'
+            )
         if image.channels == 3 and not self.colour:
             raise ProxedgeError(
                 f"A {self.kind} scanner takes grey images, and these are in colour. Convert "
@@ -148,8 +158,18 @@ class Acquisition:
     beside: Mapping[str, Stack] = field(default_factory=dict)
     """What each block's own operator is made from, such as coil maps."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of its result, with the slices first."""
+        grid = self.geometry.grid
+        return grid.slices or len(self.scan.data), *grid.slice_shape
+
     def blocks(self) -> Iterator[Block]:
         """They are read as they are asked for."""
+        if slices := self.geometry.grid.slices:
+            beside = {name: np.asarray(stack) for name, stack in self.beside.items()}
+            yield Block(range(slices), np.asarray(self.scan.data), beside)
+            return
         stacks = zip(self.scan.data, *self.beside.values(), strict=True)
         for index, (data, *others) in enumerate(stacks):
             yield Block(range(index, index + 1), data, dict(zip(self.beside, others, strict=True)))

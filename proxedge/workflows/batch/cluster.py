@@ -25,6 +25,7 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor
 from proxedge.runtime.records import Record
 from proxedge.runtime.scan import Block
+from proxedge.runtime.slabs import Slab
 from proxedge.workflows.batch.failures import Item, T, for_each_file
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import ProtocolLike
@@ -46,7 +47,7 @@ def _reconstructor(protocol: Protocol, device: str) -> Reconstructor:
 
 
 def _work(
-    protocol: Protocol, device: str, blocks: list[Block], seed: int
+    protocol: Protocol, device: str, blocks: list[Block | Slab], seed: int
 ) -> Answer | ProxedgeError:
     """A worker's record, and the blocks' results. A refusal is returned, or Dask would log it."""
     try:
@@ -75,7 +76,7 @@ class Remote:
         # workers that hold its value.
         return self.client.submit(partial(copy.copy, self.protocol), pure=False)
 
-    def _submit(self, blocks: list[Block], seed: int) -> Future:
+    def _submit(self, blocks: list[Block | Slab], seed: int) -> Future:
         work = partial(_work, device=self.device, blocks=blocks, seed=seed)
         return self.client.submit(work, self._protocol, pure=False)
 
@@ -113,7 +114,7 @@ class Remote:
             )
         return results
 
-    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]:
+    def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]:
         """Results in order, with two blocks in flight for each worker."""
         pending: deque[Future] = deque()
         for block in blocks:

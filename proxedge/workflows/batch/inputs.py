@@ -14,7 +14,7 @@ from proxedge.files.dicom.stacks import grouped
 from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
 from proxedge.files.images import radiographs
 from proxedge.files.images.opening import open_images, volumes_in
-from proxedge.files.raw import scans
+from proxedge.files.raw import labs, scans
 from proxedge.files.raw.sinograms import sinogram_scan
 from proxedge.files.volumes import Input, as_volume
 from proxedge.runtime.protocol import Protocol
@@ -33,7 +33,8 @@ def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
 def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -> list[Input]:
     """As `image_inputs`, with raw data. Pictures beside a CT's or an MRI's data are left alone."""
     suffixes = list(dict.fromkeys([*scans.SUFFIXES, *SUFFIXES]))
-    found = _without_asides(everything_in(paths, out, suffixes, pictures=_takes_images(protocol)))
+    places = [labs.radiographs_place(path) for path in given_paths(paths)]
+    found = _without_asides(everything_in(places, out, suffixes, pictures=_takes_images(protocol)))
     return _with_radiographs(found, protocol) if protocol.scanner.data_key == "sinogram" else found
 
 
@@ -155,7 +156,8 @@ def _with_radiographs(found: list[Input], protocol: Protocol) -> list[Input]:
     bare = [x for x in found if isinstance(x, Path) and suffix_of(x) in radiographs.SUFFIXES]
     views, scan_of = getattr(protocol.scanner, "views", None), dict[Input, Input]()
     for files in grouped(bare, lambda file: file.parent):
-        if scan := radiographs.as_one_scan(files, views):
+        is_cone = protocol.scanner.volumetric or bool(labs.geometry_beside(files[0].parent))
+        if scan := radiographs.as_one_scan(files, views, is_cone=is_cone):
             scan_of |= dict.fromkeys(files, scan)
     return list(dict.fromkeys(scan_of.get(each, each) for each in found))
 
@@ -163,11 +165,13 @@ def _with_radiographs(found: list[Input], protocol: Protocol) -> list[Input]:
 def open_scan(item: Input, protocol: Protocol) -> Scan:
     """An image is the scan of a scanner that degrades images."""
     if isinstance(item, radiographs.Radiographs):
-        return sinogram_scan(radiographs.read_radiographs(item), "projections", axis=1)
+        scan = sinogram_scan(radiographs.read_radiographs(item), "projections", axis=1)
+        return labs.with_geometry(scan, item.files[0].parent)
     if isinstance(item, Path) and (may_be_scan(item) or not format_of(item)):
         is_image = _takes_images(protocol) and holds_only_images(item)
         if not is_image:
-            return scans.read_scan(item, protocol.scanner.data_key)
+            scan = scans.read_scan(item, protocol.scanner.data_key)
+            return labs.with_geometry(scan, item.parent) if protocol.scanner.volumetric else scan
     if not _takes_images(protocol):
         raise ProxedgeError(
             f"{item} holds images, and a {protocol.scanner.kind} scanner takes raw data. Make a "

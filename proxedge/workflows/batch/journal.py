@@ -11,7 +11,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError, WriteError
 from proxedge.files.atomic import writing
-from proxedge.files.native.npz import array_names, read_npz, write_npz
+from proxedge.files.native.npz import array_names, open_npz, read_npz, write_npz
 from proxedge.files.outputs import STAGED
 from proxedge.runtime.records import Status
 from proxedge.runtime.stack import Stack
@@ -19,7 +19,10 @@ from proxedge.runtime.stack import Stack
 
 @dataclass(frozen=True)
 class Journal:
-    """A hidden folder with one file for each slice, named after the run that made it."""
+    """A hidden folder with one file for each slice, named after the run that made it.
+
+    It is also the `Store` of a volume's unfinished steps.
+    """
 
     folder: Path
     run: str
@@ -33,6 +36,25 @@ class Journal:
 
     def add(self, index: int, arrays: dict[str, np.ndarray], record: Status) -> None:
         write_npz(self._file(index), {**arrays, "record": record})
+
+    def _state(self, key: str) -> Path:
+        return self.folder / f"{self.run}-{key}.state"
+
+    def load(self, key: str) -> dict[str, np.ndarray]:
+        if not self._state(key).exists():
+            return {}
+        with open_npz(self._state(key)) as archive:
+            return dict(archive)
+
+    def save(self, key: str, arrays: dict[str, np.ndarray]) -> None:
+        if arrays:
+            write_npz(self._state(key), arrays)
+        else:
+            self._state(key).unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        for file in self.folder.glob("*.state"):
+            file.unlink()
 
     def _read(self, name: str) -> Iterator[np.ndarray]:
         return (read_npz(self._file(index), [name])[name] for index in range(self.length))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
+_FORMAT = "{l_bar}{bar}| {n:.0f}/{total_fmt}{unit}, {remaining} left"
 
 
 def progress(
@@ -13,4 +14,4 @@ def progress(
 ) -> tqdm:
     """A bar with the time left. It stays silent for one item, and for work under a second."""
     quiet: dict[str, Any] = {"leave": False, "delay": 1, "mininterval": 1, "disable": total == 1}
-    return tqdm(items, label, total, unit=f" {unit}", initial=done, **quiet)
+    return tqdm(items, label, total, unit=f" {unit}", initial=done, bar_format=_FORMAT, **quiet)

@@ -143,7 +143,7 @@ def calibrate(
             places, pipeline.protocol, series, work, unnamed=one_subject_per_file
         )
     archive = with_truth(archive, given_paths(truth), work) if truth else archive
-    archive = chosen_slices(archive, slices, plan)
+    archive = chosen_slices(archive, slices, plan, pipeline.protocol)
     require_fitting(archive, pipeline.protocol, plan)
     check_archive(archive, pipeline.protocol, plan, region)
     preparation = Preparation(archive, pipeline, plan)

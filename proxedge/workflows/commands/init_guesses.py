@@ -1,6 +1,10 @@
 """What the data suggest where a file is silent. `init` marks each as a guess."""
 
+from functools import partial
+
 import numpy as np
+
+from proxedge.runtime.scanners.ct.axis import clearly_better
 
 
 def looks_like_sinogram(array: np.ndarray) -> bool:
@@ -20,3 +24,21 @@ def full_turn(sinogram: np.ndarray) -> tuple[bool, bool]:
     # About a repeated view, the second and the last but one are equally far from the first.
     repeats = abs(apart[-2] - apart[1]) < abs(apart[-1] - apart[1])
     return bool(turns), bool(turns and repeats)
+
+
+def has_bright_sides(picture: np.ndarray) -> bool:
+    """As a radiograph has, where the beam passes the object."""
+    return bool(np.median(picture[..., [0, -1]]) > 1.05 * picture.mean(dtype=float) > 0)
+
+
+def divergence(sinogram: np.ndarray, angles_deg: np.ndarray, axis: float) -> float:
+    """The tangent of half the fan's angle that opposite rays suggest, with its sense, or 0."""
+
+    def rays(tangent: float, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.arctan(2 * tangent * offsets / sinogram.shape[1]), offsets
+
+    tangents = np.linspace(-0.5, 0.5, 101).tolist()
+    best = clearly_better(
+        sinogram, angles_deg, axis, partial(rays, 0), [partial(rays, x) for x in tangents]
+    )
+    return 0.0 if best is None else tangents[best]

@@ -28,6 +28,7 @@ from proxedge.workflows.batch.paths import (
 )
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.certify import warn_about
+from proxedge.workflows.job import Job
 from proxedge.workflows.pipeline import Pipeline, job_for
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
 
@@ -50,13 +51,26 @@ def _run_key(pipeline: Pipeline, record: Record) -> str:
     return hashlib.sha256(json.dumps([record, calibration, objective]).encode()).hexdigest()[:32]
 
 
+def _fill(journal: Journal, job: Job) -> None:
+    """A volume reports its work step by step, before any slice of it is finished."""
+    if not (missing := journal.missing()):
+        return
+    done = journal.length - len(missing)
+    with progress(None, "Slices", "slices", journal.length, done) as bar:
+        job = replace(job, request=replace(job.request, store=journal, worked=bar.update))
+        for index, (arrays, entry) in zip(missing, job.slices(set(missing)), strict=True):
+            journal.add(index, arrays, entry)
+            done += 1
+            bar.update(max(done - bar.n, 0))
+
+
 def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
     raw = open_scan(item, pipeline.protocol)
     check_shape((len(raw.data), 1, 1), item)
     job = job_for(pipeline, raw)
     scan, record = job.acquisition.scan, job.record
-    output = replace(output, slices=len(scan.data))
-    output.check((len(scan.data), *job.acquisition.geometry.grid.shape), record, scan.source or {})
+    output = replace(output, slices=job.acquisition.shape[0])
+    output.check(job.acquisition.shape, record, scan.source or {})
     record["scan"] = _digest(raw)
     record["run"] = _run_key(pipeline, record)
     if earlier := output.finished(record["run"]):
@@ -64,13 +78,8 @@ def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
         warn_about(earlier, output.path)
         return output.path
     with scratch_for(output.file) as scratch:
-        journal = Journal(scratch, record["run"], len(scan.data))
-        missing = journal.missing()
-        finished = job.slices(set(missing)) if missing else ()
-        done = journal.length - len(missing)
-        with progress(finished, "Slices", "slices", journal.length, done) as counted:
-            for index, (arrays, entry) in zip(missing, counted, strict=True):
-                journal.add(index, arrays, entry)
+        journal = Journal(scratch, record["run"], output.slices)
+        _fill(journal, job)
         record = job.whole_record(journal.records())
         stacks = {**journal.stacks(), "truth": scan.truth, "labels": scan.labels}
         output.write(stacks, record, scan.subject, scan.source, scratch)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
 from proxedge.files import planes
 from proxedge.files.atomic import writing
 from proxedge.files.images.opening import Images, open_images
+from proxedge.files.layers import knows_step, planes_of
 from proxedge.files.locks import locked
 from proxedge.files.raw.scans import write_scan
 from proxedge.files.replacing import is_made_scan, refuse_replacing
@@ -118,8 +120,11 @@ def simulate_source(
         seed=seed,
         pixel_mm=source.pixel_mm,
         lesions=lesions,
+        slice_mm=_step_mm(source) if protocol.scanner.volumetric else None,
     )
     place = _cropped(source.source, scan) if is_cropped and source.source else source.source
+    if place and protocol.scanner.volumetric:
+        place = _restacked(place, scan, is_true_size=grid.fit == "crop" or grid.slices is None)
     return replace(scan, source=place, notes={**source.notes, **scan.notes})
 
 
@@ -134,3 +139,32 @@ def _cropped(place: dict[str, Any], scan: Scan) -> dict[str, Any]:
     if "spacing" in place:
         moved["spacing"] = [pixel_mm, pixel_mm, place["spacing"][2]]
     return place | moved
+
+
+def _step_mm(images: Images) -> float | None:
+    """From each slice to the next, if the file says."""
+    place, shape = images.source or {}, images.values.shape
+    if not knows_step(place) or shape[0] < 2:
+        return None
+    own = planes_of(shape, {"pixel_mm": None}, place)
+    if (step := planes.even_step(own)) is None:
+        raise ProxedgeError(
+            "A cone beam scans a volume, and these slices are not evenly spaced. Give adjacent "
+            "slices, with none missing."
+        )
+    return float(abs(step @ planes.normal(own[0])))
+
+
+def _restacked(place: dict[str, Any], scan: Scan, *, is_true_size: bool) -> dict[str, Any]:
+    """Where the grid's slices lie. Each may be a mix of several images, so it refers to none."""
+    kept = {key: x for key, x in place.items() if key != "planes"}
+    if "series" in kept:
+        kept["series"] = {key: x for key, x in kept["series"].items() if key != "instances"}
+    if len(own := np.array(place.get("planes", []), float)) < 2:
+        return kept
+    slices, step = scan.image["slices"], (own[-1, 0] - own[0, 0]) / (len(own) - 1)
+    across = abs(step @ planes.normal(own[0]))
+    zoom = scan.image["slice_mm"] / across if is_true_size else len(own) / slices
+    moved = np.tile(own.mean(0), (slices, 1, 1))
+    moved[:, 0] += (np.arange(slices)[:, None] - (slices - 1) / 2) * zoom * step
+    return kept | {"planes": moved.tolist(), "thickness": float(zoom * across)}

@@ -11,10 +11,9 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
-from proxedge.files.raw.scans import read_scan
 from proxedge.files.volumes import Input, stem_of
 from proxedge.runtime.protocol import Protocol
-from proxedge.workflows.batch.inputs import scan_inputs
+from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 from proxedge.workflows.batch.listing import Listed, list_images
 
 _MOST_LISTED = 200
@@ -89,7 +88,7 @@ def _scans(files: Sequence[Input], protocol: Protocol) -> tuple[Archive, list[st
     entries, faults = [], []
     for file in files:
         try:
-            scan = read_scan(Path(str(file)), protocol.scanner.data_key)
+            scan = open_scan(file, protocol)
         except ProxedgeError as error:
             faults.append(str(error))
             continue
@@ -137,12 +136,20 @@ def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
         faults += _unlike_most(used, lambda one: "{} x {} pixels".format(*one.shape[-2:]), remedy)
     if grid.pixel_mm is None and not protocol.scanner.any_pixel:
         faults += _unlike_most(used, pixel, 'Set pixel_mm and fit = "crop" under [image].')
+    if protocol.scanner.volumetric and not (grid.slices and grid.slice_mm):
+        remedy = 'Set slices, slice_mm and fit = "crop" under [image].'
+        faults += _unlike_most(used, _height, remedy)
     if grid.pixel_mm and grid.fit == "crop":
         unknown = (one.item for one in used if one.pixel_mm is None)
         faults += [
             f'{x} states no pixel size, which fit = "crop" needs. Leave it out.' for x in unknown
         ]
     return faults
+
+
+def _height(one: Listed) -> str:
+    steps = np.abs(np.diff(one.positions_mm or ()))
+    return f"{one.shape[0]} slices" + (f" of {steps.mean():.5g} mm" if steps.size else "")
 
 
 def _warn_of_scaling(used: Sequence[Listed], protocol: Protocol) -> None:

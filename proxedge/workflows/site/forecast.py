@@ -1,12 +1,37 @@
 """What a calibration will take, said before any time is spent on it."""
 
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from proxedge.calib.plan import Plan
+from proxedge.errors import CancelledError
+from proxedge.workflows.job import Job
 
+_TRIAL_S = 1.0
 _USEFUL = 3
 """At this many times the least number, intervals may miss about two thirds of ε."""
+
+
+def seconds_for(job: Job) -> float:
+    """How long it takes. A volume is given up after a few steps, whose pace stands for the rest."""
+    cancelled, marks = threading.Event(), [(time.perf_counter(), 0.0)]
+
+    def worked(slices: float) -> None:
+        marks.append((time.perf_counter(), marks[-1][1] + slices))
+        if len(marks) > 3 and marks[-1][0] - marks[1][0] > _TRIAL_S:
+            cancelled.set()
+
+    with suppress(CancelledError):
+        list(
+            replace(job, request=replace(job.request, worked=worked, cancelled=cancelled)).slices()
+        )
+        return time.perf_counter() - marks[0][0]
+    (began, _), (first, early), (last, done) = marks[0], marks[1], marks[-1]
+    return first - began + (last - first) * job.acquisition.shape[0] / (done - early)
 
 
 def forecast(plan: Plan, subjects: int, slices: int = 0, seconds: float = 0) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`proxedge calibrate --protocol`: from a site's archive to results with a truth."""
 
 import sys
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import write_made_scan
 from proxedge.workflows.pipeline import Pipeline, job_for
 from proxedge.workflows.site.archive import Archive, Entry, with_few_slices
-from proxedge.workflows.site.forecast import describe_forecast, forecast
+from proxedge.workflows.site.forecast import describe_forecast, forecast, seconds_for
 from proxedge.workflows.site.scans import is_simulated, scan_of
 
 USUAL_SLICES = 4
@@ -37,10 +36,17 @@ class _Wanted:
         return str(self.entry.item)
 
 
-def chosen_slices(archive: Archive, slices: int | None, plan: Plan) -> Archive:
+def chosen_slices(archive: Archive, slices: int | None, plan: Plan, protocol: Protocol) -> Archive:
     """0 is all of them. So is the default where organs can be certified, which must be whole."""
     if slices is not None and slices < 0:
         raise ProxedgeError(f"slices is {slices}. Give how many of each subject, or 0 for all.")
+    if protocol.joins_slices:
+        if slices:
+            raise ProxedgeError(
+                "With this protocol a slice depends on its neighbours, so it is calibrated on "
+                "whole volumes. Leave --slices out."
+            )
+        return archive
     labelled = len({entry.subject for entry in archive.entries if entry.labelled})
     if slices == 0 or (slices is None and plan.organs and labelled > plan.least_for_organ):
         return archive
@@ -50,6 +56,10 @@ def chosen_slices(archive: Archive, slices: int | None, plan: Plan) -> Archive:
 def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
     """Refuse a protocol or a plan that these inputs cannot serve."""
     simulates, scanner = is_simulated(archive.entries[0]), protocol.scanner
+    if plan.lesions and protocol.joins_slices:
+        raise ProxedgeError(
+            "Lesions go into single slices, and this protocol joins slices. Leave --lesions out."
+        )
     if plan.lesions and not simulates:
         raise ProxedgeError("Lesions go into images that are then simulated. Leave --lesions out.")
     if (
@@ -110,15 +120,14 @@ class Preparation:
         return reconstruct(scans, protocol=protocol, out=work / "results", **options)
 
     def _forecast(self, waiting: list[_Wanted]) -> dict[str, Any]:
-        """The time is that of one slice, made and reconstructed now, for each that is waiting."""
+        """The time is that of one slice, tried now, for each that is waiting."""
         slices, seconds = sum(len(each.entry.slices) for each in waiting), 0.0
         if waiting:
-            entry = waiting[0].entry
-            one = replace(entry, slices=entry.slices[:1], truth_slices=entry.truth_slices[:1])
-            job = job_for(self.pipeline, scan_of(one, self.pipeline.protocol, self.plan.seed))
-            began = time.perf_counter()
-            list(job.slices())
-            seconds = time.perf_counter() - began
+            entry, protocol = waiting[0].entry, self.pipeline.protocol
+            if not protocol.joins_slices:
+                entry = replace(entry, slices=entry.slices[:1], truth_slices=entry.truth_slices[:1])
+            job = job_for(self.pipeline, scan_of(entry, protocol, self.plan.seed))
+            seconds = seconds_for(job) / len(entry.slices)
         passed_over = [{"input": str(x), "reason": why} for x, why in self.archive.passed_over]
         report = forecast(self.plan, self.archive.subjects, slices, slices * seconds)
         return report | {"passed_over": passed_over}

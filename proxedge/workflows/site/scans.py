@@ -3,13 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.images.opening import Images, open_images
-from proxedge.files.raw.scans import read_scan
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -63,10 +61,7 @@ def _held(stack: Stack, slices: Sequence[int]) -> Stack:
 
 
 def _measured(entry: Entry, protocol: Protocol) -> Scan:
-    if entry.is_scan:
-        scan = read_scan(Path(str(entry.item)), protocol.scanner.data_key)
-    else:
-        scan = open_scan(entry.item, protocol)
+    scan = open_scan(entry.item, protocol)
     if len(entry.slices) < entry.length:
         stacks = {name: _held(x, entry.slices) for name in _BY_SLICE if (x := getattr(scan, name))}
         scan = replace(scan, source=None, **stacks)  # type: ignore[arg-type]

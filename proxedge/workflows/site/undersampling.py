@@ -43,7 +43,7 @@ def _in_full(scan: Scan, protocol: Protocol, *left_out: str) -> tuple[Scan, Prot
     def images() -> Iterator[np.ndarray]:
         return (one.image for one in reconstructor.estimates(acquisition.blocks(), Request()))
 
-    return acquisition.scan, full, Stack((len(scan.data), *full.image.shape), images)
+    return acquisition.scan, full, Stack(acquisition.shape, images)
 
 
 def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:

@@ -163,8 +163,7 @@ SQUARE = np.ones((60, 1)) * (
     ("scanner", "scan", "message"),
     [
         ({"kind": "ct-helical"}, None, "helical CT"),
-        ({"kind": "ct-cone"}, None, "cone-beam CT"),
-        (FAN | {"detector_rows": 64}, None, "cone-beam CT"),
+        (FAN | {"detector_rows": 64}, None, "ct-cone"),
         (FAN | {"axis": "middle"}, None, 'or "auto"'),
         (PARALLEL, scan_of(DATA.T), "transposed"),
         (FAN, scan_of(DATA.T, TURN), "transposed"),

@@ -1,6 +1,7 @@
 """Finding the column onto which the rotation axis falls, from the sinogram alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -12,6 +13,7 @@ Rays = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 axis in central cells. At angle t the ray is the line x cos(t − γ) + y sin(t − γ) = s."""
 
 _SAMPLED_VIEWS = 48
+_CLEARLY = 0.7
 _LEAST_ARC = np.radians(120)
 _GIVE = "Give its column as `axis` under [scanner]."
 
@@ -84,35 +86,82 @@ def _from_centres_of_mass(sinogram: np.ndarray, angles: np.ndarray, rays: Rays) 
     return float(axis)
 
 
+def _mismatch(
+    sinogram: np.ndarray, angles: np.ndarray, rays: Rays, axis: float, stride: int
+) -> float:
+    """Rays (t, γ) and (t + π − 2γ, −γ) are one line. How far they differ, against their spread."""
+    slack = 1.01 * np.median(np.diff(angles))
+    offsets = np.arange(0.5, min(axis, sinogram.shape[1] - 1 - axis), stride)
+    offsets = np.concatenate([-offsets, offsets])
+    turn = np.pi - 2 * rays(offsets)[0]
+    # Views are sampled among those that have an opposite: on half a turn, the two at its ends.
+    opposite = (angles[:, None] + turn + slack) % (2 * np.pi) - slack
+    measured = opposite <= angles[-1] + slack
+    views = np.flatnonzero(measured.any(1))
+    views = views[:: len(views) // _SAMPLED_VIEWS + 1]
+    own = _at(sinogram, angles, angles[views, None], axis + offsets)[measured[views]]
+    other = _at(sinogram, angles, opposite[views], axis - offsets)[measured[views]]
+    spread = own.var() + other.var() if own.size else 0
+    return float(np.square(own - other).mean() / spread) if spread > 0 else np.inf
+
+
+def clearly_better(
+    sinogram: np.ndarray, angles_deg: np.ndarray, axis: float, own: Rays, others: Sequence[Rays]
+) -> int | None:
+    """Which of the other beams, if any, makes opposite rays of a full turn match clearly better."""
+    from scipy.ndimage import gaussian_filter1d
+
+    angles = np.radians(angles_deg)
+    if len(angles) < 16 or view_shares(angles, 2 * np.pi).sum() < 1.5 * np.pi:
+        return None
+    stride = max(1, sinogram.shape[1] // 128)
+    smooth, angles = _in_order(gaussian_filter1d(sinogram, stride, mode="nearest"), angles)
+    first, *rest = (_mismatch(smooth, angles, rays, axis, stride) for rays in (own, *others))
+    return int(np.argmin(rest)) if min(rest) < _CLEARLY * first else None
+
+
 def _from_opposite_rays(sinogram: np.ndarray, angles: np.ndarray, rays: Rays) -> float:
-    """Rays (t, γ) and (t + π − 2γ, −γ) are one line. Search from coarse to fine for a match."""
+    """Search from coarse to fine for the axis about which they match."""
     from scipy.ndimage import gaussian_filter1d
 
     detectors = sinogram.shape[1]
-    slack = 1.01 * np.median(np.diff(angles))
-
-    def mismatch(smooth: np.ndarray, axis: float, stride: int) -> float:
-        offsets = np.arange(0.5, min(axis, detectors - 1 - axis), stride)
-        offsets = np.concatenate([-offsets, offsets])
-        turn = np.pi - 2 * rays(offsets)[0]
-        # Views are sampled among those that have an opposite: on half a turn, the two at its ends.
-        opposite = (angles[:, None] + turn + slack) % (2 * np.pi) - slack
-        measured = opposite <= angles[-1] + slack
-        views = np.flatnonzero(measured.any(1))
-        views = views[:: len(views) // _SAMPLED_VIEWS + 1]
-        own = _at(smooth, angles, angles[views, None], axis + offsets)[measured[views]]
-        other = _at(smooth, angles, opposite[views], axis - offsets)[measured[views]]
-        spread = own.var() + other.var() if own.size else 0
-        return float(np.square(own - other).mean() / spread) if spread > 0 else np.inf
-
     stride = max(1, detectors // 128)
     low, high = 0.05 * detectors, 0.95 * detectors - 1
     for step in (stride / 2, stride / 8, 1 / 16):
         smooth = gaussian_filter1d(sinogram, max(2 * step, 1), mode="nearest")
         candidates = np.arange(low, high + step / 2, step)
-        scores = [mismatch(smooth, axis, max(1, int(2 * step))) for axis in candidates]
+        scores = [
+            _mismatch(smooth, angles, rays, axis, max(1, int(2 * step))) for axis in candidates
+        ]
         best = float(candidates[np.argmin(scores)])
         low, high = max(best - 1.5 * step, 1), min(best + 1.5 * step, detectors - 2)
     if min(scores) > 0.5:
         raise ProxedgeError(f"Opposite views match about no axis. Check the angles. {_GIVE}")
     return best
+
+
+def find_tilted_axis(
+    bands: Mapping[float, np.ndarray], angles_deg: np.ndarray, rays: Rays, tilt_deg: float | None
+) -> tuple[float, float]:
+    """The column at the central row, and the tilt if it is not given.
+
+    `bands` are sinograms, by how many rows they lie past the central one. Some may show only air,
+    or a part that changes fast along the axis, so the line is fitted by medians (Theil and Sen).
+    """
+    found, faults = {}, []
+    for row, sinogram in bands.items():
+        try:
+            found[row] = find_axis(sinogram, angles_deg, rays)
+        except ProxedgeError as error:
+            faults.append(error)
+    if not found:
+        raise faults[len(faults) // 2]
+    if tilt_deg is None:
+        if len(found) < 3:
+            raise ProxedgeError(
+                "Too few rows show the object to find the tilt from. Give tilt_deg under [scanner]."
+            )
+        slopes = [(found[b] - found[a]) / (b - a) for a, b in combinations(found, 2)]
+        tilt_deg = round(-float(np.degrees(np.arctan(np.median(slopes)))), 2)
+    slope = np.tan(np.radians(tilt_deg))
+    return round(float(np.median([x + slope * row for row, x in found.items()])), 2), tilt_deg

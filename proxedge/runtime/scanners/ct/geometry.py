@@ -24,7 +24,7 @@ from proxedge.runtime.units import HU, Scale
 
 Projector: TypeAlias = ParallelBeam | FanBeam
 
-_FINER = 2
+FINER = 2
 
 
 @dataclass(frozen=True)
@@ -124,16 +124,16 @@ class CtGeometry(Geometry):
 
     @cached_property
     def _fine_projector(self) -> Linear:
-        return self._operator("hann", _FINER).forward
+        return self._operator("hann", FINER).forward
 
     def measure(self, images: np.ndarray) -> np.ndarray:
         """Project from a grid and onto a detector that are both twice as fine, then bin.
 
         So the data never come from the operator that reconstructs them.
         """
-        shape = tuple(_FINER * n for n in self.grid.size)
+        shape = tuple(FINER * n for n in self.grid.size)
         rays = self._fine_projector(resample(self.scale.to_working(images), shape))
-        rays = rays.reshape(*rays.shape[:-1], self.detectors, _FINER).mean(-1)
+        rays = rays.reshape(*rays.shape[:-1], self.detectors, FINER).mean(-1)
         return uncorrected(rays, self.hardening)
 
     def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -7,20 +7,16 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 
 _OPAQUE = 100  # a line integral that no detector could measure
-_VOLUMETRIC = {
-    "helical": ("helical", "spiral", "table_feed"),
-    "cone-beam": ("cone", "cbct", "detector_rows"),
-}
+_HELICAL = ("helical", "spiral_ct", "spiral-ct", "ct-spiral", "spiral_pitch", "table_feed")
 
 
-def refuse_volumetric(word: str) -> None:
+def refuse_helical(word: str) -> None:
     """`word` is a scanner's kind, or one of its keys."""
-    for geometry, signs in _VOLUMETRIC.items():
-        if any(sign in word.lower() for sign in signs):
-            raise ProxedgeError(
-                f"'{word:.40}' describes {geometry} CT, and only slice-by-slice geometries are "
-                'supported. Rebin the data to fans, or take their central plane, for "ct-fan".'
-            )
+    if any(sign in word.lower() for sign in _HELICAL):
+        raise ProxedgeError(
+            f"'{word:.40}' describes helical CT, which is not supported. Rebin the data to fans, "
+            'for "ct-fan".'
+        )
 
 
 def check_shape(

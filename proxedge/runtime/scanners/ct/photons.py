@@ -75,7 +75,7 @@ def _roughness(sinogram: np.ndarray, flat: np.ndarray | np.float32) -> tuple[np.
     from scipy.ndimage import uniform_filter1d
 
     rough = np.abs(np.diff(sinogram, 4)) / 70**0.5
-    passed = (flat * np.exp(-uniform_filter1d(np.nan_to_num(sinogram), 3)))[:, 2:-2]
+    passed = (flat * np.exp(-uniform_filter1d(np.nan_to_num(sinogram), 3)))[..., 2:-2]
     return rough[rough > 0], passed[rough > 0]
 
 
@@ -98,4 +98,5 @@ def _starved(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
     around = uniform_filter1d(np.where(nothing, 0, counts), 5)
     opaque = nothing & ((around < 0.1) | (around > 5))
     starved = maximum_filter1d(opaque, 3)
-    return starved & (opaque.any(axis=1).mean() > 0.1) & (starved.mean() < 0.5)
+    is_lasting = opaque.any(-1, keepdims=True).mean(-2, keepdims=True) > 0.1
+    return starved & is_lasting & (starved.mean((-2, -1), keepdims=True) < 0.5)

@@ -5,14 +5,14 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import (
     Field,
     InstanceOf,
     NonNegativeInt,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
@@ -42,11 +42,18 @@ _WEIGHTED_TUNING = replace(_TUNING, prior=0.58, steps=30, tv_steps=60)
 
 
 @dataclass(frozen=True)
-class FoundAxis:
-    """The column that `axis = "auto"` came to. It belongs to one scan, not to the recipe, so it is
-    written as "auto" and scans whose axis drifts share a fingerprint."""
+class Found:
+    """What "auto" came to. It belongs to one scan, not to the recipe, so it is written as "auto"
+    and scans whose axis drifts share a fingerprint."""
 
-    column: float
+    value: float
+
+
+Findable: TypeAlias = float | Literal["auto"] | InstanceOf[Found] | None
+
+
+def number_of(given: Findable, usual: float) -> float:
+    return given.value if isinstance(given, Found) else given if isinstance(given, float) else usual
 
 
 class Tomograph(Scanner):
@@ -57,7 +64,7 @@ class Tomograph(Scanner):
     view_step: Annotated[int, Field(ge=1, le=8192)] | None = None
     detectors: Annotated[int, Field(ge=2, le=8192)] | None = None
     detector_mm: Length | None = None
-    axis: float | Literal["auto"] | InstanceOf[FoundAxis] | None = None
+    axis: Findable = None
     mu_water: Annotated[float, Field(ge=1e-9, le=1e6)] = 0.02
     photons: Annotated[float, Field(ge=1, le=1e15)] | None = None
     weighting: Literal["counts", "even"] | None = None
@@ -71,6 +78,7 @@ class Tomograph(Scanner):
     earlier: ClassVar[Mapping[str, Any]] = {"weighting": "even"}
     physics: ClassVar[tuple[str, ...]] = ("noise_std", "photons", "mu_water", "hardening")
     usual_arc_deg: ClassVar[float]
+    findable: ClassVar[tuple[str, ...]] = ("axis",)
 
     @abstractmethod
     def _beam(self, pixel_mm: float | None, *, measured: bool) -> Beam:
@@ -78,9 +86,9 @@ class Tomograph(Scanner):
 
     @model_validator(mode="before")
     @classmethod
-    def _slice_by_slice(cls, table: Any) -> Any:
+    def _not_helical(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
-            mistakes.refuse_volumetric(key)
+            mistakes.refuse_helical(key)
         return table
 
     @field_validator("air_columns", mode="before")
@@ -88,16 +96,19 @@ class Tomograph(Scanner):
     def _both_sides(cls, columns: Any) -> Any:
         return columns if columns is None or isinstance(columns, list | tuple) else (columns,) * 2
 
-    @field_validator("axis", mode="before")
+    @field_validator("axis", "tilt_deg", mode="before", check_fields=False)
     @classmethod
-    def _column_or_auto(cls, axis: Any) -> Any:
-        if isinstance(axis, str) and axis.lower() != "auto":
-            raise ValueError(f'has axis = {axis!r:.60}. Give a column, without quotes, or "auto".')
-        return axis
+    def _number_or_auto(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str) and given.lower() != "auto":
+            what = "a column" if info.field_name == "axis" else "degrees"
+            raise ValueError(
+                f'has {info.field_name} = {given!r:.60}. Give {what}, without quotes, or "auto".'
+            )
+        return given
 
-    @field_serializer("axis")
-    def _axis_of_the_recipe(self, axis: Any) -> Any:
-        return "auto" if isinstance(axis, FoundAxis) else axis
+    @field_serializer("axis", "tilt_deg", check_fields=False)
+    def _as_in_the_recipe(self, given: Any) -> Any:
+        return "auto" if isinstance(given, Found) else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -117,8 +128,7 @@ class Tomograph(Scanner):
             self._warn_of_unused(scan.scanner.get("angles_deg", self.angles_deg))
             scan = self._corrected(scan, image)
         scanner = self._with_scan(scan)
-        if self._finds_axis:
-            scanner = scanner.replace(axis=FoundAxis(scan.scanner["axis"]))
+        scanner = scanner.replace(**{key: Found(scan.scanner[key]) for key in self._to_find})
         if scanner.weighting is None and scanner.noise_std is None and scanner._is_counted(scan):
             scanner = scanner.replace(weighting="counts")
         geometry = scanner._geometry(image, measured=True)
@@ -147,29 +157,36 @@ class Tomograph(Scanner):
         """Whether its noise is that of photons: as is stated, or as its middle slice shows."""
         if self.photons or "counts" in scan.notes:
             return True
-        middle = next(islice(scan.data, len(scan.data) // 2, None))
-        return has_photon_noise(uncorrected(np.asarray(middle, np.float32), self.hardening))
+        middle = np.asarray(scan.data.middle(), np.float32)
+        return has_photon_noise(uncorrected(middle, self.hardening))
 
     def geometry(self, image: ImageTable) -> CtGeometry:
         return self._geometry(self.image_for(image), measured=False)
 
     def _corrected(self, scan: Scan, image: ImageTable) -> Scan:
         given = self._with_scan(scan)
-        if self.view_step:
-            kept = slice(None, None, self.view_step)
-            stated = {**scan.scanner, "angles_deg": given._angles()[kept]}
-            data = scan.data.map(lambda one: one[kept])
-            scan = noted(scan, "view_step", self.view_step, data=data, scanner=stated)
-        scan = replace(self._mended(self._line_integrals(scan)), corrected=True)
+        scan = replace(self._mended(self._line_integrals(self._thinned(scan))), corrected=True)
         if self.usual_arc_deg == 180 and given.angles_deg is None and self.arc_deg is None:
             mistakes.refuse_full_turn(next(iter(scan.data)))
-        if not self._finds_axis:
+        if not self._to_find:
             return scan
         # Slices share the axis, and their sum is the sinogram of the sum of their images.
         total = np.asarray(sum(np.asarray(one, float) for one in scan.data))
         rays = given._beam(image.pixel_mm, measured=True).rays
         axis = find_axis(total, np.array(self._with_scan(scan)._angles()), rays)
         return noted(scan, "axis", axis, scanner={**scan.scanner, "axis": axis})
+
+    def _thinned(self, scan: Scan) -> Scan:
+        if not self.view_step:
+            return scan
+        kept = slice(None, None, self.view_step)
+        stated = {**scan.scanner, "angles_deg": self._with_scan(scan)._angles()[kept]}
+        data = scan.data.map(lambda one: one[kept])
+        return noted(scan, "view_step", self.view_step, data=data, scanner=stated)
+
+    def _typical(self, scan: Scan) -> np.ndarray:
+        """The sinogram that is looked at for mistakes."""
+        return next(iter(scan.data))
 
     def _line_integrals(self, scan: Scan) -> Scan:
         if sum(self.air_columns or ()) >= scan.data.shape[2]:
@@ -185,9 +202,9 @@ class Tomograph(Scanner):
                 )
             scan = with_line_integrals(scan)
         elif self.counts is None and scan.origin == "measured":
-            mistakes.refuse_counts(first := next(iter(scan.data)))
-            mistakes.refuse_unlogged(first)
-        mistakes.refuse_transposed(next(iter(scan.data)))
+            mistakes.refuse_counts(typical := self._typical(scan))
+            mistakes.refuse_unlogged(typical)
+        mistakes.refuse_transposed(self._typical(scan))
         return scan
 
     def _mended(self, scan: Scan) -> Scan:
@@ -204,8 +221,8 @@ class Tomograph(Scanner):
         return scan
 
     @property
-    def _finds_axis(self) -> bool:
-        return self.axis == "auto" or isinstance(self.axis, FoundAxis)
+    def _to_find(self) -> list[str]:
+        return [key for key in self.findable if isinstance(getattr(self, key), str | Found)]
 
     def _angles(self) -> tuple[float, ...]:
         if self.angles_deg is not None:
@@ -225,17 +242,19 @@ class Tomograph(Scanner):
                 f"The protocol has kind = '{self.kind}', but the scan is from a {kind} scanner. "
                 "Correct the protocol."
             )
-        angles = scan.scanner.get("angles_deg", self.angles_deg)
-        mistakes.check_shape(scan.data.shape, angles, self.views, self.detectors)
-        views, detectors = scan.data.shape[1:]
+        angles, shape = scan.scanner.get("angles_deg", self.angles_deg), self._raw_shape(scan)
+        mistakes.check_shape(shape, angles, self.views, self.detectors)
+        rows, views, detectors = shape
         # A scan's own angles take the place of `views` and `arc_deg`.
         dropped = [] if angles is None else ["views"]
         if scan.corrected and self.view_step:
             dropped += ["angles_deg", "view_step"]
-        stated = {**scan.scanner, "views": views, "detectors": detectors}
-        if self._finds_axis:
-            stated.pop("axis", None)
+        stated = {**scan.scanner, "rows": rows, "views": views, "detectors": detectors}
+        stated = {key: value for key, value in stated.items() if key not in self._to_find}
         return self.replace(**dict.fromkeys(dropped)).filled_from(stated)
+
+    def _raw_shape(self, scan: Scan) -> tuple[int, ...]:
+        return scan.data.shape
 
     def _geometry(self, image: ImageTable, *, measured: bool) -> CtGeometry:
         beam, angles = self._beam(image.pixel_mm, measured=measured), self._angles()
@@ -249,8 +268,7 @@ class Tomograph(Scanner):
         across = beam.cells_across(math.hypot(*grid.size) * pixel_mm)
         detectors = self.detectors or 2 * math.ceil(across / 2)
         # With no scan to find it from, the axis is in the middle.
-        axis = self.axis.column if isinstance(self.axis, FoundAxis) else self.axis
-        column = axis if isinstance(axis, float) else (detectors - 1) / 2
+        column = number_of(self.axis, (detectors - 1) / 2)
         weighting = self.weighting or ("counts" if self.photons else "even")
         filled = self.replace(
             weighting=weighting,
@@ -263,7 +281,9 @@ class Tomograph(Scanner):
             axis=column if self.axis is None else self.axis,
             counts=None,
         )
-        _check_size(len(angles), detectors, column, across)
+        check_on_detector("axis", column, "column", detectors)
+        if not self.volumetric:
+            _check_size(len(angles), max(detectors, across))
         beam.check_span(detectors)
         is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < _LIMITED_ARC
         tuning = _WEIGHTED_TUNING if weighting == "counts" else _TUNING
@@ -289,12 +309,14 @@ def _for_limited_arc(tuning: Tuning) -> Tuning:
     return replace(tuning, steps=300, tv_steps=300, momentum=0.95)
 
 
-def _check_size(views: int, detectors: int, axis: float, across: float) -> None:
-    if not 0 <= axis <= detectors - 1:
+def check_on_detector(key: str, place: float, unit: str, count: int) -> None:
+    if not 0 <= place <= count - 1:
         raise ProxedgeError(
-            f"axis = {axis:g} is off the detector. Give a column, from 0 to {detectors - 1}."
+            f"{key} = {place:g} is off the detector. Give a {unit}, from 0 to {count - 1}."
         )
-    across = max(detectors, across)
+
+
+def _check_size(views: int, across: float) -> None:
     if views * across > MAX_RAYS:
         raise ProxedgeError(
             f"{views} views across {across:.0f} detector widths is over the limit of "

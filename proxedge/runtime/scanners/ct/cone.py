@@ -1,0 +1,214 @@
+"""Cone-beam CT: a circular orbit and a flat detector with square cells."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.grid import VOLUME_KEYS, ImageTable
+from proxedge.runtime.operators.orbit import Orbit, Panel, Voxels
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanners.base import Acquisition
+from proxedge.runtime.scanners.ct.axis import Rays, clearly_better, find_tilted_axis
+from proxedge.runtime.scanners.ct.binning import binned, mend_dead_rows
+from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
+from proxedge.runtime.scanners.ct.fan import FanCT
+from proxedge.runtime.scanners.ct.tomograph import Findable, check_on_detector, number_of
+from proxedge.runtime.volume_limits import MOST_BYTES, excess
+
+MOST_BINNING = 32
+_MOST_TILT_DEG = 15
+_BANDS, _BAND_ROWS = 9, 8
+_FEWEST_COLUMNS = 8
+
+
+class ConeCT(FanCT):
+    """Its keys count the detector's own cells, whatever the `binning`."""
+
+    kind: Literal["ct-cone"] = "ct-cone"  # type: ignore[assignment]
+    rows: Annotated[int, Field(ge=1, le=8192)] | None = None
+    centre_row: float | None = None
+    tilt_deg: Findable = None
+    binning: Annotated[int, Field(ge=1, le=MOST_BINNING)] = 1
+    reverse: bool = False
+
+    volumetric: ClassVar[bool] = True
+    findable: ClassVar[tuple[str, ...]] = ("axis", "tilt_deg")
+
+    @model_validator(mode="after")
+    def _flat_panel(self) -> Self:
+        if self.detector == "curved":
+            raise ValueError("has a curved detector, and a cone beam's must be flat. Rebin it.")
+        if self.disc_mu is not None:
+            raise ValueError("has disc_mu, which is for single slices. Leave it out.")
+        if abs(tilt := number_of(self.tilt_deg, 0)) > _MOST_TILT_DEG:
+            raise ValueError(
+                f"has tilt_deg = {tilt:g}, over the limit of {_MOST_TILT_DEG}. Turn the "
+                "radiographs so that the axis is upright."
+            )
+        return self
+
+    def planned(self, scan: Scan, image: ImageTable) -> ConeGeometry:
+        """From the scan's header alone, with whatever is "auto" at its default."""
+        scanner = self._with_scan(scan)
+        if self.view_step and not scan.corrected:
+            scanner = scanner.replace(angles_deg=scanner._angles()[:: self.view_step], views=None)
+        return scanner._geometry(self.image_for(image, scan), measured=True)
+
+    def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
+        def geometry(binning: int) -> ConeGeometry:
+            return self.replace(binning=binning).planned(scan, image)
+
+        if (needed := geometry(self.binning).bytes_for(runs)) <= MOST_BYTES:
+            return
+        coarser = range(self.binning + 1, min(MOST_BINNING, scan.data.shape[0]) + 1)
+        enough = next((b for b in coarser if geometry(b).bytes_for(runs) <= MOST_BYTES), None)
+        remedy = (
+            f"Set binning = {enough}" if enough else "Leave size and pixel_mm out, and set binning"
+        )
+        sides = " x ".join(map(str, geometry(self.binning).grid.sides))
+        raise ProxedgeError(
+            f"A volume of {sides} from this scan {excess(needed)}. {remedy} under [scanner], or "
+            "pick a slab with slices and centre_mm under [image]."
+        )
+
+    def open(self, scan: Scan, image: ImageTable) -> Acquisition:
+        unset = [key for key in scan.notes.get("off_centre", ()) if not self.gives(key)]
+        if "centre_row" in unset:
+            raise ProxedgeError(
+                "The scan's geometry file says that the detector is raised or lowered, but not by "
+                "how many rows. Give centre_row under [scanner]."
+            )
+        if unset:
+            return self.replace(**dict.fromkeys(unset, "auto")).open(scan, image)
+        opened = super().open(scan, image)
+        assert isinstance(opened.geometry, ConeGeometry)
+        source = dict(scan.source or {})
+        source = source if "planes" in source else source | opened.geometry.place
+        return replace(opened, scan=replace(opened.scan, source=source))
+
+    def _with_scan(self, scan: Scan) -> Self:
+        """A file that states a source's distances does not say whether its rows are slices."""
+        if scan.origin == "measured" and scan.scanner.get("kind") == "ct-fan":
+            scan = replace(scan, scanner={**scan.scanner, "kind": self.kind})
+        return super()._with_scan(scan)
+
+    def _raw_shape(self, scan: Scan) -> tuple[int, ...]:
+        if not scan.corrected:
+            return scan.data.shape
+        return scan.scanner["rows"], scan.data.shape[-2], scan.scanner["detectors"]
+
+    def _typical(self, scan: Scan) -> np.ndarray:
+        return scan.data.middle()
+
+    def _corrected(self, scan: Scan, image: ImageTable) -> Scan:
+        """Only the rows that the volume needs are corrected, and they are kept in memory."""
+        scan = self._thinned(scan)
+        rows, _, detectors = scan.data.shape
+        stated = {**scan.scanner, "rows": rows, "detectors": detectors}
+        given = self._with_scan(replace(scan, scanner=stated, corrected=True))
+        found = given._found(scan, given._geometry(image, measured=True)) if self._to_find else {}
+        geometry = given.replace(**found)._geometry(image, measured=True)
+        scan = self._rows(scan, geometry.rows)
+        if scan.origin == "measured":
+            self._check_sense(scan, geometry)
+        notes = {**scan.notes, **found}
+        return replace(scan, scanner=stated | found, notes=notes, corrected=True)
+
+    def _rows(self, scan: Scan, rows: Sequence[int]) -> Scan:
+        """These rows of the binned detector, as line integrals."""
+        scan, narrower = binned(scan, rows, self.binning), self
+        held = np.asarray(scan.data)
+        if scan.counts or self.counts:
+            mend_dead_rows(scan)
+        if self.air_columns:
+            air = [n and max(n // self.binning, 1) for n in self.air_columns]
+            narrower = narrower.replace(air_columns=air)
+        if self.ring_width:
+            narrower = narrower.replace(ring_width=math.ceil(self.ring_width / self.binning))
+        mended = narrower._mended(narrower._line_integrals(scan))
+        for row, corrected in zip(held, mended.data, strict=True):
+            row[...] = corrected
+        return replace(mended, data=scan.data)
+
+    def _rays(self, geometry: ConeGeometry) -> Rays:
+        return replace(geometry.beam, detector_mm=self.binning * geometry.beam.detector_mm).rays
+
+    def _found(self, scan: Scan, geometry: ConeGeometry) -> dict[str, float]:
+        """From bands of rows along the detector, whatever slab is asked for."""
+        panel = geometry.orbit.panel.binned(self.binning)
+        height = int(np.clip(panel.rows // _BANDS, 1, _BAND_ROWS))
+        starts = np.unique(
+            np.linspace(0.05, 0.95, _BANDS) * (panel.rows - height) // height * height
+        )
+        rows = (starts[:, None] + np.arange(height)).astype(int)
+        with warnings.catch_warnings(action="ignore"):  # the volume's own rows will tell
+            sinograms = np.asarray(self._rows(scan, rows.ravel().tolist()).data)
+        bands = sinograms.reshape(*rows.shape, *sinograms.shape[1:]).mean(1, float)
+        axis, tilt = find_tilted_axis(
+            dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True)),
+            np.array(geometry.orbit.angles_deg),
+            self._rays(geometry),
+            None if "tilt_deg" in self._to_find else panel.tilt_deg,
+        )
+        found = {"axis": round(self.binning * (axis + 0.5) - 0.5, 2), "tilt_deg": tilt}
+        return {key: found[key] for key in self._to_find}
+
+    def _check_sense(self, scan: Scan, geometry: ConeGeometry) -> None:
+        panel = geometry.orbit.panel.binned(self.binning).only(geometry.rows)
+        first = int(np.clip(panel.centre_row - _BAND_ROWS, 0, max(panel.rows - 2 * _BAND_ROWS, 0)))
+        band = np.asarray(scan.data)[first : first + 2 * _BAND_ROWS].mean(0, float)
+        angles = np.array(geometry.orbit.angles_deg)
+        rays = self._rays(geometry)
+        if clearly_better(band, angles, panel.axis, rays, [lambda x: rays(-x)]) is not None:
+            warnings.warn(
+                "Opposite views match better if the scan turned the other way, so the image is "
+                f"likely to be smeared. Set reverse = {str(not self.reverse).lower()} under "
+                "[scanner].",
+                stacklevel=2,
+            )
+
+    def _geometry(self, image: ImageTable, *, measured: bool) -> ConeGeometry:
+        beam = self._beam(image.pixel_mm, measured=measured)
+        pixel_mm = image.pixel_mm or self.binning * beam.pitch_mm
+        flat = image.replace(pixel_mm=pixel_mm, **dict.fromkeys(VOLUME_KEYS))
+        plane = super()._geometry(flat, measured=measured)
+        slice_mm, centre_mm = image.slice_mm or pixel_mm, image.centre_mm or 0.0
+        if self.rows is None and image.slices is None:
+            raise ProxedgeError("The protocol gives no height. Add `slices` under [image].")
+        # By default the detector sees every slice, out to the image's edge.
+        nearest = 1 - pixel_mm * max(plane.grid.size) / (2 * beam.source_to_axis_mm)
+        reach_mm = (abs(centre_mm) + (image.slices or 0) * slice_mm / 2) / nearest
+        rows = self.rows or 2 * math.ceil(reach_mm / beam.pitch_mm)
+        centre_row = (rows - 1) / 2 if self.centre_row is None else self.centre_row
+        check_on_detector("centre_row", centre_row, "row", rows)
+        if rows < self.binning or plane.detectors < _FEWEST_COLUMNS * self.binning:
+            raise ProxedgeError(
+                f"binning = {self.binning} leaves too little of {rows} x {plane.detectors} cells. "
+                "Lower it."
+            )
+        seen_mm = beam.pitch_mm * (2 * max(centre_row, rows - 1 - centre_row) + 1)
+        slices = image.slices or max(round(seen_mm / slice_mm), 1)
+        voxels = Voxels((slices, *plane.grid.size), pixel_mm, slice_mm, centre_mm)
+        panel = Panel(rows, plane.detectors, centre_row, plane.axis, number_of(self.tilt_deg, 0.0))
+        angles = tuple(-angle if self.reverse else angle for angle in plane.angles_deg)
+        orbit = Orbit(
+            beam.source_to_axis_mm, beam.detector_mm / beam.source_to_detector_mm, angles, panel
+        )
+        spacing = (slice_mm, pixel_mm, pixel_mm)
+        whole = replace(
+            plane,
+            scanner=plane.scanner.replace(
+                rows=rows, centre_row=centre_row, tilt_deg=self.tilt_deg or 0.0
+            ),
+            grid=replace(
+                plane.grid, sides=voxels.sides, spacing_mm=spacing, centre_mm=centre_mm or None
+            ),
+            tuning=replace(plane.tuning, planes=3, slice_weight=min(pixel_mm / slice_mm, 1)),
+        )
+        return ConeGeometry(**vars(whole), orbit=orbit, voxels=voxels, binning=self.binning)
