@@ -43,6 +43,9 @@ class Scan:
     """Whether a protocol's steps for raw data, such as ring removal, have been applied."""
     coil_noise: np.ndarray | None = None
     """The covariance of the coils' noise, from a noise scan."""
+    trajectory: np.ndarray | None = None
+    """Where k-space `[slices, coils, readouts, samples]` was measured, in cycles a pixel along the
+    image's two axes: `[readouts, samples, 2]`."""
 
 
 @dataclass(frozen=True)

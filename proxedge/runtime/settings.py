@@ -39,13 +39,16 @@ class Settings(BaseModel):
     earlier: ClassVar[Mapping[str, Any]] = {}
     """Keys whose default has been improved, each with the value that gives the earlier results.
     That value is in no fingerprint, and is taken when a calibration from before is given."""
+    misplaced: ClassVar[Mapping[str, str]] = {}
+    """Keys that belong to another kind of table, each with its remedy."""
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
         for key, value in table.items() if isinstance(table, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"has no key '{key}'. {nearest(key, list(cls.model_fields))}")
+                remedy = cls.misplaced.get(key) or nearest(key, list(cls.model_fields))
+                raise ValueError(f"has no key '{key}'. {remedy}")
             if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
                 raise ValueError(f"{key} is {str(value).lower()}. Give it a value.")
         if not isinstance(table, dict):

@@ -12,10 +12,13 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import as_stored, read_calibration, write_calibration
 from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.protocols import read_protocol
+from proxedge.files.raw.scans import read_trajectory
 from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scanners.imaging.blur import Blur
+from proxedge.runtime.scanners.mri.noncartesian import NonCartesian
+from proxedge.runtime.scanners.mri.trajectories import Trajectory
 from proxedge.workflows.batch.paths import PathLike, as_path
 
 ProtocolLike: TypeAlias = Protocol | PathLike | Mapping[str, Any]
@@ -46,7 +49,7 @@ def save_calibration(calibration: Calibration, out: PathLike) -> Path:
 
 
 def load_protocol(protocol: ProtocolLike) -> Protocol:
-    """With a blur's kernel read, if it is in a file."""
+    """With a blur's kernel or a trajectory read, if it is in a file."""
     if isinstance(protocol, Protocol):
         loaded = protocol
     elif isinstance(protocol, Mapping):
@@ -54,9 +57,12 @@ def load_protocol(protocol: ProtocolLike) -> Protocol:
     else:
         loaded = read_protocol(as_path(protocol, "protocol"))
     if isinstance(loaded.scanner, Blur) and isinstance(name := loaded.scanner.kernel, str):
-        kernel = _read_kernel(_folder_of(protocol) / as_path(name.replace("\\", "/"), "kernel"))
+        kernel = _read_kernel(_named_in(protocol, name, "kernel"))
         table = dict(loaded.scanner.model_dump(exclude_unset=True), kernel=kernel)
         loaded = replace(loaded, scanner=Protocol.from_tables({"scanner": table}).scanner)
+    if isinstance(loaded.scanner, NonCartesian) and isinstance(loaded.scanner.trajectory, str):
+        points = read_trajectory(_named_in(protocol, loaded.scanner.trajectory, "trajectory"))
+        loaded = replace(loaded, scanner=loaded.scanner.replace(trajectory=Trajectory.of(points)))
     return loaded
 
 
@@ -77,11 +83,16 @@ def _folder_of(protocol: ProtocolLike) -> Path:
     return as_path(protocol, "protocol").parent if is_file else Path()
 
 
+def _named_in(protocol: ProtocolLike, name: str, what: str) -> Path:
+    path = _folder_of(protocol) / as_path(name.replace("\\", "/"), what)
+    if not path.is_file():
+        raise ProxedgeError(f"The {what}'s file {path} does not exist. Check the path.")
+    return path
+
+
 def _read_kernel(path: Path) -> np.ndarray:
     from proxedge.files.images.opening import read_images
 
-    if not path.is_file():
-        raise ProxedgeError(f"The kernel's file {path} does not exist. Check the path.")
     if path.suffix.lower() in (".txt", ".csv"):
         try:
             text = path.read_text("utf-8-sig")

@@ -122,10 +122,9 @@ def test_a_mask_applied_along_the_wrong_axis(dense, shape):
 @pytest.mark.parametrize(
     ("extra", "encoding", "message"),
     [
-        ({}, {"trajectory": "radial"}, "non-Cartesian .*radial"),
+        ({}, {"trajectory": "radial"}, "non-Cartesian .*no trajectory"),
         ({}, {"lines": (0, 15, 2)}, "outside its encoded matrix"),
         ({}, {"matrix": (16, 10**6)}, "1 to 8192"),
-        ({"kspace_encode_step_2": 1}, {}, "3-D"),
         ({"flag": ismrmrd.ACQ_IS_REVERSE}, {}, "EPI"),
     ],
 )
@@ -146,8 +145,9 @@ STRIPES = np.tile([True, False], (8, 4))
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"kspace": noise(2, 8, 8), "coord": np.ones((8, 8, 2))}, "non-Cartesian"),
-        ({"kspace": noise(1, 2, 4, 8, 8)}, "3-D"),
+        ({"kspace": noise(2, 8, 8), "coord": np.ones((8, 8, 3))}, "Only 2-D trajectories"),
+        ({"kspace": noise(2, 8, 8), "coord": np.ones((8, 9, 2))}, "for a trajectory of"),
+        ({"kspace": noise(2, 2, 4, 8, 8)}, "one complex volume"),
         ({"kspace": noise(64, 64, 8)}, "64 coils of 64 × 8"),
         ({"kspace": np.ones((8, 8))}, "complex"),
         ({"kspace": np.fft.fft2(disc(16, 16))}, "fftshift"),

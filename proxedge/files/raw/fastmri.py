@@ -4,15 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
+from proxedge.files.raw import trajectories
 from proxedge.files.raw.hdf5 import Node
-from proxedge.files.raw.kspace import (
-    TRAJECTORIES,
-    coil_stack,
-    masked_scan,
-    non_cartesian,
-    read_mask,
-    volumetric,
-)
+from proxedge.files.raw.kspace import coil_stack, masked_scan, read_mask
 from proxedge.files.raw.mrd_grid import Regridding
 from proxedge.files.raw.mrd_header import Header
 from proxedge.files.subjects import subject_of
@@ -24,12 +19,17 @@ TITLE = "fastMRI (/kspace)"
 def read(root: Node) -> Scan | None:
     if (kspace := root.get("kspace")) is None:
         return None
-    if trajectory := root.get(*TRAJECTORIES):
-        raise non_cartesian(root.path, f"it holds '{trajectory.name}'")
+    if trajectory := root.get(*trajectories.NAMES):
+        return trajectories.trajectory_scan(
+            {"kspace": kspace.array()}, "kspace", trajectory.array()
+        )
     header = root.get("ismrmrd_header")
     encoding = Header.of(header).encoding() if header else None
-    if encoding and encoding.partitions > 1:
-        raise volumetric(root.path, f"it is encoded in {encoding.partitions} partitions")
+    if encoding and (encoding.partitions > 1 or not encoding.is_cartesian):
+        raise ProxedgeError(
+            f"The header of {root.path} says that it is 3-D or non-Cartesian, which this layout "
+            "does not describe. Save it as ISMRMRD or .npz."
+        )
     data = coil_stack(kspace.array(), single_coil=True)
     columns = data.shape[-1]
     # Columns that were never acquired are padded with zeros.

@@ -12,41 +12,30 @@ from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
 MAX_COILS = 128
-_MAPS = ("maps", "sens_maps", "sensitivities", "smaps", "mps")
-TRAJECTORIES = ("trajectory", "traj", "ktraj", "coord", "coords")
-
-
-def non_cartesian(path: Path, sign: str) -> ProxedgeError:
-    return ProxedgeError(
-        f"{path} is a non-Cartesian scan ({sign}), and only Cartesian MRI is supported. Grid it "
-        "first, and save it as 'kspace' with a 'mask'."
-    )
-
-
-def volumetric(path: Path, sign: str) -> ProxedgeError:
-    return ProxedgeError(
-        f"{path} is a 3-D scan ({sign}), and only 2-D slices are supported. Fourier transform it "
-        "along a fully sampled axis, and save that axis as the slices of 'kspace'."
-    )
+MAPS = ("maps", "sens_maps", "sensitivities", "smaps", "mps")
 
 
 def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
     """Three axes are the coils of one slice, unless there is a truth for each of the first."""
     stored = arrays[name]
-    if trajectory := next((n for n in TRAJECTORIES if n in arrays), None):
-        raise non_cartesian(stored.path, f"it holds '{trajectory}'")
     truths = arrays["truth"].shape[:-2] if "truth" in arrays else ()
     data = coil_stack(stored, single_coil=truths == stored.shape[:1])
-    maps = next((coil_stack(arrays[n], single_coil=False) for n in _MAPS if n in arrays), None)
+    maps = coil_maps(arrays, len(data))
     if maps is not None and maps.shape != data.shape:
-        if maps.shape != (1, *data.shape[1:]):
-            raise ProxedgeError(
-                f"{stored.path} has coil maps of shape {maps.shape} for k-space of {data.shape}. "
-                "Save them in the same shape, or leave them out to have them estimated."
-            )
-        maps = Stack.of(np.broadcast_to(np.asarray(maps), data.shape))
+        raise ProxedgeError(
+            f"{stored.path} has coil maps of shape {maps.shape} for k-space of {data.shape}. "
+            "Save them in the same shape, or leave them out to have them estimated."
+        )
     mask = read_mask(arrays["mask"], data.shape[-2:], len(data)) if "mask" in arrays else None
     return settled(replace(masked_scan(data, mask, stored.path), maps=maps))
+
+
+def coil_maps(arrays: Mapping[str, Stored], slices: int) -> Stack | None:
+    """One slice's maps serve for all."""
+    maps = next((coil_stack(arrays[n], single_coil=False) for n in MAPS if n in arrays), None)
+    if maps is None or len(maps) > 1:
+        return maps
+    return Stack.of(np.broadcast_to(np.asarray(maps), (slices, *maps.shape[1:])))
 
 
 def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
@@ -55,8 +44,6 @@ def coil_stack(stored: Stored, *, single_coil: bool) -> Stack:
     stored.check_readable()
     if stored.dtype.kind != "c":
         raise ProxedgeError(f"{stored} has type {stored.dtype}. Save complex numbers.")
-    if len(shape) == 5:
-        raise volumetric(stored.path, f"'{stored.name}' has shape {shape}")
     has_coils = len(shape) > 3 or (len(shape) == 3 and not single_coil)
     stack = as_stack(stored, 3 if has_coils else 2)
     if not has_coils:

@@ -1,4 +1,4 @@
-"""ISMRMRD's HDF5 layout: a header, and a table of readouts. Each becomes a row of k-space."""
+"""ISMRMRD's HDF5 layout: a header, and a table of readouts."""
 
 import math
 from dataclasses import replace
@@ -10,13 +10,15 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import MAX_BYTES
 from proxedge.files.raw import mrd_readouts
 from proxedge.files.raw.hdf5 import Node
-from proxedge.files.raw.kspace import masked_scan, non_cartesian, settled, volumetric
+from proxedge.files.raw.kspace import masked_scan, settled
 from proxedge.files.raw.mrd_coils import coil_noise, maps_from
 from proxedge.files.raw.mrd_grid import Regridding
-from proxedge.files.raw.mrd_header import Encoding, Header
+from proxedge.files.raw.mrd_header import Encoding, Header, echo_planar
 from proxedge.files.raw.mrd_placement import Placed, completed, placed
-from proxedge.files.raw.mrd_readouts import REVERSED, Readouts
+from proxedge.files.raw.mrd_readouts import PARTITION, REVERSED, Readouts
 from proxedge.files.raw.mrd_slices import Slices
+from proxedge.files.raw.mrd_trajectory import trajectory_scan
+from proxedge.files.raw.mrd_volume import volume_scan
 from proxedge.files.subjects import subject_of
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -34,18 +36,35 @@ def read(root: Node) -> Scan | None:
     encoding = header.encoding(space)
     image, reference = mrd_readouts.image_and_reference(lines, space, encoding.separate_calibration)
     slices = Slices.of(image)
-    _refuse_other_encodings(image, slices, encoding)
-    encoding = completed(encoding, image)
-    everything = placed(image, encoding.encoded.matrix, encoding.lines and encoding.lines[2])
-    grid = Regridding.of(root.path, encoding, everything.shape, readout_axis=-1)
-    scan, tags = settled(grid.scan(_scan(everything, slices))), header.tags()
+    if not encoding.is_cartesian or (
+        not encoding.trajectory and image.field("trajectory_dimensions").any()
+    ):
+        scan = trajectory_scan(image, slices, encoding)
+        sides, pixel = scan.image.get("size", (0, 0))[::-1], scan.image.get("pixel_mm")
+        place = _place(slices, sides, pixel and (sides[0] * pixel, sides[1] * pixel), encoding)
+    else:
+        _refuse_echo_planar(image, slices)
+        encoding = completed(encoding, image)
+        centre = encoding.lines and encoding.lines[2]
+        everything = placed(image, encoding.encoded.matrix, centre)
+        # The readouts decide: some headers give the number of slices as that of partitions.
+        if np.ptp(image.field(PARTITION)):
+            scan, place = volume_scan(everything, slices, encoding)
+        else:
+            grid = Regridding.of(root.path, encoding, everything.shape, readout_axis=-1)
+            scan = settled(grid.scan(_scan(everything, slices)))
+            scan = replace(scan, maps=maps_from(reference, header, encoding, slices, grid, scan))
+            place = _place(slices, grid.sides, grid.fov_mm, encoding)
+    tags, counts = header.tags(), slices.runs_over()
+    if tags.keys() & {"PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"}:
+        place["dicom"] = tags | {"Modality": "MR"}
+    size = scan.data.shape[-2:] if scan.trajectory is None else scan.image.get("size", ())
     return replace(
         scan,
-        maps=maps_from(reference, header, encoding, slices, grid, scan),
         coil_noise=coil_noise(table, scan.data.shape[1]),
         subject=subject_of(tags["PatientID"]) if "PatientID" in tags else None,
-        source=_source(tags, slices, grid, encoding.thickness_mm),
-        notes={"slices_run_over": counts} if (counts := slices.runs_over()) else {},
+        source=place | {"size": list(size)} if place else None,
+        notes={"slices_run_over": counts} if counts else scan.notes,
     )
 
 
@@ -69,15 +88,10 @@ def _dataset(root: Node) -> tuple[Node, Node] | None:
     return header, table
 
 
-def _refuse_other_encodings(image: Readouts, slices: Slices, encoding: Encoding) -> None:
-    """The readouts decide: some headers give the number of slices as that of partitions."""
-    if np.ptp(image.field("kspace_encode_step_2")):
-        raise volumetric(image.path, "it has a second phase encoding")
-    if not encoding.trajectory and image.field("trajectory_dimensions").any():
-        raise non_cartesian(image.path, "its readouts have a trajectory")
+def _refuse_echo_planar(image: Readouts, slices: Slices) -> None:
     backwards = image.flagged(REVERSED)
     if any(backwards[own].any() and not backwards[own].all() for own in slices.members):
-        raise non_cartesian(image.path, "the lines of one image run both ways, as in EPI")
+        raise echo_planar(image.path)
 
 
 def _scan(lines: Placed, slices: Slices) -> Scan:
@@ -99,14 +113,10 @@ def _scan(lines: Placed, slices: Slices) -> Scan:
     return masked_scan(data, masks[0] if (masks == masks[0]).all() else masks, path)
 
 
-def _source(
-    tags: dict[str, str], slices: Slices, grid: Regridding, thickness_mm: float
-) -> dict[str, Any] | None:
-    source: dict[str, Any] = {}
-    if grid.fov_mm and (planes := slices.planes(grid.sides, grid.fov_mm)) is not None:
-        source["planes"] = planes.tolist()
-    if tags.keys() & {"PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"}:
-        source["dicom"] = tags | {"Modality": "MR"}
-    if thickness_mm:
-        source["thickness"] = thickness_mm
-    return source | {"size": list(grid.sides[::-1])} if source else None
+def _place(
+    slices: Slices, sides: tuple[int, int], fov_mm: tuple[float, float] | None, encoding: Encoding
+) -> dict[str, Any]:
+    place: dict[str, Any] = {"thickness": encoding.thickness_mm} if encoding.thickness_mm else {}
+    if fov_mm and (planes := slices.planes(sides, fov_mm)) is not None:
+        place["planes"] = planes.tolist()
+    return place

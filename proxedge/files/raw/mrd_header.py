@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.raw.hdf5 import Node
-from proxedge.files.raw.kspace import non_cartesian
 
 MAX_SAMPLES = 8192
 _TAGS = {
@@ -58,6 +57,13 @@ class Encoding:
     """The lowest line's number, the highest's, and that of the one through the centre."""
     trajectory: str
     separate_calibration: bool
+    depth_mm: float
+    """The field of view that the partitions encode."""
+    centre_partition: int | None
+
+    @property
+    def is_cartesian(self) -> bool:
+        return self.trajectory in ("", "cartesian")
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,6 @@ class Header:
         return [self._space(one, "encodedSpace") for one in self.root.findall("{*}encoding")]
 
     def encoding(self, number: int = 0) -> Encoding:
-        """One of the file's encodings, which must be Cartesian."""
         every = self.root.findall("{*}encoding") or [ElementTree.Element("encoding")]
         if number >= len(every):
             raise ProxedgeError(
@@ -93,8 +98,8 @@ class Header:
                 "Convert the scan again."
             )
         one = every[number]
-        if (trajectory := _text(one, "trajectory").lower()) not in ("", "cartesian"):
-            raise non_cartesian(self.path, f"its trajectory is {trajectory:.20}")
+        if (trajectory := _text(one, "trajectory").lower()) == "epi":
+            raise echo_planar(self.path)
         if self._number(one, "parallelImaging/multiband/multiband_factor") > 1:
             raise ProxedgeError(
                 f"{self.path} is a multiband scan, in which a readout holds several slices. "
@@ -104,15 +109,17 @@ class Header:
             int(self._number(one, f"encodingLimits/kspace_encoding_step_1/{name}"))
             for name in ("minimum", "maximum", "center")
         )
+        depth_mm = self._number(one, "encodedSpace/fieldOfView_mm/z")
         return Encoding(
             self._space(one, "encodedSpace"),
             self._space(one, "reconSpace"),
             int(self._number(one, "encodedSpace/matrixSize/z")),
-            self._number(one, "reconSpace/fieldOfView_mm/z")
-            or self._number(one, "encodedSpace/fieldOfView_mm/z"),
+            self._number(one, "reconSpace/fieldOfView_mm/z") or depth_mm,
             (low, high, centre) if high else None,
             trajectory,
             _text(one, "parallelImaging/calibrationMode").lower() in ("separate", "external"),
+            depth_mm,
+            int(self._number(one, "encodingLimits/kspace_encoding_step_2/center")) or None,
         )
 
     def _space(self, encoding: ElementTree.Element, name: str) -> Space:
@@ -134,6 +141,13 @@ class Header:
         if not 0 <= number < 1e7:
             raise ProxedgeError(f"The header of {self.path} has {where} = {text:.20}. Correct it.")
         return number
+
+
+def echo_planar(path: Path) -> ProxedgeError:
+    return ProxedgeError(
+        f"{path} is an EPI scan, whose lines run both ways and need a phase correction. Correct "
+        "and grid it first, and save it as 'kspace' with a 'mask'."
+    )
 
 
 def _text(element: ElementTree.Element, where: str) -> str:

@@ -16,7 +16,7 @@ from proxedge.files.raw.kspace import MAX_COILS
 MAX_READOUTS = 2**21
 COUNTERS = ("repetition", "phase", "set", "contrast", "slice")
 """Those that tell images apart."""
-LINE = "kspace_encode_step_1"
+LINE, PARTITION = "kspace_encode_step_1", "kspace_encode_step_2"
 _BLOCK = 256
 
 # Flags, by their numbers in the standard.
@@ -72,11 +72,23 @@ class Readouts:
 
     def samples(self) -> Iterator[np.ndarray]:
         """Each readout's `[coils, samples]` as measured, without those that it discards."""
+        return (self._decoded(row["head"], row["data"]) for row in self._rows())
+
+    def trajectories(self) -> Iterator[np.ndarray]:
+        """Each readout's `[samples, dimensions]`, likewise."""
+        for row in self._rows():
+            head, values = row["head"], row["traj"]
+            length, dimensions = int(head["number_of_samples"]), int(head["trajectory_dimensions"])
+            if values.size != length * dimensions or not np.isfinite(values).all():
+                raise ProxedgeError(f"A trajectory of {self.path} is damaged. Convert it again.")
+            kept = slice(head["discard_pre"], length - int(head["discard_post"]))
+            yield values.reshape(length, dimensions)[kept]
+
+    def _rows(self) -> Iterator[np.void]:
         with hdf5.opened(self.path) as root:
             table = open_item(root.item, self.name)
             for start in range(0, len(self), _BLOCK):
-                for row in table[self.numbers[start : start + _BLOCK]]:
-                    yield self._decoded(row["head"], row["data"])
+                yield from table[self.numbers[start : start + _BLOCK]]
 
     def _decoded(self, head: np.void, values: np.ndarray) -> np.ndarray:
         coils, length = int(head["active_channels"]), int(head["number_of_samples"])
@@ -102,8 +114,8 @@ def encoded_lines(table: Readouts) -> Readouts:
     if table.flagged(*_COMPRESSED).any():
         raise ProxedgeError(f"The readouts of {table.path} are compressed. Save them without that.")
     kept = ~table.flagged(*_AUXILIARY)
-    kind = table.fields("number_of_samples", "active_channels", "kspace_encode_step_2")
-    place = table.fields(*COUNTERS, LINE, "average", "encoding_space_ref")
+    kind = table.fields("number_of_samples", "active_channels", PARTITION)
+    place = table.fields(*COUNTERS, LINE, PARTITION, "average", "encoding_space_ref")
     alike = ~kept & (shares(kind, kind[kept]) | ~kept.any())
     alone = alike & ~shares(place, place[kept])
     # Siemens' converter gives this flag to image lines too, where they want a gain correction.
@@ -144,7 +156,7 @@ def image_space(lines: Readouts) -> int:
 def image_and_reference(lines: Readouts, space: int, separate: bool) -> tuple[Readouts, Readouts]:
     """Calibration lines are another scan's if the header says so, or if they repeat image lines."""
     own, calibrating = lines.field("encoding_space_ref") == space, _only_calibrate(lines)
-    place = lines.fields(*COUNTERS, LINE, "average")
+    place = lines.fields(*COUNTERS, LINE, PARTITION, "average")
     separate = separate or bool(shares(place[own & calibrating], place[own & ~calibrating]).any())
     image = lines[own & ~(calibrating & separate)]
     coils = image.field("active_channels")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.files.raw.mrd_readouts import COUNTERS, LINE, Readouts
+from proxedge.files.raw.mrd_readouts import COUNTERS, LINE, PARTITION, Readouts
 
 _FRAME = ("position", "read_dir", "phase_dir", "slice_dir")
 
@@ -80,7 +80,7 @@ def _if_it_separates(readouts: Readouts, keys: np.ndarray, more: np.ndarray) -> 
 
     if (more == more[0]).all():
         return more[:, :0]
-    lines = readouts.fields(LINE, "average")
+    lines = readouts.fields(LINE, PARTITION, "average")
     repeats = count(keys, lines, more) >= 1.5 * count(keys, lines)
     return more if repeats and 4 * count(keys, more) <= len(keys) else more[:, :0]
 

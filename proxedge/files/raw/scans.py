@@ -13,8 +13,9 @@ from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.slices import guess_units
 from proxedge.files.native.npz import as_json, write_npz
-from proxedge.files.raw import hdf5, sinograms
+from proxedge.files.raw import hdf5, sinograms, trajectories
 from proxedge.files.raw.kspace import kspace_scan, read_mask
+from proxedge.files.raw.kspace_volumes import volume_scan
 from proxedge.files.raw.layouts import hdf5_scan
 from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_word
 from proxedge.runtime.scan import Scan
@@ -54,7 +55,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
     elif key == "sinogram":
         scan = _with_images(sinograms.sinogram_scan(arrays, name), arrays)
     elif key == "kspace":
-        scan = _with_images(kspace_scan(arrays, name), arrays)
+        scan = _with_images(_kspace(arrays, name), arrays)
     else:
         scan = _with_images(_measurements(arrays, name), arrays)
     is_cone = scan.scanner.get("kind") == "ct-cone"  # its truth has slices, and its data rows
@@ -70,6 +71,17 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
     return replace(scan, subject=subject or None)
 
 
+def read_trajectory(path: Path) -> np.ndarray:
+    """From a file that holds only that, or from a scan."""
+    if path.suffix.lower() in array_files.SUFFIXES:
+        arrays = read_arrays(path)
+        if name := next((n for n in (*trajectories.NAMES, BARE) if n in arrays), None):
+            return trajectories.points_of(arrays[name])
+    elif (points := read_scan(path).trajectory) is not None:
+        return points
+    raise ProxedgeError(f"{path} holds no 'trajectory'. Name an .npy file, or a scan that has one.")
+
+
 def write_scan(path: Path, scan: Scan) -> None:
     """Write the native file, from which `read_scan` gives the same scan."""
     scanner = dict(scan.scanner)
@@ -78,7 +90,8 @@ def write_scan(path: Path, scan: Scan) -> None:
     about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
     about |= {"corrected": True} if scan.corrected else {}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
-    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, "mask", "coil_noise", "subject")}
+    whole = ("mask", "trajectory", "coil_noise", "subject")
+    arrays |= {name: getattr(scan, name) for name in (*_CARRIED, *whole)}
     write_npz(path, arrays | {"scan": about})
 
 
@@ -91,7 +104,7 @@ def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tu
         return names[0], _KEY_OF_NAME[names[0]]
     if len(images := [n for n in UNITS_OF_KEY if n in arrays]) == 1 and "record" not in arrays:
         return images[0], "measurements"
-    beside = ("mask", *_CARRIED)
+    beside = ("mask", *_CARRIED, *trajectories.NAMES)
     name = (
         BARE if BARE in arrays else only_array({n: a for n, a in arrays.items() if n not in beside})
     )
@@ -148,8 +161,15 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         corrected=bool(about.get("corrected", "undersampled" in notes)),
         mask=read_mask(arrays["mask"], data.shape[-2:]) if "mask" in arrays else None,
         coil_noise=arrays["coil_noise"].read() if "coil_noise" in arrays else None,
+        trajectory=trajectories.points_of(arrays["trajectory"]) if "trajectory" in arrays else None,
         **tables,
     )
+
+
+def _kspace(arrays: Mapping[str, Stored], name: str) -> Scan:
+    if trajectory := next((arrays[n] for n in trajectories.NAMES if n in arrays), None):
+        return trajectories.trajectory_scan(arrays, name, trajectory)
+    return (volume_scan if len(arrays[name].shape) == 5 else kspace_scan)(arrays, name)
 
 
 def _slices(stored: Stored) -> Stack:

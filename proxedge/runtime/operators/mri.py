@@ -1,38 +1,26 @@
-"""Cartesian MRI: y = M F S x, for a mask M, the centred unitary DFT F and coil maps S.
-
-The prior knows only real images. So the image's smooth phase, as the centre of k-space shows it,
-is moved into S. What is left of x is nearly real, and the unknowns are its real and imaginary
-parts, as two images.
-"""
+"""Cartesian MRI: y = M F S x, for a mask M, the centred unitary DFT F and coil maps S."""
 
 import copy
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from proxedge.runtime.engine.arrays import Array
-from proxedge.runtime.engine.tracing import Shape, Tensor
-from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.coils import (
     centre_of,
-    coarse_images,
-    espirit,
-    normalised,
     require_centre,
 )
-from proxedge.runtime.operators.masks import middle
 from proxedge.runtime.operators.primitives import (
     Chain,
-    Complex,
     Diagonal,
     Fourier,
     Linear,
-    Parts,
-    Spread,
 )
+from proxedge.runtime.operators.sense import RootSumOfSquares, Sense
 
 
 def centred_fourier(mask: np.ndarray) -> Linear:
@@ -56,74 +44,18 @@ def _aliasing(mask: np.ndarray) -> Linear:
     return transform.adjoint @ Diagonal(weights) @ transform
 
 
-class CartesianMri(Operator):
-    """`maps[coils, rows, columns]` are normalised, and stand in until a slice has its own.
-
-    The image that is shown is the magnitude, cropped to `size`.
-    """
-
+class CartesianMri(Sense):
     norm = 1.0
     """A bound for any maps, which is met when the centre of k-space is sampled."""
 
     def __init__(self, mask: np.ndarray, maps: np.ndarray, size: Shape) -> None:
-        self.mask, self.shared = mask, self
-        self.image_shape = (2, *mask.shape)
-        self.data_shape = maps.shape
+        super().__init__(centred_fourier(mask), _aliasing(mask), maps, size)
+        self.mask, self.data_shape = mask, maps.shape
         self._centre = (..., *centre_of(mask))
-        self._crop: Any = (..., *map(middle, mask.shape, size))
-        self._fourier, self._aliasing = centred_fourier(mask), _aliasing(mask)
-        self._set(maps)
-
-    def _set(self, maps: Array, gain: np.ndarray | float = 1.0) -> None:
-        self.maps, self._gain = maps, gain
-        self._coils = Spread(maps) @ Complex()
-        self.forward = self._fourier @ self._coils
-        vars(self).pop("gram", None)
-
-    def with_maps(self, maps: np.ndarray | Parts, gain: np.ndarray | float = 1.0) -> Self:
-        """This geometry with other normalised maps. `gain` multiplies the image that is shown."""
-        other = copy.copy(self)
-        other._set(maps, gain)
-        return other
-
-    @cached_property
-    def gram(self) -> Linear:
-        return self._coils.adjoint @ self._aliasing @ self._coils
-
-    def direct(self, data: np.ndarray) -> np.ndarray:
-        return self.forward.adjoint(data)
 
     def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Without `maps` beside the data, they are estimated. `whitening` mixes the coils."""
         data = (data * self.mask).astype(np.complex64)
-        centre, shape = data[self._centre], self.mask.shape
-        gain: np.ndarray | float = 1.0
-        if "maps" in beside:
-            maps, gain = normalised(beside["maps"])
-        else:
-            maps = espirit(centre, shape) if len(data) > 1 else np.ones_like(data)
-        phase = np.angle((maps.conj() * coarse_images(centre, shape)).sum(0))
-        if "whitening" in beside:
-            data, maps = (np.tensordot(beside["whitening"], x, 1) for x in (data, maps))
-            maps, factor = normalised(maps)
-            gain = gain * factor
-        return self.with_maps(maps * np.exp(1j * phase), gain), data
-
-    @property
-    def inputs(self) -> Mapping[str, np.ndarray]:
-        return {"maps_real": self.maps.real, "maps_imag": self.maps.imag}
-
-    def fed(self, **inputs: Array) -> Self:
-        real, imag = inputs["maps_real"], inputs["maps_imag"]
-        return self.with_maps(Parts(real, imag) if isinstance(real, Tensor) else real + 1j * imag)
-
-    def shown(self, unknowns: np.ndarray) -> np.ndarray:
-        return (np.abs(Complex()(unknowns)) * self._gain)[self._crop]
-
-    def unknowns(self, images: np.ndarray) -> np.ndarray:
-        whole = np.zeros((*images.shape[:-2], *self.mask.shape), np.float32)
-        whole[self._crop] = images
-        return Complex().adjoint(whole / np.where(self._gain, self._gain, 1).astype(np.float32))
+        return self._mapped(data, data[self._centre], beside)
 
 
 class EachSliceMasked(CartesianMri):
@@ -160,11 +92,5 @@ class EachSliceMasked(CartesianMri):
         return super().fed(**inputs)._masked(inputs["mask"])
 
 
-class ZeroFilled(CartesianMri):
-    """The classical image: the root sum of squares of each coil's inverse DFT. It needs no maps."""
-
-    def for_slice(self, data: np.ndarray, **beside: np.ndarray) -> tuple[Self, np.ndarray]:
-        return self.with_maps(*normalised(beside["maps"])) if "maps" in beside else self, data
-
-    def direct(self, data: np.ndarray) -> np.ndarray:
-        return Complex().adjoint(np.hypot.reduce(np.abs(self._fourier.adjoint(data)), -3))
+class ZeroFilled(RootSumOfSquares, CartesianMri):
+    pass

@@ -38,6 +38,10 @@ def nufft(shape: Shape, along_rows: np.ndarray, along_columns: np.ndarray) -> Li
 
     u = `along_rows` and v = `along_columns` are arrays of one shape, in cycles a pixel.
     """
+    return complex_nufft(shape, along_rows, along_columns) @ RealPart()
+
+
+def complex_nufft(shape: Shape, along_rows: np.ndarray, along_columns: np.ndarray) -> Linear:
     rows, columns = shape
     row_period, row_taps, row_weights, row_taper = _axis(rows, along_rows)
     period, taps, weights, taper = _axis(columns, along_columns)
@@ -54,5 +58,4 @@ def nufft(shape: Shape, along_rows: np.ndarray, along_columns: np.ndarray) -> Li
         @ Fourier(-1, columns, period, period // 2 - columns // 2)
         @ Fourier(-2, rows, row_period, row_period // 2 - rows // 2)
         @ Diagonal(1 / np.outer(row_taper, taper))
-        @ RealPart()
     )

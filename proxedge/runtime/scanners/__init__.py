@@ -12,6 +12,7 @@ from proxedge.runtime.scanners.imaging.identity import Identity
 from proxedge.runtime.scanners.imaging.inpaint import Inpaint
 from proxedge.runtime.scanners.imaging.sensing import CompressedSensing
 from proxedge.runtime.scanners.mri.cartesian import Mri
+from proxedge.runtime.scanners.mri.noncartesian import NonCartesian
 
 SCANNERS: tuple[type[Scanner], ...] = (
     ParallelCT,
@@ -19,6 +20,7 @@ SCANNERS: tuple[type[Scanner], ...] = (
     ConeCT,
     CtImage,
     Mri,
+    NonCartesian,
     Blur,
     CompressedSensing,
     Inpaint,

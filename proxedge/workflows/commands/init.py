@@ -18,7 +18,7 @@ from proxedge.runtime.scanners.ct.cone import ConeCT
 from proxedge.workflows.batch.inputs import Input, open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.init_ct import ct_lines
-from proxedge.workflows.commands.init_guesses import has_bright_sides, looks_like_sinogram
+from proxedge.workflows.commands.init_guesses import has_bright_sides, looks_like_sinogram, side_for
 from proxedge.workflows.commands.init_lines import STATED, line, offer, protocol_of, stated_lines
 
 _HEADING = """\
@@ -41,12 +41,17 @@ def init(scan: PathLike, *, out: PathLike | None = None) -> str:
         scanner = ct_lines(opened, guessed)
     else:
         scanner = [*(_mri(opened) if opened.key == "kspace" else _imaging(opened, guessed))]
-    plain = protocol_of(scanner)
+    plain, sized = protocol_of(scanner), []
+    if opened.trajectory is not None and "size" not in opened.image:
+        side = side_for(opened.trajectory)
+        plain = replace(plain, image=plain.image.replace(size=(side, side)))
+        sized = [line("size", side, "CHECK: the field of view that the samples' spacing allows")]
     if isinstance(plain.scanner, ConeCT):  # it may be too large to correct for nothing
         resolved = plain.on(plain.scanner.planned(opened, plain.image))
     else:
         resolved = plain.resolved(opened)
-    tables = {"scanner": scanner, "image": _image(resolved, opened), "method": _method(resolved)}
+    image = sized or _image(resolved, opened)
+    tables = {"scanner": scanner, "image": image, "method": _method(resolved)}
     text = _HEADING + "".join(f"\n[{name}]\n{''.join(lines)}" for name, lines in tables.items())
     if path is not None:
         with atomic_write(path) as stream:
@@ -86,8 +91,10 @@ def _opened(item: Input) -> tuple[Scan, bool]:
 
 def _mri(scan: Scan) -> Iterator[str]:
     slices, coils, rows, columns = scan.data.shape
-    yield line("kind", "mri-cartesian")
-    yield f"# The scan is read as {slices} slice(s) of {rows} x {columns}, from {coils} coil(s).\n"
+    is_cartesian = scan.trajectory is None
+    yield line("kind", "mri-cartesian" if is_cartesian else "mri-noncartesian")
+    shape = f"{rows} x {columns}" if is_cartesian else f"{rows} readout(s) of {columns} samples"
+    yield f"# The scan is read as {slices} slice(s) of {shape}, from {coils} coil(s).\n"
     if scan.maps is not None:
         yield offer("maps", "espirit", "estimates coil maps, in place of the scan's own")
     yield offer("noise_std", 1.0, "of real and imaginary parts; estimated if left out")

@@ -42,3 +42,9 @@ def divergence(sinogram: np.ndarray, angles_deg: np.ndarray, axis: float) -> flo
         sinogram, angles_deg, axis, partial(rays, 0), [partial(rays, x) for x in tangents]
     )
     return 0.0 if best is None else tangents[best]
+
+
+def side_for(trajectory: np.ndarray) -> int:
+    """The side of the image whose spectrum the readouts step through without gaps."""
+    step = np.median(np.linalg.norm(np.diff(trajectory, axis=1), axis=-1))
+    return int(np.clip(np.round(1 / max(step, 1e-6)), 8, 512))

@@ -15,6 +15,7 @@ from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 MAX_SIDE = 512
 _NO_PICTURE = {
     "mri-cartesian": "an image without its phase does not predict k-space",
+    "mri-noncartesian": "an image without its phase does not predict k-space",
     "ct-cone": "a cone beam's rays also cross slices beyond the result's",
     "custom": "the result does not hold its operator",
     "compressed-sensing": "compressed measurements form no picture",

@@ -24,7 +24,7 @@ def undersampled(scan: Scan, protocol: Protocol) -> Scan:
     """The part of a full scan that `protocol` would have measured, with a truth."""
     if scan.key == protocol.scanner.data_key == "sinogram":
         return _fewer_views(scan, protocol)
-    if scan.key == protocol.scanner.data_key == "kspace":
+    if scan.key == "kspace" and protocol.scanner.kind == "mri-cartesian":
         return _fewer_lines(scan, protocol)
     raise ProxedgeError(
         f"The scan holds '{scan.key}' and no 'truth', and a {protocol.scanner.kind} protocol "

@@ -63,6 +63,9 @@ class FanCT(Tomograph):
     detector: Literal["flat", "curved"] = "flat"
 
     usual_arc_deg: ClassVar[float] = 360
+    misplaced: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("rows", "detector_rows"), 'A detector with several takes kind = "ct-cone", and rows.'
+    )
 
     def _beam(self, pixel_mm: float | None, *, measured: bool) -> FanRays:
         near, far = self.source_to_axis_mm, self.source_to_detector_mm

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxedge.runtime.engine.tracing import Shape
-from proxedge.runtime.operators.coils import require_centre, ring_of_coils
+from proxedge.runtime.operators.coils import require_centre
 from proxedge.runtime.operators.mri import (
     CartesianMri,
     EachSliceMasked,
@@ -14,11 +14,9 @@ from proxedge.runtime.operators.mri import (
     centred_fourier,
 )
 from proxedge.runtime.operators.ramp import Filter
-from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Block, Scan
-from proxedge.runtime.scanners.base import Geometry
+from proxedge.runtime.scanners.mri.base import CoilGeometry
 from proxedge.runtime.stack import Stack
-from proxedge.runtime.streams import stream
 
 
 def radius(shape: Shape) -> np.ndarray:
@@ -36,26 +34,24 @@ def _in_the_dark(kspace: np.ndarray) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class MriGeometry(Geometry):
+class MriGeometry(CoilGeometry):
     mask: np.ndarray
-    coils: int
-    maps_given: bool
     sees_background: bool
     """Whether the noise may be read from the image too, where clean data have only signal."""
     mask_varies: bool
 
     @property
-    def _ring(self) -> np.ndarray:
-        return ring_of_coils(self.coils, self.mask.shape)
+    def sides(self) -> Shape:
+        return self.mask.shape
 
     def new_operator(self) -> CartesianMri:
-        if not self.maps_given and self.coils != 1:
+        if self.estimates_maps:
             require_centre(self.mask)
         kind = EachSliceMasked if self.mask_varies else CartesianMri
-        return kind(self.mask, self._ring, self.grid.size)
+        return kind(self.mask, self.ring, self.grid.size)
 
     def direct_operator(self, filter: Filter) -> ZeroFilled:
-        return ZeroFilled(self.mask, self._ring, self.grid.size)
+        return ZeroFilled(self.mask, self.ring, self.grid.size)
 
     def for_slices(self, scan: Scan) -> Scan:
         """With `maps = "given"`, an entry is the k-space stacked on its maps."""
@@ -66,7 +62,7 @@ class MriGeometry(Geometry):
         return replace(scan, data=pairs, corrected=True)
 
     def block(self, index: int, entry: np.ndarray) -> Block:
-        if not self.maps_given:
+        if self.scanner.maps != "given":
             return super().block(index, entry)
         return replace(super().block(index, entry[0]), beside={"maps": entry[-1]})
 
@@ -79,15 +75,10 @@ class MriGeometry(Geometry):
         return min(noise, _in_the_dark(data)) if self.sees_background else noise
 
     def measure(self, images: np.ndarray) -> np.ndarray:
-        """Each slice gets a random smooth phase of its own, which no scan's file reveals."""
-        images = resample(images, self.grid.size)
-        knots = stream(0, images, 0, "phase").normal(0, 0.7, (*images.shape[:-2], 4, 4))
-        images = images * np.exp(1j * resample(knots, self.grid.size))
-        return centred_fourier(self.mask)(images[..., None, :, :] * self._ring)
+        return centred_fourier(self.mask)(self.coil_images(images))
 
     def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return super().add_noise(data, rng) * self.mask
 
     def simulated(self, scan: Scan) -> Scan:
-        maps = Stack.of(np.broadcast_to(self._ring, scan.data.shape)) if self.maps_given else None
-        return replace(scan, scanner={"kind": self.scanner.kind}, mask=self.mask, maps=maps)
+        return replace(super().simulated(scan), mask=self.mask)
