@@ -56,7 +56,8 @@ class Sampling:
         noise = np.median(power[self._reach >= np.quantile(self._reach, 0.9)])
         signal = (power - noise) * self.density
         within = np.bincount(np.ceil(self._reach).astype(int).ravel(), signal.ravel()).cumsum()
-        return int(np.clip(2 * np.argmax(within >= _HELD * within[-1]), *_CENTRE_SIDES))
+        reach = np.argmax(within >= _HELD * within[-1])
+        return int(np.clip(2 * reach + 1, *_CENTRE_SIDES))
 
     def require_centre(self) -> None:
         covered = self.density[self._reach <= LEAST_CENTRE / 2].sum() / LEAST_CENTRE**2

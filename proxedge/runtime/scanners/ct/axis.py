@@ -1,7 +1,6 @@
 """Finding the column onto which the rotation axis falls, from the sinogram alone."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -138,30 +137,3 @@ def _from_opposite_rays(sinogram: np.ndarray, angles: np.ndarray, rays: Rays) ->
     if min(scores) > 0.5:
         raise ProxedgeError(f"Opposite views match about no axis. Check the angles. {_GIVE}")
     return best
-
-
-def find_tilted_axis(
-    bands: Mapping[float, np.ndarray], angles_deg: np.ndarray, rays: Rays, tilt_deg: float | None
-) -> tuple[float, float]:
-    """The column at the central row, and the tilt if it is not given.
-
-    `bands` are sinograms, by how many rows they lie past the central one. Some may show only air,
-    or a part that changes fast along the axis, so the line is fitted by medians (Theil and Sen).
-    """
-    found, faults = {}, []
-    for row, sinogram in bands.items():
-        try:
-            found[row] = find_axis(sinogram, angles_deg, rays)
-        except ProxedgeError as error:
-            faults.append(error)
-    if not found:
-        raise faults[len(faults) // 2]
-    if tilt_deg is None:
-        if len(found) < 3:
-            raise ProxedgeError(
-                "Too few rows show the object to find the tilt from. Give tilt_deg under [scanner]."
-            )
-        slopes = [(found[b] - found[a]) / (b - a) for a, b in combinations(found, 2)]
-        tilt_deg = round(-float(np.degrees(np.arctan(np.median(slopes)))), 2)
-    slope = np.tan(np.radians(tilt_deg))
-    return round(float(np.median([x + slope * row for row, x in found.items()])), 2), tilt_deg

@@ -14,10 +14,11 @@ from proxedge.runtime.grid import VOLUME_KEYS, ImageTable
 from proxedge.runtime.operators.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Acquisition
-from proxedge.runtime.scanners.ct.axis import Rays, clearly_better, find_tilted_axis
+from proxedge.runtime.scanners.ct.axis import Rays, clearly_better
 from proxedge.runtime.scanners.ct.binning import binned, mend_dead_rows
 from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.scanners.ct.fan import FanCT
+from proxedge.runtime.scanners.ct.tilt import find_tilted_axis, is_full_turn, mirror_line
 from proxedge.runtime.scanners.ct.tomograph import Findable, check_on_detector, number_of
 from proxedge.runtime.volume_limits import MOST_BYTES, excess
 
@@ -25,6 +26,7 @@ MOST_BINNING = 32
 _MOST_TILT_DEG = 15
 _BANDS, _BAND_ROWS = 9, 8
 _FEWEST_COLUMNS = 8
+_MIRRORED_SIDE = 256
 
 
 class ConeCT(FanCT):
@@ -150,14 +152,28 @@ class ConeCT(FanCT):
         with warnings.catch_warnings(action="ignore"):  # the volume's own rows will tell
             sinograms = np.asarray(self._rows(scan, rows.ravel().tolist()).data)
         bands = sinograms.reshape(*rows.shape, *sinograms.shape[1:]).mean(1, float)
+        angles = np.array(geometry.orbit.angles_deg)
         axis, tilt = find_tilted_axis(
             dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True)),
-            np.array(geometry.orbit.angles_deg),
+            angles,
             self._rays(geometry),
             None if "tilt_deg" in self._to_find else panel.tilt_deg,
         )
-        found = {"axis": round(self.binning * (axis + 0.5) - 0.5, 2), "tilt_deg": tilt}
+        axis = self.binning * (axis + 0.5) - 0.5
+        if "tilt_deg" in self._to_find and is_full_turn(angles):
+            guess = replace(geometry.orbit.panel, axis=axis, tilt_deg=tilt)
+            axis, tilt = self._mirrored(scan, angles, guess)
+        found = {"axis": round(axis, 2), "tilt_deg": tilt}
         return {key: found[key] for key in self._to_find}
+
+    def _mirrored(self, scan: Scan, angles: np.ndarray, guess: Panel) -> tuple[float, float]:
+        """The axis and the tilt, from a coarse copy of the whole scan."""
+        binning = math.ceil(math.sqrt(guess.rows * guess.columns) / _MIRRORED_SIDE)
+        coarse = guess.binned(binning)
+        with warnings.catch_warnings(action="ignore"):
+            data = self.replace(binning=binning)._rows(scan, range(coarse.rows)).data
+        line = mirror_line(np.asarray(data), angles, coarse)
+        return binning * (line.axis + 0.5) - 0.5, line.tilt_deg
 
     def _check_sense(self, scan: Scan, geometry: ConeGeometry) -> None:
         panel = geometry.orbit.panel.binned(self.binning).only(geometry.rows)
