@@ -13,20 +13,22 @@ import numpy as np
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = ROOT / ".venv-peers"
-PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+_PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+PYTHON = ENVIRONMENT / _PYTHON
 # torchvision, which deepinv imports, works only with the torch that it was built for.
 REQUIREMENTS = ("torch==2.14.1", "torchvision==0.29.1", "deepinv==0.5.0", "astra-toolbox==2.5.0")
 
 
-def install() -> None:
-    """Make the environment if it is missing. It holds proxedge too, for the networks' modules."""
-    marker, wanted = ENVIRONMENT / "installed", " ".join(REQUIREMENTS)
+def install(environment: Path, requirements: tuple[str, ...]) -> Path:
+    """Make the environment if it is missing, and give its Python."""
+    marker, wanted = environment / "installed", " ".join(requirements)
     if not marker.exists() or marker.read_text() != wanted:
-        print(f"Installing {wanted} in {ENVIRONMENT} (6 GB)", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-        pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"]
-        subprocess.run([*pip, *REQUIREMENTS, "--editable", ROOT], check=True, stdout=sys.stderr)
+        print(f"Installing {wanted} in {environment}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        pip = [environment / _PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"]
+        subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)
         marker.write_text(wanted)
+    return environment / _PYTHON
 
 
 def with_threads(threads: int) -> dict[str, str]:
@@ -39,7 +41,7 @@ class Peers:
     """A process that stays alive, so that turns alternate with ours. See `worker.py`."""
 
     def __init__(self, folder: Path, device: str, threads: int, clock: str) -> None:
-        install()
+        install(ENVIRONMENT, (*REQUIREMENTS, f"--editable={ROOT}"))  # for the networks' modules
         self.folder = folder
         # torch.compile builds C++ for the CPU.
         self.compiles = device != "cpu" or any(map(shutil.which, ("g++", "clang++", "cl")))
