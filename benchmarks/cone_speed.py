@@ -39,7 +39,8 @@ def beside_rtk(
     near, panel = orbit.source_to_axis_mm, orbit.panel
     lengths = [near, 1.5 * near, 1.5 * orbit.pitch_mm, cone.voxels.pixel_mm]
     geometry = [*lengths, panel.axis, panel.centre_row, panel.tilt_deg]
-    np.savez(folder / "in.npz", geometry=geometry, angles=orbit.angles_deg, **arrays)
+    stated = {"geometry": geometry, "angles": orbit.angles_deg, "filter": cone.filter}
+    np.savez(folder / "in.npz", **stated, **arrays)
     timed, times = Timed(ours, "cpu"), []
     for _ in range(ROUNDS):
         command = [python, "-m", "benchmarks.speed.rtk", work, folder / "in.npz", folder / "out"]
@@ -75,7 +76,7 @@ def rtk(folder: Path) -> None:
     ]
     scan = read_scan(VOLUMES / "measured" / "cylinder_cone.npz")
     opened = proxedge.load_protocol({"scanner": {"kind": "ct-cone"}}).open(scan)
-    tube = ConeBeam(opened.geometry.orbit, opened.geometry.voxels, filter="ramp")
+    tube = ConeBeam(opened.geometry.orbit, opened.geometry.voxels)
     arrays = {"volume": np.zeros(tube.image_shape, "f4"), "data": np.asarray(opened.scan.data)}
     found = beside_rtk(folder, "fdk", tube, lambda: tube.direct(arrays["data"]), **arrays)
     header = ["Work", "proxedge (s)", "RTK (s)", "Ratio", "Difference"]

@@ -46,9 +46,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         (images := (folder := Path(name)) / "images").mkdir()
         for index in range(SUBJECTS):
-            np.savez(
-                images / f"{index}", hu=[phantom(rng, 512) for _ in range(SLICES)], pixel_mm=0.7
-            )
+            hu = [np.kron(phantom(rng, 128), np.ones((4, 4))) for _ in range(SLICES)]
+            np.savez(images / f"{index}", hu=hu, pixel_mm=0.7)
         np.savez(folder / "new.npz", hu=phantom(rng, 512), pixel_mm=0.7)
         began = time.process_time()
         proxedge.calibrate(images, protocol=refined, epsilon=0.5, delta=0.3, out=folder / "c.npz")

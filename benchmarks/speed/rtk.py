@@ -46,7 +46,10 @@ def main(work: str, source: str, out: str) -> None:
         "pair": RTK.JosephBackProjectionImageFilter[IMAGE, IMAGE],
         "fdk": RTK.FDKConeBeamReconstructionFilter[IMAGE],
     }
-    result, seconds = timed(backward[work].New(), as_volume(0 * volume), as_views(data))
+    step = backward[work].New()
+    if work == "fdk" and given["filter"] == "hann":
+        step.GetRampFilter().SetHannCutFrequency(1.0)
+    result, seconds = timed(step, as_volume(0 * volume), as_views(data))
     if work == "pair":
         forward = RTK.JosephForwardProjectionImageFilter[IMAGE, IMAGE].New()
         result, more = timed(forward, as_views(0 * data), as_volume(volume))
