@@ -20,6 +20,7 @@ from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.scanners.ct.fan import FanCT
 from proxedge.runtime.scanners.ct.tilt import find_tilted_axis, is_full_turn, mirror_line
 from proxedge.runtime.scanners.ct.tomograph import Findable, check_on_detector, number_of
+from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.volume_limits import MOST_BYTES, excess
 
 MOST_BINNING = 32
@@ -225,6 +226,19 @@ class ConeCT(FanCT):
             grid=replace(
                 plane.grid, sides=voxels.sides, spacing_mm=spacing, centre_mm=centre_mm or None
             ),
-            tuning=replace(plane.tuning, planes=3, slice_weight=min(pixel_mm / slice_mm, 1)),
+            tuning=_in_three_dimensions(plane.tuning, pixel_mm / slice_mm),
         )
         return ConeGeometry(**vars(whole), orbit=orbit, voxels=voxels, binning=self.binning)
+
+
+def _in_three_dimensions(tuning: Tuning, slices_a_pixel: float) -> Tuning:
+    """A cone's W evens its spectrum less well than a fan's, so PGD needs more momentum."""
+    return replace(
+        tuning,
+        planes=3,
+        slice_weight=min(slices_a_pixel, 1),
+        steps=max(tuning.steps or 0, 40),
+        momentum=max(tuning.momentum, 0.88),
+        artefacts=0.8 * tuning.artefacts,
+        tv=tuning.tv / 2,
+    )
