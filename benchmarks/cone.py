@@ -30,7 +30,7 @@ SIMULATED = {"scanner": CONE | {"views": 40, "photons": 1e5}, "image": {"size": 
 def volume_row(name: str) -> list[Any]:
     images = read_images(VOLUMES / "ct_volumes" / f"{name}.npz")
     scan = simulate_source(images, load_protocol(SIMULATED), seed=0)
-    fdk, tv = best_fbp(scan, SIMULATED)[0], best_strength(scan, SIMULATED, name="tv")[0]
+    fdk, tv = best_fbp(scan, SIMULATED)[0], best_strength(scan, SIMULATED, 2, name="tv")[0]
     one, three = (score(scan, SIMULATED, **LPN, planes=planes) for planes in (1, 3))
     print(name, fdk, tv, one, three, file=sys.stderr)
     return [f"`{name}`", fdk, tv, one, three, three - fdk, three - tv, three - one]
@@ -59,7 +59,7 @@ def tube(picture: str | None) -> None:
 
     found = {
         "FDK": min((tried(name="direct", filter=name) for name in FILTERS), key=itemgetter(0)),
-        "TV": min((tried(name="tv", strength=x) for x in (0.5, 1, 2, 4)), key=itemgetter(0)),
+        "TV": min((tried(name="tv", strength=x) for x in (0.5, 1, 2)), key=itemgetter(0)),
         "LPN": tried(**LPN),
     }
     print_table(["45 views", "Error"], [(name, f"{x:.4f}") for name, (x, _) in found.items()])

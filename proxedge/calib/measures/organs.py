@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from proxedge.calib.cases import Case
-from proxedge.calib.measures.promises import Readings, both
+from proxedge.calib.measures.promises import Readings, toward
 
 USUAL_RANGES = ((-190.0, -30.0), (-1100.0, -950.0))
 """Fat, and emphysema."""
@@ -39,4 +39,5 @@ def organ_readings(
         to_an_end = np.minimum(abs(values - within[0]), abs(values - within[1]))
         side = np.mean(to_an_end < doubt + _LEAST_HU) + 0.3 / len(values) ** 0.5
     truth = None if case.truth is None else measured(case.truth[inside])
-    return Readings(measured(values), {"spread": both(np.array([side]))}, truth)
+    sides = {"down": toward(np.array([-side])), "up": toward(np.array([side]))}
+    return Readings(measured(values), sides, truth)

@@ -9,6 +9,7 @@ from proxedge.calib.measures.trials import Trial
 _FLOOR = 0.1
 _POOLED = 3
 """An organ's own errors count beside as many as this of the typical size."""
+_USUAL_SHIFT = 3
 
 
 def disc_weights_from(
@@ -40,14 +41,22 @@ def disc_weights_from(
 
 
 def organ_weights_from(organs: Sequence[Sequence[Trial]]) -> list[dict[str, float]]:
-    """Each organ's scale, so that one shift suits them all."""
+    """Each organ's scale, so that one shift suits them all.
+
+    Blur biases some organs, as it darkens thin bone. Their intervals lean against that.
+    """
     scores = [
-        np.array(
-            [abs(t.truth - t.readings.value)[0] / t.readings.sides["spread"][0, 0] for t in own]
-        )
+        np.array([(t.truth - t.readings.value)[0] / t.readings.sides["up"][1, 0] for t in own])
         for own in organs
     ]
-    every = np.concatenate([[], *scores])
+    biases = [float(own.sum()) / (len(own) + 1) for own in scores]
+    every = np.concatenate([[], *map(np.subtract, scores, biases)])
     pooled = float(np.mean(every**2)) if every.any() else 1.0
-    squares = [(np.sum(own**2) + _POOLED * pooled) / (len(own) + _POOLED) for own in scores]
-    return [{"spread": float(square) ** 0.5} for square in squares]
+    weights = []
+    for own, bias in zip(scores, biases, strict=True):
+        scatter = (
+            float((np.sum((own - bias) ** 2) + _POOLED * pooled) / (len(own) + _POOLED)) ** 0.5
+        )
+        down, up = (max(scatter + lean / _USUAL_SHIFT, scatter / 2) for lean in (-bias, bias))
+        weights.append({"down": down, "up": up})
+    return weights
