@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,3 +92,11 @@ def test_it_keeps_the_solver_s_share_of_a_faint_lesion():
         for keys in ({}, {"refiner": None})
     )
     assert refined > 0.95 * plain > 20
+
+
+def test_a_model_of_format_2_still_refines():
+    """Its upper side is twice its lower."""
+    result = run(refiner=Path(__file__).parents[1] / "formats" / "model-2.onnx")
+    assert [one["refined"] for one in result.record["slices"]] == [1, 1]
+    sides = result.upper - result.image, result.image - result.lower
+    np.testing.assert_allclose(np.divide(*sides), 2, rtol=1e-3)

@@ -312,3 +312,9 @@ def test_a_format_1_file_still_opens_and_widens_as_it_did():
     assert (certified.upper - image).ravel() == pytest.approx(
         [12.13, 12.12, 13.34, 13.23, 92.93, 92.68, 15.35, 12.66, 12.8, 11.68], abs=0.01
     )
+
+
+def test_a_format_2_file_still_opens_with_its_discs():
+    old = read_calibration(Path(__file__).parents[1] / "formats" / "calibration-2.npz")
+    assert (old.certificate["format"], old.certificate["subjects"]) == (2, 40)
+    assert "48 mm disc" in describe_certificate(old.certificate)
