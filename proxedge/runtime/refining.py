@@ -22,6 +22,7 @@ Conditions: TypeAlias = Mapping[str, str | float]
 _MARGIN = 1.25
 _WORSE_FIT = 1.1
 _SMOOTH_MM, _MOST_SMOOTH, _SOFT_HU = 3.0, 4.0, 300
+_MOST_STEP_HU = 10  # as a root mean square; a larger step is mostly noise
 _SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
@@ -129,13 +130,15 @@ def _effect(posed: Posed, correction: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def _regained(hu: np.ndarray, misfit: np.ndarray, geometry: Geometry) -> np.ndarray:
     """A network dims faint lesions, which the data still show. The longest safe gradient step on
-    the data gives their contrast back. It is smoothed, and kept to soft tissue, for its noise."""
+    the data gives their contrast back. It is smoothed, capped, and kept to soft tissue."""
     from scipy.ndimage import gaussian_filter
 
     pixels = min(_SMOOTH_MM / (geometry.grid.pixel_mm or _SMOOTH_MM / 2), _MOST_SMOOTH)
     soft = np.clip(2 - np.abs(hu) / _SOFT_HU, 0, 1)
     width = math.sqrt(max(pixels**2 - 0.5, 0))  # a pixel is itself a blur
-    return 2 * soft * gaussian_filter(soft * misfit, width, axes=(-2, -1))
+    step = 2 * soft * gaussian_filter(soft * misfit, width, axes=(-2, -1))
+    size = math.sqrt(np.sum(step**2, dtype=float) / max(soft.sum(dtype=float), 1))
+    return step * (_MOST_STEP_HU / max(size, _MOST_STEP_HU))
 
 
 def working_images(plain: Estimate, scale: Scale) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
