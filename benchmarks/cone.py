@@ -59,7 +59,7 @@ def tube(picture: str | None) -> None:
 
     found = {
         "FDK": min((tried(name="direct", filter=name) for name in FILTERS), key=itemgetter(0)),
-        "TV": min((tried(name="tv", strength=x) for x in (0.5, 1, 2)), key=itemgetter(0)),
+        "TV": min((tried(name="tv", strength=x) for x in (1, 2, 4)), key=itemgetter(0)),
         "LPN": tried(**LPN),
     }
     print_table(["45 views", "Error"], [(name, f"{x:.4f}") for name, (x, _) in found.items()])

@@ -115,7 +115,7 @@ class ConeTables:
         return csr_array((weights[inside].astype(np.float32), entries), shape=shape)
 
     def _blocks(self, rays: int) -> Iterator[slice]:
-        size = max(_CACHED_VALUES // self.to_rows.shape[1], 32)
+        size = max(_CACHED_VALUES // self.to_rows.shape[1], 8)
         return (slice(first, first + size) for first in range(0, rays, size))
 
     def project(self, columns: np.ndarray, views: range) -> np.ndarray:

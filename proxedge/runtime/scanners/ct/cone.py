@@ -18,8 +18,14 @@ from proxedge.runtime.scanners.ct.axis import Rays, clearly_better
 from proxedge.runtime.scanners.ct.binning import binned, mend_dead_rows
 from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.scanners.ct.fan import FanCT
+from proxedge.runtime.scanners.ct.geometry import CtGeometry
 from proxedge.runtime.scanners.ct.tilt import find_tilted_axis, is_full_turn, mirror_line
-from proxedge.runtime.scanners.ct.tomograph import Findable, check_on_detector, number_of
+from proxedge.runtime.scanners.ct.tomograph import (
+    LIMITED_ARC,
+    Findable,
+    check_on_detector,
+    number_of,
+)
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.volume_limits import MOST_BYTES, excess
 
@@ -28,6 +34,7 @@ _MOST_TILT_DEG = 15
 _BANDS, _BAND_ROWS = 9, 8
 _FEWEST_COLUMNS = 8
 _MIRRORED_SIDE = 256
+_SPARSE = 0.2  # of the views that would leave no gap
 
 
 class ConeCT(FanCT):
@@ -226,18 +233,20 @@ class ConeCT(FanCT):
             grid=replace(
                 plane.grid, sides=voxels.sides, spacing_mm=spacing, centre_mm=centre_mm or None
             ),
-            tuning=_in_three_dimensions(plane.tuning, pixel_mm / slice_mm),
+            tuning=_tuning(plane, pixel_mm / slice_mm),
         )
         return ConeGeometry(**vars(whole), orbit=orbit, voxels=voxels, binning=self.binning)
 
 
-def _in_three_dimensions(tuning: Tuning, slices_a_pixel: float) -> Tuning:
+def _tuning(plane: CtGeometry, slices_a_pixel: float) -> Tuning:
     """A cone's W evens its spectrum less well than a fan's, so PGD needs more momentum."""
+    tuning = plane.tuning
+    steps = 40 if plane.sampling < _SPARSE else 28
     return replace(
         tuning,
         planes=3,
         slice_weight=min(slices_a_pixel, 1),
-        steps=max(tuning.steps or 0, 40),
+        steps=tuning.steps if plane.arc_deg < np.degrees(LIMITED_ARC) else steps,
         momentum=max(tuning.momentum, 0.88),
         artefacts=0.8 * tuning.artefacts,
         tv=tuning.tv / 2,

@@ -35,7 +35,7 @@ from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import HU
 
 MAX_RAYS = 2**23
-_LIMITED_ARC = np.radians(150)
+LIMITED_ARC = np.radians(150)
 # Scanners store air as low as −1024 HU, which is −0.012.
 _TUNING = Tuning(prior=0.62, tv=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012)
 _WEIGHTED_TUNING = replace(_TUNING, prior=0.58, steps=30, tv_steps=60)
@@ -285,7 +285,7 @@ class Tomograph(Scanner):
         if not self.volumetric:
             _check_size(len(angles), max(detectors, across))
         beam.check_span(detectors)
-        is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < _LIMITED_ARC
+        is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < LIMITED_ARC
         tuning = _WEIGHTED_TUNING if weighting == "counts" else _TUNING
         return CtGeometry(
             filled,
