@@ -64,7 +64,7 @@ def tooth() -> Panels:
 
     rows = [
         best("FBP, {filter} filter", [{"name": "direct", "filter": name} for name in FILTERS]),
-        best("TV, strength {strength}", [{"name": "tv", "strength": s} for s in (1, 2, 4)]),
+        best("TV, strength {strength}", [{"name": "tv", "strength": s} for s in (0.5, 1, 2)]),
         best("LPN", [sparse["method"]]),
     ]
     print_table(["From 46 views", "Distance from the 181-view FBP (%)"], [r[:2] for r in rows])
