@@ -62,13 +62,16 @@ def is_checkpoint(content: Any) -> bool:
     return isinstance(content, dict) and _KEY in content
 
 
+_PARTS = [part for part in Checkpoint.__annotations__ if part in Checkpoint.__required_keys__]
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     content = load_tensors(path)
     if not is_checkpoint(content):
         raise ProxedgeError(f"{path} was not written by `proxedge train`. Name another file.")
     if content[_KEY] > FORMAT:
         raise ProxedgeError(f"{path} was written by a later release. Upgrade proxedge.")
-    if missing := sorted(Checkpoint.__required_keys__ - content.keys()):
+    if missing := [part for part in _PARTS if part not in content]:
         raise ProxedgeError(f"{path} has lost its {missing[0]}. Use the file as `train` wrote it.")
     return cast(Checkpoint, content)
 

@@ -53,7 +53,7 @@ def reference(
         image.requires_grad_(len(others) != 1)
         answer = module(image.clone(), *others[:1])  # it may write to its input
         outputs = list(answer) if isinstance(answer, tuple) else [answer]
-        if manifest.kind == "lpn" and outputs[0].shape != image.shape:
+        if manifest.kind != "refiner" and outputs[0].shape != image.shape:
             outputs.insert(0, torch.autograd.grad(outputs[0].sum(), image)[0])
         if others[1:]:
             outputs += torch.autograd.grad(outputs[0], image, others[1])

@@ -15,6 +15,9 @@ from proxedge.runtime.models.manifest import FORMAT, METADATA_KEY, Manifest
 
 if TYPE_CHECKING:
     import onnx
+    from onnx import ModelProto
+else:
+    ModelProto = object  # pydantic reads a field's annotation, and onnx is slow to import
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class Model:
     takes and gives the planes that `refining.py` describes.
     """
 
-    proto: onnx.ModelProto
+    proto: ModelProto
     manifest: Manifest
 
     @classmethod
