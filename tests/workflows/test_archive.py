@@ -185,7 +185,8 @@ def test_labels_are_laid_over_the_result_however_their_axes_run(site, tmp_path):
     labels = np.zeros(image.shape, "u1")
     labels[8:14, 10:20, :2] = 5
     drawn = nibabel.Nifti1Image(labels, image.affine)
-    nibabel.save(drawn.slicer[::-1, :, ::-1], tmp_path / "labels.nii.gz")
+    flipped = drawn.as_reoriented(np.array([[0, -1], [1, 1], [2, -1]]))
+    nibabel.save(flipped, tmp_path / "labels.nii.gz")
     (row,) = proxedge.measure(
         site / "result.npz", calibration=site / "c.npz", labels=tmp_path / "labels.nii.gz"
     )
