@@ -5,8 +5,6 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, map_coordinates
-from scipy.optimize import minimize
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.operators.orbit import Panel
@@ -50,6 +48,9 @@ def mirror_line(data: np.ndarray, angles_deg: np.ndarray, guess: Panel) -> Panel
 
     Unlike single rows, that tells the tilt of an object that changes along the axis.
     """
+    from scipy.ndimage import gaussian_filter, map_coordinates
+    from scipy.optimize import minimize
+
     shares = view_shares(np.radians(angles_deg), 2 * np.pi) / (2 * np.pi)
     mean = np.stack([shares @ row for row in data])
     variance = np.stack([shares @ (row - own) ** 2 for row, own in zip(data, mean, strict=True)])
