@@ -1,6 +1,6 @@
 """Cartesian k-space, as centred `[slices, coils, rows, columns]`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,11 @@ from proxedge.runtime.stack import Stack
 
 MAX_COILS = 128
 MAPS = ("maps", "sens_maps", "sensitivities", "smaps", "mps")
+
+
+def transformed(fft: Callable[..., np.ndarray], array: np.ndarray, axis: int) -> np.ndarray:
+    """The unitary `fft` along one axis, with both origins at index n // 2."""
+    return np.fft.fftshift(fft(np.fft.ifftshift(array, axis), axis=axis, norm="ortho"), axis)
 
 
 def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:

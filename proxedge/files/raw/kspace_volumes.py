@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw.kspace import MAPS, MAX_COILS, masked_scan
+from proxedge.files.raw.kspace import MAPS, MAX_COILS, masked_scan, transformed
 from proxedge.files.stored import Stored, as_stack
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -37,8 +37,7 @@ def _whole_lines(measured: np.ndarray) -> np.ndarray:
 def sliced(kspace: np.ndarray, measured: np.ndarray, axis: int, kept: slice, path: Path) -> Scan:
     """The `kept` slices of `[coils, partitions, lines, samples]`, which is overwritten."""
     for coil in kspace:
-        shifted = np.fft.ifftshift(coil, axis)
-        coil[:] = np.fft.fftshift(scipy.fft.ifft(shifted, axis=axis, norm="ortho"), axis)
+        coil[:] = transformed(scipy.fft.ifft, coil, axis)
     slices = Stack.of(np.moveaxis(kspace, 1 + axis, 0)[kept])
     return masked_scan(slices, np.asarray(measured.any(axis)), path)
 

@@ -3,12 +3,11 @@
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw.kspace import masked
+from proxedge.files.raw.kspace import masked, transformed
 from proxedge.files.raw.mrd_header import MAX_SAMPLES, Encoding
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -82,10 +81,9 @@ class Regridding:
         import scipy.fft
 
         if self.kept < self.given[0]:
-            profile = self._transformed(scipy.fft.ifft, values)
-            values = self._transformed(
-                scipy.fft.fft, _centred(profile, self.kept, self.readout_axis)
-            )
+            axis = self.readout_axis
+            profile = transformed(scipy.fft.ifft, values, axis)
+            values = transformed(scipy.fft.fft, _centred(profile, self.kept, axis), axis)
         gain = np.sqrt(self.sides[0] * self.sides[1] / (self.kept * self.given[1]))
         return self._fitted(values) * np.float32(gain)
 
@@ -99,12 +97,6 @@ class Regridding:
     def _fitted(self, array: np.ndarray) -> np.ndarray:
         array = _centred(array, self.sides[0], self.readout_axis)
         return _centred(array, self.sides[1], -3 - self.readout_axis)
-
-    def _transformed(self, fft: Any, array: np.ndarray) -> np.ndarray:
-        shifted = np.fft.ifftshift(array, self.readout_axis)
-        return np.fft.fftshift(
-            fft(shifted, axis=self.readout_axis, norm="ortho"), self.readout_axis
-        )
 
 
 def _centred(array: np.ndarray, size: int, axis: int) -> np.ndarray:

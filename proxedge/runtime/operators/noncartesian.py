@@ -12,6 +12,7 @@ from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.coils import LARGEST_CENTRE, LEAST_CENTRE
 from proxedge.runtime.operators.lanczos import largest_eigenvalue
 from proxedge.runtime.operators.masks import middle
+from proxedge.runtime.operators.mri import centred_fourier
 from proxedge.runtime.operators.nufft import complex_nufft
 from proxedge.runtime.operators.primitives import Complex, Diagonal, Fourier, Linear
 from proxedge.runtime.operators.sense import RootSumOfSquares, Sense
@@ -46,7 +47,7 @@ class Sampling:
         gridded = self.fourier.adjoint(data * self.weights)
         images = gridded / self.norm
         images += (gridded - self.aliasing(images)) * (_RELAXATION / self.norm)
-        kspace = np.fft.fftshift(scipy.fft.fft2(np.fft.ifftshift(images, (1, 2))), (1, 2))
+        kspace = centred_fourier(np.ones(self.shape))(images)
         side = self._centre_side(data)
         return kspace[:, *(middle(length, min(side, length)) for length in self.shape)]
 
@@ -96,7 +97,7 @@ class NonCartesianMri(Sense):
         self._sampling, self.weight = sampling, Diagonal(sampling.weights)
         self.data_shape = (len(maps), *sampling.density.shape)
 
-    @cached_property
+    @property
     def norm(self) -> float:
         return self._sampling.norm
 

@@ -1,5 +1,6 @@
 """What every MRI scanner has: coils, their maps and noise, and images of magnitude."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -27,6 +28,12 @@ def by_coil(stack: Stack) -> Stack:
             f"The k-space has shape {stack.shape}. Save it as [slices, coils, rows, columns]."
         )
     return stack.map(lambda one: np.asarray(one, np.complex64).reshape(-1, *stack.shape[-2:]))
+
+
+def outer_noise(samples: np.ndarray, distance: np.ndarray) -> float:
+    """In each of the real and imaginary parts, from the tenth that is furthest from the centre."""
+    outer = samples[:, distance >= np.quantile(distance, 0.9)]
+    return float(np.median(np.abs(outer))) / math.sqrt(math.log(4))  # Rayleigh
 
 
 class CoilScanner(Scanner):

@@ -1,6 +1,5 @@
 """A Cartesian MRI scanner once its mask and coils are known."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from proxedge.runtime.operators.mri import (
 )
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.scan import Block, Scan
-from proxedge.runtime.scanners.mri.base import CoilGeometry
+from proxedge.runtime.scanners.mri.base import CoilGeometry, outer_noise
 from proxedge.runtime.stack import Stack
 
 
@@ -67,11 +66,8 @@ class MriGeometry(CoilGeometry):
         return replace(super().block(index, entry[0]), beside={"maps": entry[-1]})
 
     def estimated_noise(self, data: np.ndarray) -> float:
-        """In each of the real and imaginary parts, from the outermost tenth of the samples."""
-        distance = radius(self.mask.shape)
         mask = data.any(0) if self.mask_varies and data.any() else self.mask
-        outer = mask & (distance >= np.quantile(distance[mask], 0.9))
-        noise = float(np.median(np.abs(data[:, outer]))) / math.sqrt(math.log(4))  # Rayleigh
+        noise = outer_noise(data[:, mask], radius(mask.shape)[mask])
         return min(noise, _in_the_dark(data)) if self.sees_background else noise
 
     def measure(self, images: np.ndarray) -> np.ndarray:

@@ -13,7 +13,13 @@ from proxedge.runtime.operators.noncartesian import Gridded, NonCartesianMri, Sa
 from proxedge.runtime.operators.ramp import Filter
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Acquisition
-from proxedge.runtime.scanners.mri.base import TUNING, CoilGeometry, CoilScanner, by_coil
+from proxedge.runtime.scanners.mri.base import (
+    TUNING,
+    CoilGeometry,
+    CoilScanner,
+    by_coil,
+    outer_noise,
+)
 from proxedge.runtime.scanners.mri.trajectories import Pattern, Trajectory, TrajectoryKey, designed
 
 MAX_POINTS = 2**21
@@ -114,10 +120,7 @@ class NonCartesianGeometry(CoilGeometry):
         return scan
 
     def estimated_noise(self, data: np.ndarray) -> float:
-        """In each of the real and imaginary parts, from the outermost tenth of the samples."""
-        distance = np.linalg.norm(self.trajectory, axis=-1)
-        outer = data[:, distance >= np.quantile(distance, 0.9)]
-        return float(np.median(np.abs(outer))) / math.sqrt(math.log(4))  # Rayleigh
+        return outer_noise(data, np.linalg.norm(self.trajectory, axis=-1))
 
     def measure(self, images: np.ndarray) -> np.ndarray:
         return self._sampling.fourier(self.coil_images(images).astype(np.complex64))
