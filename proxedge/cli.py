@@ -108,7 +108,7 @@ def train(
         list[Path] | None, Option(help="Held-out images; repeatable. Default: a tenth of subjects.")
     ] = None,
     steps: Annotated[int | None, Option(help="Default: 3000, 20000 and 5000.")] = None,
-    batch: Annotated[int, Option(help="Patches of 64 x 64 in a step.")] = 16,
+    batch: Annotated[int, Option(help="Patches in a step.")] = 16,
     learning_rate: Annotated[float | None, Option(help="Default: 0.02, 0.002 and 0.001.")] = None,
     sigma: Annotated[float, Option(help="The noise an lpn removes; 0.03 is 60 HU.")] = 0.03,
     seed: Seed = 0,
@@ -124,6 +124,13 @@ def train(
         int | None,
         Option(help="For each protocol, if 128 pixels a side. Default: 600 in all."),
     ] = None,
+    network: Annotated[
+        Literal["frame", "icnn"],
+        Option(case_sensitive=False, help="An lpn's: a tight frame, or the LPN authors'."),
+    ] = "frame",
+    width: Annotated[int | None, Option(help="Default: 64 for an lpn, else 32.")] = None,
+    patch: Annotated[int, Option(help="The side of a patch: a multiple of 16.")] = 64,
+    channels: Annotated[int, Option(help="3 for a colour model.")] = 1,
     as_json: Json = False,
 ) -> None:
     """Train a learned proximal network, a diffusion denoiser or a refiner."""
@@ -140,7 +147,7 @@ def export(
         str,
         Argument(
             help="A checkpoint of `train` or of the LPN authors, a diffusers folder or Hub name, "
-            "package.module:factory or file.py:factory."
+            "package.module:factory, file.py:factory, or a .pt2, TorchScript or ONNX file."
         ),
     ],
     out: Annotated[Path, Option(help="The ONNX file to write.")],
@@ -152,19 +159,21 @@ def export(
     value_range: Annotated[Pair, Option(help="What that range's ends are in those units.")] = None,
     sigma: Annotated[float | None, Option(help="The noise an lpn or denoiser removes.")] = None,
     channels: Annotated[int | None, Option(help="1 or 3. Default: the first that works.")] = None,
-    tile: Annotated[tuple[int, int] | None, Option(help="The one size that it takes.")] = None,
+    tile: Annotated[
+        tuple[int, int] | None, Option(help="The one size that it takes. Default: found.")
+    ] = None,
     prediction: Annotated[str | None, Option(help="noise, v, clean, score or edm.")] = None,
     schedule: Annotated[
         str | None, Option(help="vp-linear, vp-cosine, ve, or a file of each step's beta.")
     ] = None,
-    sigma_range: Annotated[Pair, Option(help="The noise levels it was trained on.")] = None,
+    sigma_range: Annotated[Pair, Option(help="The noise levels it knows, if it takes one.")] = None,
     sigma_data: Annotated[float | None, Option(help="EDM's data spread. Default: 0.5.")] = None,
     time_scale: Annotated[float | None, Option(help="A factor on its second argument.")] = None,
     vjp: Annotated[bool, Option("--vjp", help="Add the Jacobian product that DPS needs.")] = False,
     credit: Annotated[str | None, Option(help="Whose data it was trained on.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a model as one ONNX file, checked against PyTorch."""
+    """Write a model as one ONNX file, checked against its source."""
     from proxedge.workflows.commands.inspect import describe_file
 
     _report(proxedge.export_model(**_given(context)), as_json, describe_file)

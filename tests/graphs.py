@@ -21,6 +21,7 @@ PROTOCOLS = {
     for path in sorted((Path(__file__).parent / "protocols").glob("*.toml"))
 }
 _SOLVERS = {name: {"name": name, "steps": 6} for name in ("pgd", "admm")}
+_HQS = {"name": "hqs", "steps": 3, "cg_steps": 3, "model": "ct-lpn"}
 _SAMPLERS = {
     sampler: {"name": "diffusion", "sampler": sampler, "steps": 4, "samples": 3, "alpha": 0.5}
     for sampler in get_args(Sampler)
@@ -32,6 +33,7 @@ METHODS = {
     **{name: method | {"model": "gaussian"} for name, method in _SAMPLERS.items()},
 }
 CASES = {
+    "ct-parallel-hqs": ("ct-parallel", _HQS),
     **{f"{p}-{name}": (p, method) for p in PROTOCOLS for name, method in METHODS.items()},
     **{
         f"{model}-{name}": ("ct-parallel", method | {"model": model})

@@ -45,7 +45,7 @@ def model_of(function, **described):
     defaults = {"name": "toy", "units": "image", "value_range": (0, 1), "network_range": (0, 1)}
     manifest = Manifest(**defaults | described)
     shape = (1, manifest.channels, *(manifest.tile or (8, 8)))
-    shapes = {"image": shape} | ({"sigma": (1,)} if manifest.kind == "diffusion" else {})
+    shapes = {"image": shape} | ({"sigma": (1,)} if manifest.sigma_range else {})
 
     def traced(image, sigma=None):
         level = () if sigma is None else (sigma.apply("Unsqueeze", (1, 1, 1, 1), [1, 2, 3]),)

@@ -77,6 +77,10 @@ def train_refiner(checkpoint: Path) -> None:
 
 def main(name: str) -> None:
     checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
+    if model.exists():
+        raise SystemExit(
+            f"{model} exists, and stored calibrations certify its bytes. Move it first."
+        )
     if name == "ct-refiner":
         if not checkpoint.exists():
             train_refiner(checkpoint)

@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from examples.dncnn import dncnn
 from proxedge.export.lpn import FrameLPN
-from proxedge.export.training import new_network
+from proxedge.export.recipes import Recipe
 from proxedge.files.native.models import model_path, read_model
 
 Work = Callable[[], Any]
@@ -41,7 +41,7 @@ def _module(name: str, channels_last: bool = True) -> nn.Module:
     """The module that a bundled model was exported from, with that model's weights."""
     model = read_model(model_path(name))
     with torch.device("cpu"):
-        module: nn.Module = new_network(model.manifest.kind, model.manifest.sigma or 0)
+        module: nn.Module = Recipe(**model.manifest.provenance["recipe"]).new_network()
         module = module.frozen() if isinstance(module, FrameLPN) else module
     weights = {
         key: torch.tensor(to_array(weight))

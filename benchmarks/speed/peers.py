@@ -17,6 +17,8 @@ _PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 PYTHON = ENVIRONMENT / _PYTHON
 # torchvision, which deepinv imports, works only with the torch that it was built for.
 REQUIREMENTS = ("torch==2.14.1", "torchvision==0.29.1", "deepinv==0.5.0", "astra-toolbox==2.5.0")
+REQUIREMENTS += ("monai", "timm", "einops", "onnxscript")
+WITH_PROXEDGE = (*REQUIREMENTS, f"--editable={ROOT}[cpu]")
 
 
 def install(environment: Path, requirements: tuple[str, ...]) -> Path:
@@ -41,7 +43,7 @@ class Peers:
     """A process that stays alive, so that turns alternate with ours. See `worker.py`."""
 
     def __init__(self, folder: Path, device: str, threads: int, clock: str) -> None:
-        install(ENVIRONMENT, (*REQUIREMENTS, f"--editable={ROOT}"))  # for the networks' modules
+        install(ENVIRONMENT, WITH_PROXEDGE)
         self.folder = folder
         # torch.compile builds C++ for the CPU.
         self.compiles = device != "cpu" or any(map(shutil.which, ("g++", "clang++", "cl")))

@@ -3,6 +3,8 @@
 import argparse
 import re
 import warnings
+import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any, BinaryIO, NotRequired, TypedDict, cast
 
@@ -24,9 +26,27 @@ _PLAIN_DATA: list[Any] = [
 ]
 """The settings and scores that training scripts store beside weights. None of them runs code."""
 
+_SETTINGS = re.compile(
+    r"(omegaconf|lightning|lightning_fabric|pytorch_lightning|ml_collections|easydict|pathlib)\..*"
+    r"|typing\.Any|collections\.defaultdict|builtins\.(dict|list|int|float|str|bool|object)"
+)
+"""Classes in which frameworks store their settings. `_Skipped` is loaded in the place of each."""
+
+
+class _Skipped:
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _stand_ins(path: Path) -> list[Any]:
+    if not zipfile.is_zipfile(path):  # the layout from before PyTorch 1.6
+        return []
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    return [(_Skipped, name) for name in names if _SETTINGS.fullmatch(name)]
+
 
 class Checkpoint(TypedDict):
-    """All but `weights`, `sigma_range` and `resume` go into the model, as its provenance."""
+    """All but `weights`, `sigma_range`, `log` and `resume` go into the model, as its provenance."""
 
     recipe: dict[str, Any]
     step: int
@@ -35,6 +55,7 @@ class Checkpoint(TypedDict):
     earlier: list[dict[str, Any]]
     validation_psnr: float
     sigma_range: NotRequired[tuple[float, float]]
+    log: NotRequired[list[tuple[int, float, float]]]
     resume: NotRequired[tuple[dict[str, torch.Tensor], dict[str, Any]]]
 
 
@@ -42,7 +63,7 @@ def load_tensors(path: Path) -> Any:
     """What `torch.save` stored, if it is only tensors and plain containers."""
     try:
         with (
-            torch.serialization.safe_globals(_PLAIN_DATA),
+            torch.serialization.safe_globals(_PLAIN_DATA + _stand_ins(path)),
             warnings.catch_warnings(action="ignore"),  # they advise loading it in unsafe ways
         ):
             return torch.load(path, map_location="cpu", weights_only=True)

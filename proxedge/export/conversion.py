@@ -1,86 +1,106 @@
-"""From a PyTorch module to an ONNX model that is known to compute the same."""
+"""From a foreign network to an ONNX model that is known to compute the same."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import onnx
-import torch
-from torch import Tensor, nn
 
-from proxedge.errors import DeviceError, ProxedgeError
+from proxedge.errors import DeviceError
+from proxedge.export.adapting import Adapted
 from proxedge.export.convexity import probe_prox, refuse_unless_prox
-from proxedge.export.gradients import add_pull_back
-from proxedge.export.graphs import cheapen_softplus, traced
+from proxedge.export.foreign import ShapeError
+from proxedge.export.gradients import add_pull_back, expand_pull_backs
+from proxedge.export.graphs import PULL_BACK, Writer, anonymise, cheapen_softplus
 from proxedge.export.parity import check_parity, input_shape, random_inputs, reference
 from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
 from proxedge.runtime.models.model import Model
 
-
-class _FlatPotential(nn.Module):
-    """A module whose last output is ψ, with ψ made a vector."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        answer = self.network(x)
-        if isinstance(answer, tuple):
-            return answer[0], answer[1].reshape(-1)
-        return answer.reshape(-1)
+_TILE = 128
 
 
-def _set_ports(graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Every port has the shape of the image, but for the two that hold one number for each."""
-    image = onnx.TypeProto()
-    image.CopyFrom(graph.input[0].type)
-    vector = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["batch"])
-    for ports, names in ((graph.input, inputs), (graph.output, outputs)):
+def _set_ports(
+    graph: onnx.GraphProto, manifest: Manifest, inputs: Sequence[str], outputs: Sequence[str]
+) -> None:
+    """Every port has the shape of an image, but for the two that hold one number for each."""
+    batch, sides = manifest.batch or "batch", manifest.tile or ("rows", "columns")
+    both = zip((graph.input, graph.output), (inputs, outputs), manifest.planes, strict=True)
+    for ports, names, channels in both:
         del ports[:]
         for name in names:
-            ports.add(name=name, type=vector if name in ("sigma", "potential") else image)
+            shape = [batch] if name in ("sigma", "potential") else [batch, channels, *sides]
+            ports.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
 
 
-def _graph(module: nn.Module, manifest: Manifest, returns: str) -> onnx.ModelProto:
+def _checked(adapted: Adapted, manifest: Manifest, returns: str) -> Model:
+    """The model for the sizes that `manifest` allows, with its parity."""
     least = max(48, 2 * manifest.multiple)  # so that no free axis has length 1 anywhere
     example = random_inputs(manifest, input_shape(manifest, 2, least, least + 16), seed=0)
-    tiled, result = manifest.tile is not None, "prox" if manifest.kind == "lpn" else "clean"
-    inputs = ["noisy", "sigma"] if manifest.kind == "diffusion" else ["image"]
-    ports = inputs, returns.replace("image", result).split("+")
-    proto = traced(module, example, ports, tiled)
-    outputs = [result, "potential"] if manifest.kind == "lpn" else [result]
+    proto, answers = adapted.graph(example, manifest)
+    asks_autograd = any(node.op_type == PULL_BACK for node in proto.graph.node)
+    tiled, t = manifest.tile is not None, Writer(proto.graph, "port")
+    inputs, outputs = adapted.ports, ["prox" if manifest.kind == "lpn" else "clean"]
+    expand_pull_backs(proto, example, tiled)
+    if "potential" in returns:
+        t.call("potential", t("Reshape", answers[-1], [-1]))
     if returns == "potential":
-        add_pull_back(proto, example, result, tiled=tiled)
+        add_pull_back(proto, example, outputs[0], "potential", "image", tiled=tiled)
+    else:
+        t.call(outputs[0], answers[0])
+    outputs += ["potential"] if manifest.kind == "lpn" else []
     if manifest.vjp:
-        add_pull_back(proto, example, "pulled_back", cotangent="cotangent", tiled=tiled)
+        add_pull_back(proto, example, "pulled_back", "clean", "noisy", "cotangent", tiled=tiled)
         inputs, outputs = [*inputs, "cotangent"], [*outputs, "pulled_back"]
     cheapen_softplus(proto.graph)
-    _set_ports(proto.graph, inputs, outputs)
-    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = manifest.planes[1]
-    return proto
+    anonymise(proto.graph)
+    _set_ports(proto.graph, manifest, inputs, outputs)
+    derived = 0 if returns == "potential" or asks_autograd else 1 if manifest.vjp else None
+    parity = check_parity(adapted, Model(proto, manifest), derived)
+    checks = manifest.checks | {"parity": parity}
+    return Model(proto, manifest.model_copy(update={"checks": checks}))
 
 
-def convert(module: nn.Module, manifest: Manifest, returns: str = "image") -> Model:
+def _ever_stricter(manifest: Manifest) -> Iterator[Manifest]:
+    """Some code turns a size into a plain number, and so gives a graph for that size alone."""
+    tile = manifest.tile or input_shape(manifest, 1, _TILE, _TILE)[2:]
+    for size in dict.fromkeys([(manifest.tile, manifest.multiple), (tile, 1)]):
+        for batch in dict.fromkeys([manifest.batch, manifest.batch or 1]):
+            yield manifest.model_copy(update={"batch": batch, "tile": size[0], "multiple": size[1]})
+
+
+def _freest(adapted: Adapted, manifest: Manifest, returns: str) -> Model:
+    failures: list[ShapeError] = []
+    for attempt in _ever_stricter(manifest):
+        try:
+            model = _checked(adapted, attempt, returns)
+        except ShapeError as error:
+            failures.append(error)
+        except DeviceError as error:
+            cause = " ".join(str(error.__cause__).split())[-300:]
+            message = f"ONNX Runtime cannot run this network's graph ({cause}). Rewrite that part."
+            failures.append(ShapeError(message))
+        else:
+            if attempt.tile and not manifest.tile:
+                warnings.warn(
+                    "The network's code depends on the image's size, so images will be cut into "
+                    f"tiles of {attempt.tile[0]} × {attempt.tile[1]}. Choose others with --tile.",
+                    stacklevel=2,
+                )
+            return model
+    raise failures[-1]
+
+
+def convert(adapted: Adapted, manifest: Manifest, returns: str = "image") -> Model:
     """The model, with its checks and its known answer added to the manifest.
 
-    The module `returns` an "image", a "potential" whose gradient is then derived, or both, as
+    The network `returns` an "image", a "potential" whose gradient is then derived, or both, as
     "image+potential". The manifest's checks are the proofs that its architecture allows.
     """
-    module = (_FlatPotential(module) if "potential" in returns else module).eval()
-    derived = 0 if returns == "potential" else 1 if manifest.vjp else None
-    try:
-        model = Model(_graph(module, manifest, returns), manifest)
-        parity = check_parity(module, model, derived)
-        with torch.random.fork_rng(devices=[]):
-            probes = probe_prox(module, model) if manifest.kind == "lpn" else {}
-    except DeviceError as error:
-        raise ProxedgeError(
-            f"ONNX Runtime cannot run this network's graph ({error.__cause__}). Rewrite that part "
-            "of it or, if it takes one size only, give --tile."
-        ) from error
+    model = _freest(adapted, manifest, returns)
+    manifest = model.manifest
+    probes = probe_prox(adapted, model, returns != "potential") if manifest.kind == "lpn" else {}
     refuse_unless_prox(probes)
     shape = input_shape(manifest, 1, 32, 40)
-    answer: np.ndarray = reference(module, manifest, manifest.probe_inputs(shape))[0]
+    answer = reference(adapted, manifest, manifest.probe_inputs(shape))[0]
     probe = Probe(shape=shape, values=[float(str(value)) for value in probe_values(answer)])
-    checks = probes | manifest.checks | {"parity": parity}
-    return Model(model.proto, manifest.model_copy(update={"checks": checks, "probe": probe}))
+    added = {"format": manifest.least_format, "checks": probes | manifest.checks, "probe": probe}
+    return Model(model.proto, manifest.model_copy(update=added))

@@ -1,9 +1,7 @@
-"""Running the user's own code: a factory that builds a network, and the network itself."""
+"""Running the user's own code that builds a network."""
 
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -11,28 +9,7 @@ from types import ModuleType
 from torch import nn
 
 from proxedge.errors import ProxedgeError
-
-
-def summary(error: BaseException) -> str:
-    """An exception in one line."""
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[0][:300]}".rstrip(":. ")
-
-
-@contextmanager
-def explained(cause: str, remedy: str) -> Iterator[None]:
-    """Foreign code may raise anything. Turn that into one message."""
-    try:
-        yield
-    except ProxedgeError:
-        raise
-    except SystemExit as error:
-        raise ProxedgeError(
-            f"{cause}: it exits, as a script that reads its own arguments does. Put that part "
-            'under `if __name__ == "__main__":`.'
-        ) from error
-    except Exception as error:
-        raise ProxedgeError(f"{cause} ({summary(error)}). {remedy}") from error
+from proxedge.export.foreign import explained
 
 
 def is_factory(source: str) -> bool:

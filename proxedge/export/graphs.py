@@ -1,40 +1,53 @@
-"""From a PyTorch module to a flat ONNX graph whose batch and image size are free."""
+"""Reading, extending and tidying ONNX graphs."""
 
-import io
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import onnx
-import torch
 from onnx import helper, numpy_helper
-from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.factories import explained
 from proxedge.runtime.engine.providers import open_session
 from proxedge.runtime.engine.tracing import IR_VERSION, OPSET
 
-_READS = {"__bool__", "__float__", "__int__", "__index__", "__array__", "item", "tolist", "numpy"}
+PULL_BACK = "PullBack"
+"""A stand-in for a call of autograd. Its inputs are y, x and y's cotangent."""
 
 
-class _Watched(Tensor):
-    """A tensor, and all that is computed from it, whose values Python may not look at.
+class Writer:
+    """Appends nodes to a graph. Values are named by strings."""
 
-    A trace would keep what Python saw, and the branch that it took, for every later image.
-    """
+    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
+        self.graph, self.prefix = graph, prefix
+        self._constants: dict[str, str] = {}
 
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _READS:
-            raise ProxedgeError(
-                f"The network turns a tensor into a Python value ({name.strip('_')}), which a "
-                "graph would freeze. Use tensor operations, such as torch.where in place of `if`."
-            )
-        return super().__torch_function__(func, types, args, kwargs)
+    def _name(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        if (key := repr(array.tolist())) not in self._constants:
+            name = self._constants[key] = f"{self.prefix}.constant{len(self.graph.initializer)}"
+            self.graph.initializer.append(numpy_helper.from_array(array, name))
+        return self._constants[key]
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node. Inputs that are not names become float32 or int64 constants."""
+        name = f"{self.prefix}.{len(self.graph.node)}"
+        names = [self._name(value) for value in inputs]
+        self.graph.node.append(helper.make_node(op, names, [name], **attributes))
+        return name
+
+    def call(self, name: str, value: str) -> None:
+        """Give a value another name."""
+        self.graph.node.append(helper.make_node("Identity", [value], [name]))
+
+
+def empty_model(inputs: Sequence[str]) -> onnx.ModelProto:
+    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in inputs]
+    graph, opsets = helper.make_graph([], "model", ports, []), [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 def evaluate(
@@ -59,74 +72,73 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> No
     graph.node.extend(copies.node)
 
 
+def reached(graph: onnx.GraphProto, start: str) -> set[str]:
+    """The values that depend on more of `start` than its shape."""
+    names = {start}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and names.intersection(node.input):
+            names.update(node.output)
+    return names
+
+
+def where(node: onnx.NodeProto) -> str:
+    return node.doc_string or node.name
+
+
 def _take_branches(proto: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> None:
-    """Settle each `If`. The exporter writes one where `squeeze` meets an axis of unknown length."""
-    while conditions := [node.input[0] for node in proto.graph.node if node.op_type == "If"]:
-        holds, nodes = evaluate(proto, inputs, conditions), []
-        for node in proto.graph.node:
+    """Settle each `If`. Exporters write one where `squeeze` meets an axis of unknown length."""
+    graph = proto.graph
+    while branching := [node for node in graph.node if node.op_type == "If"]:
+        varying = set().union(*(reached(graph, port.name) for port in graph.input))
+        if node := next((each for each in branching if each.input[0] in varying), None):
+            raise ProxedgeError(
+                f"The network branches on the values of its input, at {where(node)}. Use tensor "
+                "operations, such as torch.where."
+            )
+        holds, nodes = evaluate(proto, inputs, (node.input[0] for node in branching)), []
+        for node in graph.node:
             if node.op_type != "If":
                 nodes.append(node)
                 continue
             side = "then_branch" if holds[node.input[0]].all() else "else_branch"
             branch = helper.get_node_attr_value(node, side)
             nodes += branch.node
+            graph.initializer.extend(branch.initializer)
             for inner, outer in zip(branch.output, node.output, strict=True):
                 nodes.append(helper.make_node("Identity", [inner.name], [outer]))
-        replace_nodes(proto.graph, nodes)
+        replace_nodes(graph, nodes)
 
 
-def traced(
-    module: nn.Module, inputs: Sequence[np.ndarray], ports: tuple[list[str], list[str]], tiled: bool
-) -> onnx.ModelProto:
-    """The graph of `module`, with the names `ports` for its inputs and outputs."""
-    tensors = tuple(map(torch.tensor, inputs))
-    image_axes = {0: "batch"} if tiled else {0: "batch", 2: "rows", 3: "columns"}
-    axes = dict.fromkeys((*ports[0], *ports[1]), image_axes)
-    axes |= {name: {0: "batch"} for name in ("sigma", "potential") if name in axes}
-    content: Any = io.BytesIO()
-    with (
-        explained("The network cannot be written as ONNX", "Rewrite that part of it."),
-        warnings.catch_warnings(action="ignore"),
-        # On failure the exporter prints its whole graph to standard output, from C++.
-        mock.patch.object(torch._C, "_jit_onnx_log", create=True),
-        torch.no_grad(),
-    ):
-        module(*(x.clone().as_subclass(_Watched) for x in tensors))
-        # The TorchScript exporter is many times faster than the one built on torch.export.
-        torch.onnx.export(
-            module,
-            tensors,
-            content,
-            input_names=ports[0],
-            output_names=ports[1],
-            dynamic_axes=axes,
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    proto = onnx.load_model_from_string(content.getvalue())
-    proto.ir_version = IR_VERSION
-    graph = proto.graph
-    if unused := [name for name in ports[0] if name not in {port.name for port in graph.input}]:
-        raise ProxedgeError(
-            f"The network's answer does not depend on its {unused[0]}. Use it in the forward "
-            "pass, or export the network as another --kind."
-        )
+def flatten(proto: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> None:
+    """Leave a plain list of deterministic nodes, whose constants are initializers."""
+    graph, proto.ir_version = proto.graph, IR_VERSION
+    del graph.value_info[:]
     _take_branches(proto, inputs)
     nodes = []
     for node in graph.node:
         if node.op_type in ("Loop", "Scan") or node.op_type.startswith(("Random", "Bernoulli")):
             raise ProxedgeError(
-                f"The network has a {node.op_type} node, at {node.name}. Make its forward pass "
+                f"The network has a {node.op_type} node, at {where(node)}. Make its forward pass "
                 "deterministic, with no scripted loop."
             )
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            value = numpy_helper.to_array(node.attribute[0].t)
-            graph.initializer.append(numpy_helper.from_array(value, node.output[0]))
+        if node.op_type == "Constant":
+            value = helper.get_attribute_value(node.attribute[0])
+            is_tensor = isinstance(value, onnx.TensorProto)
+            kind = np.float32 if "float" in node.attribute[0].name else np.int64
+            array = numpy_helper.to_array(value) if is_tensor else np.array(value, kind)
+            graph.initializer.append(numpy_helper.from_array(array, node.output[0]))
         else:
             nodes.append(node)
     replace_nodes(graph, nodes)
-    del graph.value_info[:]
-    return proto
+
+
+def anonymise(graph: onnx.GraphProto) -> None:
+    """Drop the places in the author's code, so that a model's bytes do not depend on its folder."""
+    for index, node in enumerate(graph.node):
+        node.name = node.name and f"n{index}"
+    for part in (*graph.node, *graph.initializer):
+        part.ClearField("doc_string")
+        part.ClearField("metadata_props")
 
 
 def cheapen_softplus(graph: onnx.GraphProto) -> None:

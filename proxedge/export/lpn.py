@@ -24,7 +24,7 @@ from torch.nn import functional
 
 from proxedge.runtime.models.manifest import Check
 
-_SIDE, _STRIDE, _GROUPS = 8, 2, 64
+_SIDE, _STRIDE = 8, 2
 _PAD = _SIDE - _STRIDE  # so that every pixel is under equally many filters
 _C, _KAPPA = 0.9999, 0.998
 
@@ -32,7 +32,7 @@ _C, _KAPPA = 0.9999, 0.998
 @dataclass(frozen=True)
 class _Weights:
     frame: Tensor
-    """W, `[channels, 1, side, side]`."""
+    """W, `[channels, colours, side, side]`."""
     members: Tensor
     """A, `[groups, channels]`."""
     slope: Tensor
@@ -41,40 +41,44 @@ class _Weights:
     """b."""
 
 
-def _cosine_basis() -> Tensor:
-    index = torch.arange(_SIDE)
-    rows = functional.normalize(torch.cos(math.pi * (index + 0.5) * index[:, None] / _SIDE))
-    return torch.kron(rows, rows)
+def _cosines(length: int) -> Tensor:
+    index = torch.arange(length)
+    return functional.normalize(torch.cos(math.pi * (index + 0.5) * index[:, None] / length))
 
 
 class FrameLPN(nn.Module):
     """The form that is trained: free parameters, mapped onto weights that meet the constraints."""
 
-    def __init__(self, sigma: float) -> None:
+    def __init__(self, sigma: float, colours: int = 1, groups: int = 64) -> None:
         super().__init__()
-        self.sigma = sigma
+        self.sigma, self.colours = sigma, colours
         taper = torch.sin(math.pi * (torch.arange(_SIDE) + 1.5) / (_SIDE + 2))
         # The factors on parameters, here and below, set how fast each one learns.
         self.window = nn.Parameter(torch.outer(taper, taper).log() / 0.3)
-        self.filters = nn.Parameter(_cosine_basis()[1:] / 0.3)
-        frequencies = torch.cartesian_prod(*[torch.arange(float(_SIDE))] * 2)[1:]
-        centres = frequencies[torch.linspace(0, len(frequencies) - 1, _GROUPS).round().long()]
+        basis = torch.kron(_cosines(colours), torch.kron(_cosines(_SIDE), _cosines(_SIDE)))
+        self.filters = nn.Parameter(basis[1:] / 0.3)
+        axes = (torch.arange(float(length)) for length in (colours, _SIDE, _SIDE))
+        frequencies = torch.cartesian_prod(*axes)[1:]
+        centres = frequencies[torch.linspace(0, len(frequencies) - 1, groups).round().long()]
         nearness = (-torch.cdist(centres, frequencies).square() / 2).clamp_min(-5)
         self.members = nn.Parameter(nearness / 4 + 0.05 * torch.randn_like(nearness))
-        self.slope = nn.Parameter(torch.zeros(_GROUPS))
-        self.bias = nn.Parameter(torch.zeros(_GROUPS))
+        self.slope = nn.Parameter(torch.zeros(groups))
+        self.bias = nn.Parameter(torch.zeros(groups))
 
     def weights(self) -> _Weights:
         """An orthonormal basis, under a window whose shifted squares sum to 1, is a tight frame."""
         window = (0.3 * self.window.double()).exp().view(-1, _STRIDE, _SIDE // _STRIDE, _STRIDE)
         window = (window / window.square().sum((0, 2), keepdim=True).sqrt()).flatten()
+        window = window.repeat(self.colours)
         # With the window first in the basis, every other filter is blind to a constant.
         basis, triangle = torch.linalg.qr(torch.cat([window[None], self.filters.double()]).T)
         frame = (basis * triangle.diagonal().sign()).T * window
         members = functional.pad(torch.softmax(4 * self.members, 0), (1, 0))
         noise_energy = members.sum(1) * (self.sigma * _STRIDE / _SIDE) ** 2
         slope = 1.5 * (2 * self.slope).exp() / noise_energy
-        return _Weights(frame.float().view(-1, 1, _SIDE, _SIDE), members, slope, 4 * self.bias - 3)
+        return _Weights(
+            frame.float().view(-1, self.colours, _SIDE, _SIDE), members, slope, 4 * self.bias - 3
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         w = self.weights()
@@ -95,9 +99,9 @@ def _synthesis(frame: Tensor) -> Tensor:
     Sixteen outputs fill a vector register, where a transposed convolution has only one.
     """
     taps = torch.arange(4)[:, None] + _PAD - _STRIDE * torch.arange(5) + 2
-    padded = functional.pad(frame[:, 0], (2, 2, 2, 2))
-    blocks = padded[:, taps[:, None, :, None], taps[None, :, None, :]]
-    return blocks.flatten(1, 2).transpose(0, 1).contiguous()
+    padded = functional.pad(frame, (2, 2, 2, 2))
+    blocks = padded[:, :, taps[:, None, :, None], taps[None, :, None, :]]
+    return blocks.flatten(1, 3).transpose(0, 1).contiguous()
 
 
 class FrozenLPN(nn.Module):
@@ -141,7 +145,10 @@ class FrozenLPN(nn.Module):
         """The theorem's conditions, with their premises checked on the weights as rounded."""
         w = self._weights
         # ‖WᵀW − I‖ is at most the largest absolute sum of a row, and a row is an impulse response.
-        impulses = functional.pad(torch.eye(4).view(4, 1, 2, 2), (_SIDE,) * 4).double()
+        colours = w.frame.shape[1]
+        impulses = functional.pad(
+            torch.eye(4 * colours).view(-1, colours, 2, 2), (_SIDE,) * 4
+        ).double()
         frame = w.frame.double(), None, _STRIDE, _PAD  # no bias
         echo = functional.conv_transpose2d(functional.conv2d(impulses, *frame), *frame)
         frame_norm = 1 + float((echo - impulses).abs().sum((1, 2, 3)).max())

@@ -1,122 +1,114 @@
-"""Exporting any `nn.Module`: finding out what it takes and returns, and describing it."""
+"""An `nn.Module` as a foreign network."""
 
+import inspect
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
-from proxedge.errors import ProxedgeError
-from proxedge.export.conversion import convert
-from proxedge.export.convexity import refuse_unless_prox
-from proxedge.export.diffusion import Normalised
-from proxedge.export.factories import summary
-from proxedge.export.options import CONVENTION, RANGES, Options
-from proxedge.runtime.models.manifest import Check, Manifest
-from proxedge.runtime.models.model import Model
+from proxedge.export.foreign import Answer, Hints
+from proxedge.export.spying import Gradient, Replay, Spy
+from proxedge.export.translations import translated
+from proxedge.runtime.models.manifest import Manifest
 
-_COMMON = (*RANGES, "weights", "weights_key", "kind", "channels", "tile")
-
-
-def _returns(module: nn.Module, shape: tuple[int, ...]) -> str:
-    """What the module makes of images of this shape: an image, a potential, or both."""
-    level = []
-    if isinstance(module, Normalised):
-        level = [torch.full(shape[:1], module.sigma_range[0])]
-    with torch.no_grad():
-        outputs = module(torch.full(shape, 0.5), *level)
-    names = {shape: "image"} | {shape[:1] + (1,) * n: "potential" for n in range(4)}
-    parts = outputs if isinstance(outputs, tuple) else (outputs,)
-    found = [tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__ for x in parts]
-    answer = "+".join(names.get(part, "?") for part in found)  # type: ignore[arg-type]
-    if answer not in ("image", "potential", "image+potential"):
-        raise ValueError(f"it returns {' and '.join(map(str, found))}")
-    return answer
+_SIZE_NAMES = (
+    "img_size",
+    "image_size",
+    "img_resolution",
+    "resolution",
+    "sample_size",
+    "input_size",
+)
 
 
-def _interface(module: nn.Module, options: Options) -> tuple[int, int, str]:
-    """The number of channels, the least multiple that sides must be, and what is returned."""
-    errors = []
-    for channels in [options.channels] if options.channels else [1, 3]:
-        for multiple in [1] if options.tile else [2**power for power in range(8)]:
-            # Odd multiples, so that no larger one is met by chance.
-            sides = [multiple * (max(least // multiple, 1) | 1) for least in (32, 40)]
-            shape = (2, channels, *(options.tile or sides))
-            try:
-                return channels, multiple, _returns(module, shape)
-            except Exception as error:
-                errors.append(f"{list(shape)} ({summary(error)})")
-    raise ProxedgeError(
-        f"The network does not work on images of shape {errors[0]}. It must return images of the "
-        "same shape or, for an LPN, one value of ψ for each image, with no call of autograd. If "
-        "it takes one size only, give --tile; for colour, --channels 3; if it also takes a noise "
-        "level or a time, --prediction."
-    )
+def _hints(module: nn.Module) -> Hints:
+    sizes = []
+    for part in module.modules():
+        for name in _SIZE_NAMES:
+            match vars(part).get(name):
+                case int(side):
+                    sizes.append((side, side))
+                case [*_, int(rows), int(columns)]:
+                    sizes.append((rows, columns))
+    second = list(inspect.signature(module.forward).parameters)[1:2]
+    return Hints(tuple(dict.fromkeys(sizes))[:4], second="".join(second))
 
 
-def _needs_whole_steps(module: Normalised, options: Options) -> bool:
-    """Whether a variance-preserving network works with integer steps, and only with them."""
-    for whole in (False, True):
-        module.whole_steps = whole
-        with suppress(ProxedgeError):
-            _interface(module, options)
-            return whole
-    return False
+def _outputs(answer: Any) -> list[Tensor]:
+    answer = getattr(answer, "sample", answer)  # diffusers wraps it
+    outputs = list(answer) if isinstance(answer, tuple | list) else [answer]
+    for output in outputs:
+        if not isinstance(output, Tensor):
+            raise TypeError(f"it returns a {type(output).__name__}")
+    return outputs
 
 
-def export_module(
-    module: nn.Module,
-    options: Options,
-    name: str,
-    provenance: dict[str, Any],
-    proofs: dict[str, Check] | None = None,
-) -> Model:
-    """`proofs` are what is known from the architecture."""
-    if options.network_range is None:
-        raise ProxedgeError(
-            "The model does not declare the range of its images, and a wrong guess would give "
-            "wrong results with no error. Give --network-range, such as 0 1 or -1 1."
-        )
-    module = module.cpu().float().eval().requires_grad_(False)
-    kind, sigma_range = options.kind, None
-    if kind == "diffusion" or (kind is None and (options.prediction or options.schedule)):
-        options.allow("a diffusion model", *_COMMON, *CONVENTION)
-        module = Normalised(module, options)
-        kind, sigma_range = "diffusion", module.sigma_range
-        provenance = provenance | {"prediction": options.prediction}
-        if module.log_sigmas is not None:
-            module.whole_steps = provenance["whole_steps"] = _needs_whole_steps(module, options)
-    else:
-        options.allow("an LPN or a plain denoiser", *_COMMON, "sigma")
-    channels, multiple, returns = _interface(module, options)
-    kind = kind or ("denoiser" if returns == "image" else "lpn")
-    if kind == "lpn" and returns == "image":
-        raise ProxedgeError(
-            "An LPN is exported from its potential, and this network returns an image. Make it "
-            "return ψ, one value for each image, or give --kind denoiser."
-        )
-    if kind != "diffusion" and options.sigma is None:
-        raise ProxedgeError(
-            "Give --sigma: the noise that the network was trained to remove, as a standard "
-            "deviation in its own range, such as 0.098 for 25/255."
-        )
-    proofs = proofs if proofs and kind == "lpn" else {}
-    refuse_unless_prox(proofs)
-    manifest = Manifest.model_validate(
-        {
-            "name": name,
-            "kind": kind,
-            "channels": channels,
-            "units": options.units or "image",
-            "value_range": options.value_range or (0, 1),
-            "network_range": options.network_range,
-            "sigma": options.sigma,
-            "sigma_range": sigma_range,
-            "tile": options.tile,
-            "multiple": multiple,
-            "vjp": options.vjp,
-            "checks": proofs,
-            "provenance": provenance,
-        }
-    )
-    return convert(module, manifest, returns)
+def _potential(gradient: Gradient) -> Tensor:
+    return gradient.terms.reshape(gradient.x.shape[0], -1).sum(1)
+
+
+class _Traceable(nn.Module):
+    def __init__(self, network: nn.Module, spy: Spy, multiple: int, with_potential: bool) -> None:
+        super().__init__()
+        self.network, self.multiple, self.with_potential = network, multiple, with_potential
+        self.replay = lambda: Replay(spy.reads)
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> list[Tensor]:
+        image, *others = inputs
+        if (step := self.multiple) > 1:  # this tells the tracer, which can then simplify sizes
+            image = image.reshape(*image.shape[:2], *(n // step * step for n in image.shape[2:]))
+        with self.replay() as replay:
+            outputs = _outputs(self.network(image.clone(), *others))
+        return [*outputs, _potential(replay.gradients[-1])] if self.with_potential else outputs
+
+
+class Module:
+    """If its answer is autograd's gradient of a sum over images, the terms are a second output."""
+
+    name = "PyTorch"
+
+    def __init__(self, module: nn.Module, hints: Hints | None = None) -> None:
+        with suppress(NotImplementedError):  # an exported program's mode is fixed
+            module.eval()
+        self.module, self.hints = module.cpu().float(), hints or _hints(module)
+        self.is_gradient = False
+        for parameter in module.parameters():  # gradient checkpointing asks for their slopes
+            parameter.requires_grad_(parameter.is_floating_point())
+
+    def _watched(self, inputs: list[Tensor]) -> tuple[list[Tensor], Spy]:
+        image = inputs[0].detach().clone()  # it may write to its input
+        with torch.enable_grad(), Spy(inputs) as spy:
+            outputs = _outputs(self.module(*inputs))
+        self.is_gradient = False
+        if spy.gradients and len(outputs) == 1:
+            last = spy.gradients[-1]
+            is_whole = last.terms.shape[:1] == image.shape[:1] and torch.equal(last.x, image)
+            self.is_gradient = is_whole and last.is_of_sum and torch.equal(outputs[0], last.result)
+        return [*outputs, _potential(last)] if self.is_gradient else outputs, spy
+
+    def answer(self, arguments: Sequence[np.ndarray]) -> Answer:
+        outputs, spy = self._watched([torch.tensor(x) for x in arguments])
+        return Answer([x.detach().float().numpy() for x in outputs], tuple(spy.route))
+
+    def pull_back(
+        self, arguments: Sequence[np.ndarray], output: int, cotangent: np.ndarray
+    ) -> np.ndarray:
+        if self.is_gradient and output == 1:
+            return self.answer(arguments).outputs[0] * cotangent.reshape(-1, 1, 1, 1)
+        image, *others = map(torch.tensor, arguments)
+        with torch.enable_grad():
+            outputs, _ = self._watched([image.requires_grad_().clone(), *others])
+            # Reentrant checkpointing works with `backward`, and not with `autograd.grad`.
+            outputs[output].backward(torch.tensor(cotangent))
+        self.module.zero_grad()
+        return np.zeros_like(arguments[0]) if image.grad is None else image.grad.numpy()
+
+    def graph(self, arguments: Sequence[np.ndarray], manifest: Manifest) -> onnx.ModelProto:
+        _, spy = self._watched([torch.tensor(x) for x in arguments])
+        free = ([] if manifest.batch else [0]) + ([] if manifest.tile else [2, 3])
+        traceable = _Traceable(self.module, spy, manifest.multiple, self.is_gradient)
+        return translated(traceable, tuple(map(torch.tensor, arguments)), free)

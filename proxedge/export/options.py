@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
+    NonNegativeFloat,
     PositiveFloat,
     ValidationError,
     ValidationInfo,
@@ -44,7 +45,7 @@ class Options(BaseModel):
     tile: tuple[Side, Side] | None = None
     prediction: Prediction | None = None
     schedule: str | tuple[float, ...] | None = None
-    sigma_range: tuple[PositiveFloat, PositiveFloat] | None = None
+    sigma_range: tuple[NonNegativeFloat, PositiveFloat] | None = None
     sigma_data: PositiveFloat | None = None
     time_scale: PositiveFloat | None = None
     vjp: bool = False
@@ -104,6 +105,10 @@ class Options(BaseModel):
         for name, value in self:
             if value not in (None, False) and name not in (*names, "credit"):
                 raise ProxedgeError(f"{flag(name)} does not apply to {what}. Leave it out.")
+
+    def refuse_weights(self, source: Path) -> None:
+        if self.weights or self.weights_key:
+            raise ProxedgeError(f"{source} holds its own weights. Leave out --weights and its key.")
 
     def with_defaults(self, **defaults: Any) -> Self:
         """These options, with what the source itself states in place of those left out."""

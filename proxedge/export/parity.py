@@ -1,14 +1,14 @@
-"""Checking that an exported graph computes what PyTorch does."""
+"""Checking that an exported graph computes what its source does."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.factories import explained
+from proxedge.export.adapting import Adapted
+from proxedge.export.foreign import ShapeError, explained
 from proxedge.export.gradients.pointwise import KINKED
+from proxedge.export.graphs import reached
 from proxedge.runtime.engine.devices import TOLERANCE, Engine, relative_error
 from proxedge.runtime.models.manifest import Check, Manifest
 from proxedge.runtime.models.model import Model
@@ -23,7 +23,7 @@ def input_shape(
     """The nearest shape that the network takes."""
     step = manifest.multiple
     rows, columns = manifest.tile or (-(-rows // step) * step, -(-columns // step) * step)
-    return batch, manifest.planes[0], rows, columns
+    return manifest.batch or batch, manifest.planes[0], rows, columns
 
 
 def random_inputs(manifest: Manifest, shape: tuple[int, ...], seed: int) -> list[np.ndarray]:
@@ -31,51 +31,37 @@ def random_inputs(manifest: Manifest, shape: tuple[int, ...], seed: int) -> list
     rng = np.random.default_rng(seed)
     blocks = rng.uniform(*manifest.network_range, (*shape[:2], *(n // 11 + 1 for n in shape[2:])))
     clean = blocks.repeat(11, 2).repeat(11, 3)[..., : shape[2], : shape[3]]
-    low, high = np.log(manifest.sigma_range or [manifest.sigma or 0] * 2)
+    low, high = np.log(manifest.probed_levels)
     sigma = np.exp(low + (high - low) * (np.arange(shape[0]) + rng.random()) / shape[0])
     noisy = clean + sigma[:, None, None, None] * rng.standard_normal(shape)
     return [x.astype(np.float32) for x in ([noisy, sigma] if manifest.sigma_range else [noisy])]
 
 
 def reference(
-    module: nn.Module, manifest: Manifest, inputs: Sequence[np.ndarray]
+    adapted: Adapted, manifest: Manifest, inputs: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """PyTorch's value of each output. A diffusion model's third input is a cotangent."""
-    image, *others = map(torch.from_numpy, inputs)
-    outputs: list[Tensor]
-    with (
-        explained(
-            f"The network fails on images of shape {list(image.shape)}",
-            "If it takes one size only, give --tile.",
-        ),
-        torch.enable_grad(),
-    ):
-        image.requires_grad_(len(others) != 1)
-        answer = module(image.clone(), *others[:1])  # it may write to its input
-        outputs = list(answer) if isinstance(answer, tuple) else [answer]
-        if manifest.kind != "refiner" and outputs[0].shape != image.shape:
-            outputs.insert(0, torch.autograd.grad(outputs[0].sum(), image)[0])
-        if others[1:]:
-            outputs += torch.autograd.grad(outputs[0], image, others[1])
-    if not all(x.isfinite().all() for x in outputs):
+    """The source's value of each output. A diffusion model's third input is a cotangent."""
+    own, cause = inputs[:2], f"The network fails on images of shape {list(inputs[0].shape)}"
+    with explained(cause, "If it takes one size only, give --tile.", ShapeError):
+        outputs = adapted.answer(own).outputs
+        if manifest.kind != "refiner" and outputs[0].shape != inputs[0].shape:
+            outputs.insert(0, adapted.pull_back(own, 0, np.ones_like(outputs[0])))
+        outputs = [outputs[0], outputs[1].ravel()] if manifest.kind == "lpn" else outputs[:1]
+        outputs += [adapted.pull_back(own, 0, cotangent) for cotangent in inputs[2:]]
+    if not all(np.isfinite(x).all() for x in outputs):
         raise ProxedgeError(
-            "The network gives values that are not finite, in PyTorch too. Check its weights, and "
-            "the range and noise levels that are declared."
+            f"The network gives values that are not finite, in {adapted.network.name} too. Check "
+            "its weights, and the range and noise levels that are declared."
         )
-    return [
-        x.detach().numpy() for x in outputs[: 1 if manifest.kind in ("denoiser", "refiner") else 2]
-    ]
+    return outputs
 
 
 def kinks(model: Model) -> list[str]:
     """The operations of the network's own that may make its slope jump. One on weights cannot."""
     graph = model.proto.graph
-    reached, found = {graph.input[0].name}, set()
-    for node in graph.node:
-        if node.name and node.op_type != "Shape" and reached.intersection(node.input):
-            reached.update(node.output)
-            found.add(node.op_type)
-    return sorted(found & KINKED)
+    varying = reached(graph, graph.input[0].name)
+    own = (node for node in graph.node if node.name and node.output[0] in varying)
+    return sorted({node.op_type for node in own} & KINKED)
 
 
 def slope_error(value: np.ndarray, expected: np.ndarray, kinked: bool) -> float:
@@ -91,8 +77,8 @@ def slope_error(value: np.ndarray, expected: np.ndarray, kinked: bool) -> float:
     return max(float(np.median(error)), float(np.sqrt(np.mean(error**2))) / 100)
 
 
-def check_parity(module: nn.Module, model: Model, derived: int | None = None) -> Check:
-    """Compare every output with PyTorch's, on values and shapes that tracing never saw.
+def check_parity(adapted: Adapted, model: Model, derived: int | None = None) -> Check:
+    """Compare every output with the source's, on values and shapes that tracing never saw.
 
     `derived` is the output, if any, that is a derivative.
     """
@@ -105,16 +91,18 @@ def check_parity(module: nn.Module, model: Model, derived: int | None = None) ->
         loud = np.maximum(1, inputs[-1] / width)[:, None, None, None] if len(inputs) > 1 else 1
         if manifest.vjp:
             inputs.append(np.random.default_rng(seed).standard_normal(inputs[0].shape, np.float32))
-        for index, expected in enumerate(reference(module, manifest, inputs)):
+        for index, expected in enumerate(reference(adapted, manifest, inputs)):
             value = network(*inputs, output=index)
+            if value.shape != expected.shape:
+                raise ShapeError("The ONNX graph's answer has the wrong shape. Give --tile.")
             if index == derived:
                 worst = max(worst, slope_error(value, expected, bool(kinks(model))))
             else:
                 worst = max(worst, relative_error(value / loud, expected / loud))
+    source = adapted.network.name
     if worst > LIMIT:
-        raise ProxedgeError(
-            f"The ONNX graph differs from PyTorch by {worst:.1e} relative, and the limit is "
-            f"{LIMIT:.0e}. Keep the images of a batch apart, and use no detach or custom backward. "
-            "If the network's code depends on the image's size, give --tile."
+        raise ShapeError(
+            f"The ONNX graph differs from {source} by {worst:.1e} relative, and the limit is "
+            f"{LIMIT:.0e}. Use no detach or custom backward, and keep no state between calls."
         )
-    return Check(holds=True, by="probe", detail=f"within {worst:.1e} of PyTorch")
+    return Check(holds=True, by="probe", detail=f"within {worst:.1e} of {source}")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.factories import explained
-from proxedge.export.modules import export_module
+from proxedge.export.describing import export_network
+from proxedge.export.foreign import explained
+from proxedge.export.modules import Module
 from proxedge.export.options import CONVENTION, RANGES, Options
 from proxedge.runtime.models.model import Model
 
@@ -34,7 +35,10 @@ def _declared(folder: Path) -> dict[str, Any]:
         if "beta_schedule" in config and not config.get("use_flow_sigmas"):
             scheduler: Any = DDPMScheduler.from_config(config)
             prediction = _PREDICTIONS[scheduler.config.prediction_type]
-            return {"prediction": prediction, "schedule": scheduler.betas, "network_range": (-1, 1)}
+            # diffusers passes ¼ log σ for the step with this pair of settings alone.
+            continuous = config.get("timestep_type") == "continuous" and prediction == "v"
+            convention = {"prediction": prediction, "schedule": scheduler.betas}
+            return convention | {"network_range": (-1, 1), "continuous": continuous}
     return {}
 
 
@@ -66,6 +70,7 @@ def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
                 "Name a diffusers UNet2DModel that works on pixels."
             )
         declared = _declared(folder)
+        continuous = declared.pop("continuous", False)
         network, report = UNet2DModel.from_pretrained(
             source, subfolder=part, low_cpu_mem_usage=False, output_loading_info=True
         )
@@ -90,4 +95,4 @@ def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
         **declared,
     )
     provenance = {"source": "UNet2DModel" if is_local else source}
-    return export_module(network, options, name, provenance)
+    return export_network(Module(network), options, name, provenance, continuous=continuous)

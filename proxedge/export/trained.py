@@ -2,22 +2,27 @@
 
 import warnings
 
+from torch import nn
+
 from proxedge.errors import ProxedgeError
+from proxedge.export.adapting import Adapted
 from proxedge.export.checkpoints import Checkpoint
+from proxedge.export.conventions import Convention
 from proxedge.export.conversion import convert
+from proxedge.export.icnn import InputConvex, TrainedInputConvex
 from proxedge.export.lpn import FrameLPN, FrozenLPN
+from proxedge.export.modules import Module
 from proxedge.export.options import Options
-from proxedge.export.training import new_network
+from proxedge.export.recipes import Recipe
 from proxedge.export.unet import RefinerNet, UNet
 from proxedge.runtime.models.manifest import Manifest
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU
 
 
-def trained_network(checkpoint: Checkpoint) -> FrozenLPN | UNet | RefinerNet:
+def trained_network(checkpoint: Checkpoint) -> FrozenLPN | InputConvex | UNet | RefinerNet:
     """The module that is exported: for an LPN, its constraints are worked out once and frozen."""
-    recipe = checkpoint["recipe"]
-    network = new_network(recipe["kind"], recipe["sigma"])
+    network = Recipe(**checkpoint["recipe"]).new_network()
     try:
         network.load_state_dict(checkpoint["weights"])
     except RuntimeError as error:
@@ -25,7 +30,15 @@ def trained_network(checkpoint: Checkpoint) -> FrozenLPN | UNet | RefinerNet:
             "The checkpoint's weights do not fit its network. Train again."
         ) from error
     network = network.eval().requires_grad_(False)
+    if isinstance(network, TrainedInputConvex):
+        return network.potential
     return network.frozen() if isinstance(network, FrameLPN) else network
+
+
+def adapted(network: nn.Module, manifest: Manifest) -> Adapted:
+    return Adapted(
+        Module(network), Convention(manifest.sigma_range) if manifest.sigma_range else None
+    )
 
 
 def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model:
@@ -42,7 +55,6 @@ def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model
     options.allow("this checkpoint, which describes itself", *(("vjp",) if is_diffusion else ()))
     is_ct = data["units"] == "HU"
     manifest = Manifest(
-        format=2 if recipe["kind"] == "refiner" else 1,
         name=name,
         kind=recipe["kind"],
         units=data["units"],
@@ -50,9 +62,14 @@ def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model
         network_range=(0, 1),
         sigma=None if is_diffusion else recipe["sigma"],
         sigma_range=checkpoint.get("sigma_range"),
-        multiple=network.multiple,
+        channels=recipe.get("channels", 1),
+        tile=(network.side, network.side) if isinstance(network, InputConvex) else None,
+        multiple=1 if isinstance(network, InputConvex) else network.multiple,
         vjp=is_diffusion,  # it shares the weights, so it costs almost nothing
-        checks=network.proofs() if isinstance(network, FrozenLPN) else {},
+        checks=network.proofs() if isinstance(network, FrozenLPN | InputConvex) else {},
         provenance={key: value for key, value in checkpoint.items() if key in kept},
     )
-    return convert(network, manifest, "image+potential" if is_lpn else "image")
+    if isinstance(network, InputConvex):
+        network.fold()
+        return convert(adapted(network, manifest), manifest, "potential")
+    return convert(adapted(network, manifest), manifest, "image+potential" if is_lpn else "image")

@@ -3,42 +3,21 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from proxedge.errors import DeviceError, DivergenceError
+from proxedge.errors import DeviceError, DivergenceError, ProxedgeError
 from proxedge.export.checkpoints import Checkpoint
+from proxedge.export.icnn import TrainedInputConvex
 from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss, refiner_loss
-from proxedge.export.lpn import FrameLPN
 from proxedge.export.patches import Examples, Patches
-from proxedge.export.unet import RefinerNet, UNet
+from proxedge.export.recipes import Recipe
+from proxedge.export.unet import RefinerNet
 
-_PATCH = 64
 _VALIDATION_PATCHES = 64
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything but the images that decides what training produces."""
-
-    kind: Literal["lpn", "diffusion", "refiner"]
-    steps: int
-    batch: int
-    learning_rate: float
-    seed: int
-    sigma: float
-    """The noise that an LPN removes, and at which either kind is validated (working scale)."""
-    bfloat16: bool
-
-
-def new_network(kind: str, sigma: float) -> FrameLPN | UNet | RefinerNet:
-    if kind == "refiner":
-        return RefinerNet()
-    return FrameLPN(sigma) if kind == "lpn" else UNet()
 
 
 def _torch_device(name: str) -> torch.device:
@@ -68,14 +47,14 @@ class Trainer:
         self.recipe, self.device, self.step = recipe, _torch_device(device), 0
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
-            self.network: nn.Module = new_network(recipe.kind, recipe.sigma).to(self.device)
+            self.network: nn.Module = recipe.new_network().to(self.device)
         for parameter in self.network.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
         source = Examples if recipe.kind == "refiner" else Patches
-        self.training, self.validation = source(training, _PATCH), source(validation, _PATCH)
+        self.training, self.validation = (source(x, recipe.patch) for x in (training, validation))
 
     def _batch(
         self, patches: Patches | Examples, count: int, key: list[int]
@@ -107,6 +86,8 @@ class Trainer:
             loss.backward()
             nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
             self.optimiser.step()
+            if isinstance(self.network, TrainedInputConvex):
+                self.network.keep_convex()
             self.step += 1
             share = max(0.002, min(1, 20 / self.step))
             for mean, new in zip(self.average.parameters(), self.network.parameters(), strict=True):
@@ -142,7 +123,7 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         """The checkpoint's content. A finished run keeps the averaged weights alone."""
-        state = {"recipe": asdict(self.recipe), "step": self.step}
+        state: dict[str, Any] = {"recipe": self.recipe.stored(), "step": self.step}
         state["weights"] = self.average.state_dict()
         if self.recipe.kind == "diffusion":
             state["sigma_range"] = SIGMA_RANGE
@@ -159,7 +140,13 @@ class Trainer:
             self.optimiser.load_state_dict(state["resume"][1])
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
-        if isinstance(self.network, RefinerNet) and len(weights["tail.bias"]) == 4:
-            weights = self.network.with_layers_of(weights)  # they are a diffusion model's
-        self.network.load_state_dict(weights)
+        try:
+            if isinstance(self.network, RefinerNet) and weights["head.weight"].shape[1] == 3:
+                weights = self.network.with_layers_of(weights)  # they are a diffusion model's
+            self.network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ProxedgeError(
+                "The checkpoint to start from holds another network. Give the --network, --width, "
+                "--patch and --channels that it was trained with."
+            ) from error
         self.average.load_state_dict(weights)

@@ -28,9 +28,9 @@ class _Levels(nn.Module):
 
     multiple = 8
 
-    def __init__(self, inputs: int, outputs: int, widths: tuple[int, int, int]) -> None:
+    def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
-        top, middle, bottom = widths
+        top, middle, bottom = width, 3 * width // 2, 3 * width
         self.head = nn.Conv2d(inputs, top, 4, stride=2, padding=1)
         self.top_down, self.top_up = _Block(top), _Block(top)
         self.middle_down = nn.Sequential(nn.Conv2d(top, middle, 2, stride=2), _Block(middle))
@@ -55,8 +55,8 @@ class _Levels(nn.Module):
 class RefinerNet(_Levels):
     """The planes of `refining.planes` → a correction, and the logarithms of two sides."""
 
-    def __init__(self) -> None:
-        super().__init__(REFINER_PLANES, 3, (32, 48, 96))
+    def __init__(self, width: int = 32) -> None:
+        super().__init__(REFINER_PLANES, 3, width)
         self.gains: Tensor  # corrections at edges are large, and would be learnt slowly
         self.register_buffer("gains", torch.tensor([4.0, 1, 1])[:, None, None], persistent=False)
 
@@ -72,19 +72,19 @@ class RefinerNet(_Levels):
 
 
 class UNet(_Levels):
-    """`(noisy, sigma) → clean`, for images `[batch, 1, rows, columns]` on the working scale.
+    """`(noisy, sigma) → clean`, for images `[batch, channels, rows, columns]` on the working scale.
 
     Skip and output weights are those of Karras et al. (2022).
     """
 
     mean, spread = 0.25, 0.25
 
-    def __init__(self, widths: tuple[int, int, int] = (32, 48, 96)) -> None:
-        super().__init__(3, 1, widths)
+    def __init__(self, channels: int = 1, width: int = 32) -> None:
+        super().__init__(2 * channels + 1, channels, width)
         taps = torch.tensor([0.25, 0.5, 0.25])
         self.high_pass: Tensor
         high_pass = functional.pad(torch.ones(1, 1), (1, 1, 1, 1)) - torch.outer(taps, taps)
-        self.register_buffer("high_pass", high_pass[None, None], persistent=False)
+        self.register_buffer("high_pass", high_pass.repeat(channels, 1, 1, 1), persistent=False)
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         sigma = sigma[:, None, None, None]
@@ -92,8 +92,8 @@ class UNet(_Levels):
         centred = noisy - self.mean
         # Faint noise is lost beside the image itself, so its fine detail gets a channel too.
         with torch.autocast(noisy.device.type, enabled=False):
-            detail = functional.conv2d(noisy, self.high_pass, padding=1)
-        level = (sigma.log() / 2 + 1.7).expand_as(noisy)
+            detail = functional.conv2d(noisy, self.high_pass, padding=1, groups=len(self.high_pass))
+        level = (sigma.log() / 2 + 1.7).expand_as(noisy[:, :1])
         features = torch.cat([centred * total, detail * (sigma**2 + 1e-4).rsqrt(), level], 1)
         residual = self.through(features)
         weight = self.spread * total

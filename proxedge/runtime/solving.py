@@ -70,7 +70,7 @@ class Solving:
             x
             if (given := one.block.start) is None
             else scale.to_working(one.operator.unknowns(given))
-            for one, scale, x in zip(posed, scales, problem.start, strict=True)
+            for one, scale, x in zip(posed, scales, method.first_images(problem), strict=True)
         ]
         problem = replace(problem, start=stacked(starts))
         if (top := problem.ceiling) is not None:

@@ -11,7 +11,3 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs {' and '.join(missing)}. In a checkout of proxedge, run: "
             f'pip install ".[{extra}]"'
         )
-
-
-def require_torch() -> None:
-    require_extra("export", "Training or exporting", "torch")

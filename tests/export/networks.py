@@ -1,8 +1,12 @@
 """Tiny networks, as a user would write them."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+
+from proxedge.runtime.models.network import Network
+from tests.toys import HOST
 
 
 class Convex(nn.Module):
@@ -35,3 +39,9 @@ def denoiser(seed=0):
     network = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Conv2d(4, 1, 1))
     network[1].running_mean.normal_()
     return network
+
+
+def assert_same_answers(model, module, shape):
+    x = torch.rand(shape)
+    expected = torch.cat([module(image[None].clone()).detach() for image in x])
+    np.testing.assert_allclose(Network(model, HOST)(x.numpy()), expected, atol=1e-5)

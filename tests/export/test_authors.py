@@ -12,6 +12,7 @@ from proxedge.runtime.models.network import Network
 from proxedge.workflows.commands.inspect import describe_file
 from tests.toys import HOST, small_protocol
 
+pytestmark = pytest.mark.filterwarnings("ignore:The authors' files state no noise level")
 MNIST = {"in_dim": 1, "hidden": 16, "beta": 10, "alpha": 0.01}
 
 
@@ -67,3 +68,10 @@ def test_a_configuration_that_does_not_fit_is_named(tmp_path, config, message):
     (tmp_path / "model_config.json").write_text(json.dumps(config), "utf-8-sig")
     with pytest.raises(ProxedgeError, match=message):
         to_model(tmp_path)
+
+
+def test_an_assumed_sigma_is_said(tmp_path):
+    save_checkpoint(tmp_path, "lpn_mnist", **MNIST)
+    with pytest.warns(UserWarning, match="σ = 0.1 is assumed"):
+        assert to_model(tmp_path).manifest.provenance["sigma"] == "assumed"
+    assert "sigma" not in to_model(tmp_path, sigma=0.05).manifest.provenance

@@ -131,9 +131,9 @@ def test_a_derived_gradient_is_autograd_s(case, tile):
 @pytest.mark.parametrize(
     ("branch", "message"),
     [
-        (nn.MaxPool2d(2), r"gradient of MaxPool is not supported.*layers\.0/MaxPool"),
+        (nn.MaxPool2d(2), r"gradient of MaxPool is not supported.*layers\.0 \(test_gradients"),
         (lambda h: h.cumsum(1), "gradient of CumSum"),
-        (lambda h: torch.fft.rfft2(h).abs(), "fft_rfft2"),
+        (lambda h: torch.fft.rfft2(h).abs(), "gradient of DFT"),
         (lambda h: h * h.detach(), "differs from PyTorch"),
     ],
 )

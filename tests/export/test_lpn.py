@@ -22,6 +22,14 @@ def test_the_exported_form_is_the_trained_one_and_the_gradient_of_its_potential(
     assert (prox - x).abs().max() > 1e-3
 
 
+def test_a_colour_frame_is_tight_too():
+    network = FrameLPN(0.05, colours=3, groups=8).requires_grad_(False)
+    network.filters += 0.3 * torch.randn_like(network.filters)
+    x = 0.1 * torch.randn(2, 3, 12, 20)
+    torch.testing.assert_close(network.frozen()(x)[0], network(x), atol=1e-6, rtol=0)
+    assert all(check.holds for check in network.frozen().proofs().values())
+
+
 @pytest.mark.parametrize("size", [0.01, 0.1, 100])
 def test_the_potential_is_strongly_convex_and_grows_slowly(network, size):
     frozen = network.frozen().double()

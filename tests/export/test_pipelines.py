@@ -4,7 +4,9 @@ import torch
 
 from proxedge import ProxedgeError
 from proxedge.export import to_model
+from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.models.network import Network
+from proxedge.runtime.simulation import simulate_scan
 from tests.toys import HOST
 
 diffusers = pytest.importorskip("diffusers")
@@ -64,6 +66,22 @@ def test_a_score_network_is_variance_exploding(tmp_path):
     )
 
 
+def test_continuous_timesteps_are_those_of_diffusers_own_scheduler(tmp_path):
+    unet = tiny_unet()
+    scheduler = diffusers.EulerDiscreteScheduler(
+        prediction_type="v_prediction", timestep_type="continuous"
+    )
+    unet.save_pretrained(tmp_path)
+    scheduler.save_pretrained(tmp_path)
+    scheduler.set_timesteps(10)
+    x, time, sigma = torch.randn(1, 1, 8, 8), scheduler.timesteps[7], scheduler.sigmas[7:8]
+    with torch.no_grad():
+        answer = unet(scheduler.scale_model_input(x, time), time).sample
+    expected = scheduler.step(answer, time, x).pred_original_sample
+    clean = Network(to_model(tmp_path), HOST)(x.numpy(), sigma.numpy())
+    np.testing.assert_allclose(clean, expected, atol=1e-4)
+
+
 def test_another_class_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"_class_name": "UNet2DConditionModel"}')
     with pytest.raises(ProxedgeError, match="holds a UNet2DConditionModel"):
@@ -71,7 +89,7 @@ def test_another_class_is_named(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The `local_dir_use_symlinks`")
-def test_a_hub_name():
+def test_a_hub_name_exports_and_inpaints():
     from huggingface_hub import snapshot_download
 
     name = "google/ddpm-cifar10-32"
@@ -84,3 +102,15 @@ def test_a_hub_name():
     unet = diffusers.UNet2DModel.from_pretrained(name, low_cpu_mem_usage=False)
     scheduler = diffusers.DDPMScheduler.from_pretrained(name, clip_sample=False)
     assert_matches_scheduler(model, unet, scheduler, 200)
+
+    rows, columns = np.mgrid[:32, :32] / 32
+    truth = np.stack([rows, columns, np.hypot(rows - 0.5, columns - 0.5) < 0.3], dtype=np.float32)
+    tables = {
+        "scanner": {"kind": "inpaint", "missing": 0.5, "noise_std": 0.01},
+        "image": {"size": 32, "channels": 3},
+        "method": {"name": "diffusion", "model": name, "samples": 1, "steps": 8},
+    }
+    protocol = Protocol.from_tables(tables)
+    scan = simulate_scan(truth[None], "image", protocol)
+    (estimate,) = Reconstructor(protocol.resolved(scan), model, HOST).slices(scan.data)
+    assert np.std(estimate.image - truth) < 0.8 * np.std(estimate.direct - truth)

@@ -46,6 +46,11 @@ def total(x):
     return x.sum((1, 2, 3))
 
 
+def concave_where_flat(x):
+    energy = nn.functional.avg_pool2d((x[..., 1:] - x[..., :-1]) ** 2, 7, 1)
+    return total(x**2) / 4 + 5e-4 * total((-energy / 1e-3).exp())
+
+
 @pytest.mark.parametrize(
     ("module", "fault"),
     [
@@ -53,7 +58,12 @@ def total(x):
         # One concave direction among 1280, which random directions would never show.
         (Formula(lambda x: total(x**2) / 4 - 0.3 * x[:, 0, 5, 5] ** 2), "positive semi-definite"),
         # Concave only at its kinks, where no Jacobian shows it.
-        (Formula(lambda x: total(x**2 / 100 - (x - 0.5).abs())), "ψ is convex"),
+        (Formula(lambda x: total(x**2 / 100 - (x - 0.5).abs())), "semi-definite"),
+        # Concave only far outside the range.
+        (Formula(lambda x: total(x**2 / 4 - 40 * torch.relu(x.abs() - 2.2) ** 3)), "ψ is convex"),
+        (Formula(concave_where_flat), "semi-definite.*near a (dark|flat|smooth) image"),
+        # Concave only in a narrow band of grey values.
+        (Formula(lambda x: total(x**2 / 4 + 1e-4 * (-((x - 0.61) ** 2) / 1e-4).exp())), "semi-def"),
         (Formula(lambda x: (0.51 * x, total(x**2) / 4)), "f is the gradient of ψ"),
     ],
 )

@@ -52,18 +52,17 @@ def test_a_network_may_write_to_its_input():
     np.testing.assert_allclose(Network(model, HOST)(np.ones((1, 1, 4, 4), np.float32)), 1.5)
 
 
-def by_autograd(x):
-    return torch.autograd.grad(x.requires_grad_().exp().sum(), x)[0]
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x if x.max() < 100 else x / 2, r"Python value \(bool\)"),
-        (lambda x: x + 1e-9 * torch.randn_like(x), "RandomNormalLike"),
+        (
+            lambda x: x if x.max() < 100 else x / 2,
+            r"Python value \(bool\) in <lambda> \(test_sources.py:\d+\)",
+        ),
+        (lambda x: x + 1e-9 * torch.randn_like(x), "RandomNormal"),
         (lambda x: x.log(), "not finite"),
         (lambda x: x[..., 1:], r"returns \(2, 1, 33, 40\)"),
-        (by_autograd, "no call of autograd"),
+        (lambda x: torch.special.zeta(x + 2, 2), "no form of special_zeta.*networks.py"),
     ],
 )
 def test_a_network_that_no_graph_can_follow_is_refused(function, message):

@@ -36,6 +36,25 @@ def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, met
     assert result.record["theorem"]["covered"] == (kind == "lpn")
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("lpn", {"network": "icnn"}), ("lpn", {"channels": 3}), ("diffusion", {"channels": 3})],
+)
+def test_other_networks_learn_and_export_and_keep_a_log(tmp_path, kind, options):
+    for seed in range(2):
+        grey = np.clip(phantoms(2, 48, seed) / 2000 + 0.5, 0, 1)
+        np.savez(tmp_path / f"{seed}.npz", image=np.stack([grey, grey**2, 1 - grey], 1))
+    out, small = tmp_path / "net.pt", {"steps": 40, "batch": 2, "width": 8, "patch": 32}
+    proxedge.train(kind, tmp_path, out=out, **small, **options)
+    log = np.genfromtxt(tmp_path / "net.log.csv", delimiter=",", names=True)
+    assert log["step"].tolist() == [10, 20, 30, 40]
+    assert log["validation_db"][-1] > log["validation_db"][0]
+    assert (tmp_path / "net.log.png").read_bytes().startswith(b"\x89PNG")
+    report = proxedge.export_model(out, out=tmp_path / "net.onnx")
+    assert report["channels"] == options.get("channels", 1)
+    assert not report.get("unproven")
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one(images, tmp_path, monkeypatch):
     def train(name, **options):
         proxedge.train("lpn", images, out=tmp_path / name, steps=6, batch=2, **options)
@@ -88,6 +107,9 @@ def test_a_run_that_diverged_is_not_passed_off_as_trained_and_can_be_retried(ima
         ("x.pt", {"device": "gpu"}, "Cannot train on 'gpu'"),
         ("x.pt", {"sigma": 60}, "0.03 is 60 HU"),
         ("x.pt", {"seed": 2**70}, "seed"),
+        ("x.pt", {"patch": 50}, "multiple of 16"),
+        ("x.pt", {"width": 0}, "--width"),
+        ("x.pt", {"channels": 3}, "is grey"),
         ("x.onnx", {}, r"Name a \.pt file"),
         ("", {}, r"Name a \.pt file"),
     ],

@@ -28,6 +28,7 @@ METHODS = {
 }
 VARIANTS = {
     "refined": METHODS["pgd"] | {"refiner": "ct-refiner"},
+    "hqs": {"name": "hqs", "model": "ct-lpn", "start": "adjoint"},
     "ramp": {"name": "direct", "filter": "ramp"},
     "perturbed": METHODS["pgd"] | _SAMPLED,
     **{name: METHODS["diffusion"] | {"sampler": name} for name in ("diffpir", "dds", "dps")},

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper
 from proxedge.errors import ProxedgeError
 from proxedge.export.gradients import layout, pointwise, products, reductions
 from proxedge.export.gradients.tape import Step, Tape, unsupported
-from proxedge.export.graphs import evaluate
+from proxedge.export.graphs import PULL_BACK, evaluate, replace_nodes
 
 RULES = pointwise.RULES | reductions.RULES | layout.RULES | products.RULES
 
@@ -27,9 +27,9 @@ _ANY_INPUT |= {"Einsum", "Gemm", "MatMul"}
 _WITH_SETTINGS = ("Gather", "Pad", "Reduce", "Resize", "Slice")
 
 
-def _varying(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes through which the first input has a slope, and all values that have one."""
-    nodes, names = [], {graph.input[0].name}
+def _varying(graph: onnx.GraphProto, x: str) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes through which `x` has a slope, and all values that have one."""
+    nodes, names = [], {x}
     for node in graph.node:
         rounds = node.op_type == "Cast" and helper.get_node_attr_value(node, "to") not in (
             TensorProto.FLOAT,
@@ -41,8 +41,9 @@ def _varying(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
     return nodes, names
 
 
-def _tape(proto: onnx.ModelProto, example: Sequence[np.ndarray], tiled: bool) -> Tape:
-    nodes, _ = _varying(proto.graph)
+def _tape(
+    proto: onnx.ModelProto, nodes: list[onnx.NodeProto], example: Sequence[np.ndarray], tiled: bool
+) -> Tape:
     measured = {name: None for node in nodes for name in (*node.input, *node.output) if name}
     settings = [
         name
@@ -61,23 +62,23 @@ def add_pull_back(
     proto: onnx.ModelProto,
     example: Sequence[np.ndarray],
     name: str,
-    *,
+    output: str,
+    image: str,
     cotangent: str | None = None,
+    *,
     tiled: bool,
 ) -> None:
-    """Add the value `name` = Jᵀ·cotangent, for the Jacobian J of first output by first input.
+    """Add the value `name` = Jᵀ·cotangent, for the Jacobian J of `output` by `image`.
 
-    With no `cotangent`, the output is one number for each image, and this is its gradient. No axis
-    of free length may have length 1 on the `example` inputs.
+    With no `cotangent`, this is the gradient of the output's sum. No axis of free length may have
+    length 1 on the `example` inputs.
     """
-    graph = proto.graph
-    image, output = graph.input[0].name, graph.output[0].name
-    nodes, varying = _varying(graph)
+    nodes, varying = _varying(proto.graph, image)
     if output not in varying:
         raise ProxedgeError("The network's answer has no slope in its image. Check `forward`.")
-    t = _tape(proto, example, tiled)
+    t = _tape(proto, nodes, example, tiled)
     parts: dict[str, list[str]] = defaultdict(list)
-    parts[output].append(cotangent or t("Expand", 1.0, t.length(image, 0)))
+    parts[output].append(cotangent or t("Expand", 1.0, t("Shape", output)))
 
     def total(value: str) -> str:
         if value not in parts:
@@ -98,4 +99,16 @@ def add_pull_back(
                 if index and node.op_type not in _ANY_INPUT:
                     raise unsupported(node, " with weights that depend on the image")
                 parts[x].append(RULES[node.op_type](t, Step(node, index, g)))
-    graph.node.append(helper.make_node("Identity", [total(image)], [name]))
+    t.call(name, total(image))
+
+
+def expand_pull_backs(proto: onnx.ModelProto, example: Sequence[np.ndarray], tiled: bool) -> None:
+    """Write out each gradient that the network itself asks autograd for."""
+    forward = onnx.GraphProto(node=proto.graph.node).node
+    replace_nodes(proto.graph, [])
+    for node in forward:
+        if node.op_type == PULL_BACK:
+            output, image, cotangent = node.input
+            add_pull_back(proto, example, node.output[0], output, image, cotangent, tiled=tiled)
+        else:
+            proto.graph.node.append(node)

@@ -31,7 +31,7 @@ def _by_phases(t: Tape, s: Step, step: int) -> str:
     Each uses only the taps that reach its position, so nothing is multiplied by zero. On the CPU
     these stay in the blocked layout, which a transposed convolution cannot.
     """
-    kernel, pads = s.get("kernel_shape"), s.get("pads", [0] * 4)
+    kernel, pads = t.shapes[s.input(1)][2:], s.get("pads", [0] * 4)
     # The most pixels that x may have beyond `step` for each of y's. Phases are cropped to fit.
     spare = [kernel[i] - pads[i] - pads[i + 2] - 1 for i in (0, 1)]
     if t.tiled:
@@ -58,7 +58,7 @@ def _by_phases(t: Tape, s: Step, step: int) -> str:
 def _convolution(t: Tape, s: Step) -> str:
     if s.get("auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID", b"SAME_UPPER"):
         raise unsupported(s.node, f" with padding {s.get('auto_pad').decode()}")
-    kernel = s.get("kernel_shape")
+    kernel = t.shapes[s.input(1)][2:]
     count = len(kernel)
     strides, dilations = (s.get(name, [1] * count) for name in ("strides", "dilations"))
     reach = [d * (k - 1) for k, d in zip(kernel, dilations, strict=True)]

@@ -1,48 +1,34 @@
 """What a rule of differentiation sees: one forward node, and a place to write backward ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from proxedge.errors import ProxedgeError
+from proxedge.export.graphs import Writer, where
 
 END = 2**62
 """As the end of a slice, past any axis."""
 
 
-@dataclass
-class Tape:
-    """Appends nodes to a graph. Values are named by strings."""
+class Tape(Writer):
+    """`shapes` are the forward values' on an example, and `values` its small operands, such as axes
+    and steps. Only a length of 1 is the same for all inputs, unless the graph is `tiled`: then
+    images keep the example's rows and columns."""
 
-    graph: onnx.GraphProto
-    shapes: dict[str, tuple[int, ...]]
-    """The forward values' shapes on an example. Only a length of 1 is the same for all inputs."""
-    values: dict[str, np.ndarray]
-    """The small operands, such as axes and steps, on that example."""
-    tiled: bool
-    """Whether only the batch size is free, so that images keep the example's rows and columns."""
-    _constants: dict[str, str] = field(default_factory=dict)
-
-    def _name(self, value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        if (key := repr(array.tolist())) not in self._constants:
-            name = self._constants[key] = f"back.constant{len(self._constants)}"
-            self.graph.initializer.append(numpy_helper.from_array(array, name))
-        return self._constants[key]
-
-    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node. Inputs that are not names become float32 or int64 constants."""
-        name = f"back.{len(self.graph.node)}"
-        names = [self._name(value) for value in inputs]
-        self.graph.node.append(helper.make_node(op, names, [name], **attributes))
-        return name
+    def __init__(
+        self,
+        graph: onnx.GraphProto,
+        shapes: dict[str, tuple[int, ...]],
+        values: dict[str, np.ndarray],
+        tiled: bool,
+    ) -> None:
+        super().__init__(graph, "back")
+        self.shapes, self.values, self.tiled = shapes, values, tiled
 
     def length(self, x: str, axis: int) -> str:
         """The length of an axis, as a vector of one."""
@@ -111,5 +97,5 @@ Rule: TypeAlias = Callable[[Tape, Step], str]
 def unsupported(node: onnx.NodeProto, case: str = "") -> ProxedgeError:
     return ProxedgeError(
         f"The gradient of {node.op_type}{case} is not supported, and the network has one at "
-        f"{node.name}. Write that part with other operations: docs/export.md lists them."
+        f"{where(node)}. Write that part with other operations: docs/export.md lists them."
     )

@@ -52,7 +52,7 @@ def installed(*distributions: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str) -> Iterator[None]:
     """Set what a library reads nowhere else, and leave the caller's environment as it was."""
     with _ENVIRONMENT:
         before = {name: os.environ[name] for name in variables if name in os.environ}
@@ -69,7 +69,7 @@ def _environment(**variables: str) -> Iterator[None]:
 def onnxruntime() -> ModuleType:
     """Import ONNX Runtime with telemetry off, which only a variable set beforehand ensures."""
     try:
-        with _environment(ORT_DISABLE_TELEMETRY="1"):
+        with environment(ORT_DISABLE_TELEMETRY="1"):
             import onnxruntime as module
     except ImportError as error:
         raise DeviceError(
@@ -159,7 +159,7 @@ def tensorrt_precision(device: Device, precision: Precision) -> AbstractContextM
     """TensorRT has no option for TF32, only a variable that it reads as it builds an engine. With
     static shapes that is when the session opens, and `try_device` checks that it took effect."""
     if device == "tensorrt" and precision != "tf32":
-        return _environment(NVIDIA_TF32_OVERRIDE="0")
+        return environment(NVIDIA_TF32_OVERRIDE="0")
     return contextlib.nullcontext()
 
 

@@ -31,7 +31,7 @@ class Admm(PlugAndPlay):
         self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
         problem = problem.perturbed(streams) if self.samples else problem
-        schedule, potential = self.schedule(problem, 1 / self.rho), self.potential(prior)
+        schedule, potential = self.schedule(problem, prior, 1 / self.rho), self.potential(prior)
         solution = admm(
             problem, prior, schedule, engine, self.rho, self.cg_steps, potential, callback
         )

@@ -28,6 +28,11 @@ Steps = Annotated[int, Field(ge=1, le=100_000)]
 Samples = Annotated[int, Field(ge=1, le=1024)]
 CgSteps = Annotated[int, Field(ge=1, le=100)]
 Tolerance = Annotated[float, Field(ge=0, lt=1)]
+Sigmas = Annotated[
+    tuple[Annotated[float, Field(ge=1e-6, le=1e4)], ...],
+    BeforeValidator(lambda given: (given,) if isinstance(given, int | float) else given),
+    Field(min_length=1, max_length=100_000),
+]
 Streams = Sequence[np.random.Generator]
 NamedModel = Annotated[
     str | InstanceOf[Model],
@@ -96,6 +101,7 @@ class Iterative(Method):
     steps: Steps
     refiner: NamedModel | None = None
     planes: Literal[1, 3] | None = None
+    start: Literal["direct", "adjoint", "zero"] | None = None
 
     @model_validator(mode="after")
     def _refines_one_run(self) -> Self:
@@ -112,9 +118,15 @@ class Iterative(Method):
         return self.planes == 3
 
     def resolved(self, tuning: Tuning) -> Self:
-        """One plane is in no fingerprint, unless the scanner's default is three."""
+        """The direct start is in no fingerprint. Nor is one plane, where that is the default."""
         planes = self.planes or tuning.planes
-        return self.replace(planes=None if planes == tuning.planes == 1 else planes)
+        start = None if self.start == "direct" else self.start
+        return self.replace(planes=None if planes == tuning.planes == 1 else planes, start=start)
+
+    def first_images(self, problem: Problem) -> np.ndarray:
+        if self.start == "zero":
+            return np.zeros_like(problem.start)
+        return problem.target if self.start == "adjoint" else problem.start
 
     def refining(self, grid: Grid) -> Model | None:
         if self.refiner is None:
@@ -147,6 +159,8 @@ class Learned(Iterative):
     precision: Precision = "float32"
     samples: Samples | None = None
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    sigma: Sigmas | None = None
+    """The prior's noise level, in the network's range: one, the first and last, or each step's."""
 
     usable_kinds: ClassVar[tuple[str, ...]]
 
@@ -154,6 +168,30 @@ class Learned(Iterative):
     def run(
         self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]: ...
+
+    @model_validator(mode="before")
+    @classmethod
+    def _steps_of_sigma(cls, table: Any) -> Any:
+        listed = table.get("sigma") if isinstance(table, dict) else None
+        if not isinstance(listed, list | tuple) or len(listed) <= 2:
+            return table
+        if table.get("steps", len(listed)) != len(listed):
+            raise ValueError(f"lists {len(listed)} levels in sigma, one a step. Leave out steps.")
+        return table | {"steps": len(listed)}
+
+    def levels(self, prior: Prior) -> np.ndarray | None:
+        """`sigma` at each step, on the working scale. Between two ends it falls geometrically."""
+        if self.sigma is None:
+            return None
+        low, high = prior.manifest.sigma_range or (0, 0)
+        is_known = 0.999 * low <= min(self.sigma) and max(self.sigma) <= 1.001 * high
+        if prior.manifest.kind == "diffusion" and not is_known:
+            raise ProxedgeError(
+                f"{prior.manifest.name} knows noise levels from {low:.4g} to {high:.4g}. Keep "
+                "`sigma` within them."
+            )
+        levels = np.array(self.sigma) / prior.scale.span
+        return levels if len(levels) > 2 else np.geomspace(levels[0], levels[-1], self.steps)
 
     @model_validator(mode="after")
     def _enough_samples(self) -> Self:

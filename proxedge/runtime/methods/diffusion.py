@@ -29,6 +29,7 @@ class Diffusion(Learned):
     @classmethod
     def _sampler_s_defaults(cls, table: Any) -> Any:
         own = {"edge-aware": {"cg_steps": 5}, "dps": {"steps": 100}}
+        table = cls._steps_of_sigma(table)  # type: ignore[operator]
         return own.get(str(table.get("sampler", "edge-aware")).lower(), {}) | table
 
     @model_validator(mode="after")
@@ -40,17 +41,23 @@ class Diffusion(Learned):
             )
         return self
 
+    @model_validator(mode="after")
+    def _levels_fall(self) -> Self:
+        if self.sigma and (len(self.sigma) < 2 or np.diff(self.sigma).max() >= 0):
+            raise ValueError("has a sigma that does not fall. Give [first, last], or each level.")
+        return self
+
     def run(
         self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
-        tuning = problem.tuning
+        tuning, given = problem.tuning, self.levels(prior)
         first, last = np.clip([tuning.first_sigma, tuning.last_sigma], *prior.sigma_range)
         return sample(
             replace(problem, noise=each(problem.level, problem.start)),
             prior,
             streams,
             engine,
-            sigmas=np.geomspace(first, last, self.steps),
+            sigmas=np.geomspace(first, last, self.steps) if given is None else given,
             sampler=self.sampler,
             strength=self.strength,
             cg_steps=self.cg_steps,
@@ -74,7 +81,7 @@ def sample(
 ) -> list[Run]:
     """One draw for each entry of the batch, from its own stream, down the falling `sigmas`.
 
-    The chain starts from the direct reconstruction plus noise at the first level. `strength`
+    The chain starts from the problem's start plus noise at the first level. `strength`
     weighs the prior against the data.
     """
     if sampler == "dps" and not prior.manifest.vjp:

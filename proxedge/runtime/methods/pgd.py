@@ -27,7 +27,7 @@ class Pgd(PlugAndPlay):
         self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
         problem = problem.perturbed(streams) if self.samples else problem
-        schedule, potential = self.schedule(problem, self.step), self.potential(prior)
+        schedule, potential = self.schedule(problem, prior, self.step), self.potential(prior)
         return pgd(problem, prior, schedule, engine, self.step, potential, callback).runs()
 
     def unsafe_step(self) -> str | None:

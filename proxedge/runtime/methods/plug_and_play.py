@@ -39,11 +39,15 @@ class Schedule:
     tolerance: float = 0.0
     floor: float | None = None
     momentum: float = 0.7
+    listed: np.ndarray | None = None
+    """Each step's level, in place of that fall."""
 
     def progress(self, step: int) -> float:
         return 1.0 if step >= self.warm_up else step / self.warm_up
 
     def sigma(self, step: int) -> float | np.ndarray:
+        if self.listed is not None:
+            return self.listed[step]
         return self.last * (self.first / self.last) ** (1 - self.progress(step))
 
     def inputs(self, step: int, like: np.ndarray) -> dict[str, np.ndarray]:
@@ -63,12 +67,28 @@ class PlugAndPlay(Learned):
 
     @property
     def warm_up_steps(self) -> int:
-        return 3 * self.steps // 4 if self.warm_up is None else self.warm_up
+        if self.warm_up is not None:
+            return self.warm_up
+        return self._changing_steps if self._is_listed else 3 * self.steps // 4
+
+    @property
+    def _is_listed(self) -> bool:
+        return len(self.sigma or ()) > 2
+
+    @property
+    def _changing_steps(self) -> int:
+        """How many entries of `sigma` come before it has settled on its last value."""
+        levels = self.sigma or (0,)
+        return max((i + 1 for i, level in enumerate(levels) if level != levels[-1]), default=0)
 
     @model_validator(mode="after")
     def _warm_up_fits(self) -> Self:
         if self.warm_up_steps > self.steps:
             raise ValueError(f"has a warm_up longer than its {self.steps} steps. Shorten it.")
+        if self.warm_up_steps < self._changing_steps:
+            raise ValueError("has a sigma that changes after the warm-up. Lengthen warm_up.")
+        if self.sigma and self.strength != 1:
+            raise ValueError("has both sigma and strength, which set the same thing. Keep one.")
         return self
 
     def resolved(self, tuning: Tuning) -> Self:
@@ -77,12 +97,14 @@ class PlugAndPlay(Learned):
             method = method.replace(steps=tuning.steps)
         return method.replace(warm_up=method.warm_up_steps)
 
-    def schedule(self, problem: Problem, step: float) -> Schedule:
+    def schedule(self, problem: Problem, prior: Prior, step: float) -> Schedule:
         tuning = problem.tuning
         last = self.strength * tuning.prior * problem.level * step**0.5
         first = np.maximum(tuning.artefacts * problem.peak, last)
-        steps = (self.steps, self.warm_up_steps)
-        return Schedule(first, last, *steps, self.tolerance, tuning.floor, tuning.momentum)
+        if (levels := self.levels(prior)) is not None:
+            first, last = levels[0], levels[-1]
+        steps, listed = (self.steps, self.warm_up_steps), levels if self._is_listed else None
+        return Schedule(first, last, *steps, self.tolerance, tuning.floor, tuning.momentum, listed)
 
     def potential(self, prior: Prior) -> Potential | None:
         if self.objective and prior.manifest.kind != "lpn":

@@ -3,12 +3,20 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from proxedge.runtime.units import HU, Scale, Units
 
 FORMAT = 2
-"""The newest that is read. Only a refiner needs it, so other models are still written as 1."""
+"""The newest that is read. A model is written in the oldest that can describe it."""
 REFINER_PLANES = 8
 METADATA_KEY = "proxedge"
 
@@ -43,7 +51,7 @@ THEOREM_NEEDS = {
 
 
 class Probe(_Frozen):
-    """A known answer: PyTorch's output for `probe_inputs`, at evenly spread positions."""
+    """A known answer: the source's output for `probe_inputs`, at evenly spread positions."""
 
     shape: tuple[int, int, int, int]
     values: list[float] = Field(min_length=1)
@@ -61,8 +69,11 @@ class Manifest(_Frozen):
     sigma: PositiveFloat | None = None
     """The noise that an LPN or a denoiser removes, or that a refiner is probed with, in the
     network's range."""
-    sigma_range: tuple[PositiveFloat, PositiveFloat] | None = None
-    """The noise levels that a diffusion model knows, in the network's range."""
+    sigma_range: tuple[NonNegativeFloat, PositiveFloat] | None = None
+    """The noise levels that a diffusion model knows, or a denoiser that takes its level, in the
+    network's range."""
+    batch: PositiveInt | None = None
+    """The one batch size that the network takes, if it takes no other."""
     tile: tuple[PositiveInt, PositiveInt] | None = None
     """The one size that the network takes, if it is not convolutional."""
     multiple: PositiveInt = 1
@@ -75,7 +86,8 @@ class Manifest(_Frozen):
 
     @model_validator(mode="after")
     def _is_complete(self) -> "Manifest":
-        if (self.sigma_range if self.kind == "diffusion" else self.sigma) is None:
+        takes_level = self.kind == "diffusion" or (self.kind == "denoiser" and self.sigma_range)
+        if (self.sigma_range if takes_level else self.sigma) is None:
             raise ValueError("it declares no noise level")
         for low, high in (self.value_range, self.network_range, self.sigma_range or (0, 1)):
             if low >= high:
@@ -86,6 +98,17 @@ class Manifest(_Frozen):
         if self.vjp and self.kind != "diffusion":
             raise ValueError("only a diffusion model has a vector-Jacobian product")
         return self
+
+    @property
+    def least_format(self) -> int:
+        is_levelled = self.kind == "denoiser" and self.sigma_range
+        return 2 if self.kind == "refiner" or self.batch or is_levelled else 1
+
+    @property
+    def probed_levels(self) -> tuple[float, float]:
+        """The lowest and highest noise level at which it is tried."""
+        low, high = self.sigma_range or (self.sigma or 0,) * 2
+        return low or high / 25, high
 
     @property
     def scale(self) -> Scale:
@@ -115,7 +138,7 @@ class Manifest(_Frozen):
         rows, columns = np.indices(shape[-2:])
         pattern = 0.2 + 0.4 * (2 * rows > columns + 4) + 0.15 * np.sin(columns / 3)
         low, high = self.network_range
-        sigma = np.sqrt(np.prod(self.sigma_range)) if self.sigma_range else self.sigma
+        sigma = np.sqrt(np.prod(self.probed_levels)) if self.sigma_range else self.sigma
         image = (low + (high - low) * pattern + np.sqrt(12) * noise * sigma).astype(np.float32)
         return [image, np.full(shape[0], sigma, np.float32)] if self.sigma_range else [image]
 

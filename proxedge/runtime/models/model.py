@@ -22,7 +22,7 @@ else:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The graph takes `[batch, channels, rows, columns]`, and for diffusion `sigma[batch]` too.
+    """The graph takes `[batch, channels, rows, columns]`, and `sigma[batch]` if it has a range.
 
     Its first output is the clean image. An LPN's second output is ψ`[batch]`. With `vjp`, a
     diffusion model has a third input, the cotangent, which only its second output needs. A refiner

@@ -68,8 +68,9 @@ class Network:
         from onnx.shape_inference import infer_shapes
 
         manifest = self.model.manifest
-        shape = (1, manifest.planes[0], *(manifest.tile or [64 * manifest.multiple] * 2))
-        inputs = [shape, (1,)] if manifest.kind == "diffusion" else [shape]
+        sides = manifest.tile or [64 * manifest.multiple] * 2
+        shape = (manifest.batch or 1, manifest.planes[0], *sides)
+        inputs = [shape, shape[:1]] if manifest.sigma_range else [shape]
         graph = infer_shapes(self.traced(inputs, 0), data_prop=True).graph
         made = {name for node in graph.node for name in node.output}
         sizes = [
@@ -84,10 +85,13 @@ class Network:
         pixels = math.prod(inputs[0].shape[-2:])
         on_cpu = self.engine.device == "cpu" and not self.engine.traced
         at_once = _CPU_PIXELS if on_cpu else self.engine.memory // self.bytes_per_pixel
-        size = max(1, at_once // pixels)
+        size = self.model.manifest.batch or max(1, at_once // pixels)
         call = self._inline if isinstance(inputs[0], Tensor) else self._run
-        starts = range(0, inputs[0].shape[0], size)
-        return concatenate([call([x[i : i + size] for x in inputs], output) for i in starts])
+        count = inputs[0].shape[0]
+        if self.model.manifest.batch and count % size:
+            inputs = tuple(concatenate([x, *[x[:1]] * (-count % size)]) for x in inputs)
+        parts = [call([x[i : i + size] for x in inputs], output) for i in range(0, count, size)]
+        return concatenate(parts)[:count]
 
     def _inline(self, inputs: Sequence[Tensor], output: int) -> Tensor:
         from onnx import TensorProto

@@ -38,6 +38,8 @@ class Prior:
     A plain denoiser fails outside the range that it was trained on. Below σ₀ it is therefore shown
     an image with only the fine detail scaled up, clipped near that range. Below σ₀/4 the scale
     stays, and a share of its correction is applied.
+
+    A denoiser that takes its level is given it. Outside its range, the same two rules carry on.
     """
 
     def __init__(self, model: Model, shape: Shape, engine: Engine) -> None:
@@ -55,7 +57,7 @@ class Prior:
 
     @property
     def sigma_range(self) -> tuple[float, float]:
-        """The noise levels that it knows, on the working scale. Only a diffusion model's end."""
+        """The noise levels that it knows, on the working scale. One with a single level has all."""
         low, high = self.manifest.sigma_range or (0, math.inf)
         return low / self.scale.span, high / self.scale.span
 
@@ -84,19 +86,26 @@ class Prior:
 
     def _gain(self, sigma: Array) -> Array:
         """The factor from the working scale to the network's range."""
-        return self.scale.span if self.manifest.sigma is None else self.manifest.sigma / sigma
+        if self.manifest.kind == "diffusion":
+            return self.scale.span
+        if self.manifest.sigma_range:
+            return self.manifest.sigma_range[1] / maximum(sigma, self.sigma_range[1])
+        return self.manifest.sigma / sigma
 
     def _inputs(self, x: Array, sigma: Array) -> list[Array]:
         pieces = self._cut(x * self._gain(sigma))
         pieces = pieces + self.scale.zero if self.scale.zero else pieces
-        if self.manifest.kind != "diffusion":
+        if self.manifest.sigma_range is None:
             return [pieces]
-        each = np.full(pieces.shape[0] // x.shape[0], self.scale.span, np.float32)
-        return [pieces, (sigma.reshape(-1, 1) * each).reshape(-1)]
+        each = np.ones(pieces.shape[0] // x.shape[0], np.float32)
+        return [pieces, ((sigma * self._gain(sigma)).reshape(-1, 1) * each).reshape(-1)]
 
     def __call__(self, x: Array, sigma: Array) -> Array:
         if self.manifest.kind != "denoiser":
             return self._denoised(x, sigma)
+        if self.manifest.sigma_range:
+            level = maximum(sigma, self.sigma_range[0])
+            return x + (sigma / level) * (sigma / level) * (self._denoised(x, level) - x)
         own = self.own_sigma
         level = maximum(sigma, own / _MOST_GAIN)
         low, high = self.manifest.network_range

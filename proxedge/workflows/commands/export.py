@@ -11,7 +11,7 @@ from proxedge.files.native.models import write_model
 from proxedge.files.replacing import is_model, refuse_replacing
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.inspect import inspect
-from proxedge.workflows.requirements import require_torch
+from proxedge.workflows.requirements import require_extra
 
 if TYPE_CHECKING:
     from proxedge.export.sources import Source
@@ -42,7 +42,8 @@ def export_model(
 
     Args:
         source: A checkpoint of `train` or of the LPN authors, a diffusers folder or Hub name,
-            `package.module:factory`, `file.py:factory`, or an `nn.Module`.
+            `package.module:factory`, `file.py:factory`, a `.pt2`, TorchScript or ONNX file, or an
+            `nn.Module`.
         out: The ONNX file to write.
         weights: The state dict for a factory: a torch.save, .safetensors or .npz file.
         weights_key: Which of several copies in that file. By default, the EMA.
@@ -52,10 +53,11 @@ def export_model(
         value_range: The values, in those units, that the ends of the network's range stand for.
         sigma: The noise that an LPN or a denoiser removes, in the network's range.
         channels: 1 or 3. By default, the first that works.
-        tile: The rows and columns of a network that takes one size only.
+        tile: The rows and columns of a network that takes one size only. By default, found.
         prediction: What a diffusion network returns: noise, v, clean, score or edm.
         schedule: Its noise schedule: vp-linear, vp-cosine, a file with each step's β, or ve.
-        sigma_range: The lowest and highest noise level that it was trained on.
+        sigma_range: The lowest and highest noise level that a diffusion model, or a denoiser that
+            takes its level, was trained on.
         sigma_data: The spread of the data in EDM's scaling. By default, 0.5.
         time_scale: A factor on its second argument, such as 0.001 for time in [0, 1].
         vjp: Add a diffusion model's vector-Jacobian product, which DPS needs.
@@ -65,8 +67,10 @@ def export_model(
     if out.suffix.lower() != ".onnx":
         raise ProxedgeError(f"--out {out} does not end in .onnx. Name the model's file.")
     refuse_replacing(out, "model of proxedge's", is_model)
-    require_torch()
-    from proxedge.export.sources import to_model
+    from proxedge.export.sources import needs_torch, to_model
+
+    if needs_torch(source):
+        require_extra("export", "Exporting from PyTorch", "torch", "onnxscript")
 
     with redirect_stdout(sys.stderr):  # whatever the user's own code prints
         model = to_model(

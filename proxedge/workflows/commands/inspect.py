@@ -156,7 +156,7 @@ def _describe_model(report: dict[str, Any]) -> str:
     facts = {key: item for key, item in report.items() if key not in ("checks", "unproven")}
     for by, heading in (
         ("proof", "proofs (for all inputs)"),
-        ("probe", "probes (on random inputs)"),
+        ("probe", "probes (on some inputs)"),
     ):
         facts[heading] = {
             name: f"{'holds' if check['holds'] else 'FAILS'}: {check['detail']}"

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,32 +23,36 @@ from proxedge.workflows.batch.paths import PathLike, Paths
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.examples import Subjects, examples_of, solver_of
 from proxedge.workflows.recipes import ProtocolLike, load_recipe
-from proxedge.workflows.requirements import require_torch
+from proxedge.workflows.requirements import require_extra
+from proxedge.workflows.training_log import Row, write_log
 
 _DEFAULTS = {"lpn": (3000, 0.02), "diffusion": (20000, 0.002), "refiner": (5000, 0.001)}
 """Steps, and the learning rate."""
-_SAVE_EVERY_S = 30
+_ICNN_LEARNING_RATE = 0.001
+_SAVE_EVERY_S, _LOG_ROWS = 30, 100
 _EXAMPLES, _VALIDATED_EVERY = 600, 4
 
 
-def _read_subjects(paths: Paths) -> dict[str, list[Images]]:
+def _read_subjects(paths: Paths, channels: int) -> dict[str, list[Images]]:
     subjects = defaultdict(list)
     for source in image_inputs(paths):
         images = read_images(source)
         values = np.asarray(images.values)
-        # A model has one channel, so it learns from each plane of a colour image.
+        if channels == 3 and values.ndim != 4:
+            raise ProxedgeError(f"{source} is grey. Give colour images, or leave out --channels 3.")
+        # A model with one channel learns from each plane of a colour image.
         planes = replace(images, values=values.reshape(-1, *values.shape[-2:]))
         subjects[images.subject or str(source)].append(planes)
     return dict(sorted(subjects.items()))
 
 
 def _split(
-    images: Paths, validation: Paths | None, seed: int
+    images: Paths, validation: Paths | None, seed: int, channels: int
 ) -> tuple[Subjects, Subjects, dict[str, Any]]:
     """Training and validation subjects, and the model's description of them."""
-    training = _read_subjects(images)
+    training = _read_subjects(images, channels)
     if validation:
-        held_out = _read_subjects(validation)
+        held_out = _read_subjects(validation, channels)
     else:
         names = np.random.default_rng(seed).permutation(list(training)).tolist()
         held_out = {name: training[name] for name in sorted(names[: max(1, len(names) // 10)])}
@@ -124,18 +128,27 @@ def train(
     start_from: PathLike | None = None,
     protocol: ProtocolLike | Sequence[ProtocolLike] | None = None,
     examples: int | None = None,
+    network: Literal["frame", "icnn"] = "frame",
+    width: int | None = None,
+    patch: int = 64,
+    channels: int = 1,
 ) -> dict[str, Any]:
     """Train a model on image files, and write the checkpoint that `export` takes.
 
     A tenth of the subjects is held out unless `validation` names others. The checkpoint is saved
-    as training goes, and the same call resumes from it. Returns a summary of the run.
+    as training goes, and the same call resumes from it. Returns a summary of the run. A log of the
+    loss and the validation score, and its plot, are kept beside the checkpoint.
+
+    An LPN's `network` is the tight frame, or the authors' input-convex one. `width` counts its
+    groups or hidden channels, or a U-Net's first channels. `patch` is the side of the patches.
 
     A refiner learns from simulated scans by each `protocol`: so many `examples` of 128², or fewer
     of a larger size. They are kept in a folder beside `out` until training ends.
     """
-    require_torch()
+    require_extra("export", "Training", "torch")
     from proxedge.export.checkpoints import read_checkpoint, write_checkpoint
-    from proxedge.export.training import Recipe, Trainer
+    from proxedge.export.recipes import Recipe
+    from proxedge.export.training import Trainer
 
     if kind not in _DEFAULTS:
         raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn, diffusion or refiner.")
@@ -145,7 +158,8 @@ def train(
         raise ProxedgeError("A refiner needs --protocol, and no other kind takes it or --examples.")
     count = -(-_EXAMPLES // max(len(protocols), 1)) if examples is None else examples
     steps = _DEFAULTS[kind][0] if steps is None else steps
-    learning_rate = _DEFAULTS[kind][1] if learning_rate is None else learning_rate
+    usual_rate = _ICNN_LEARNING_RATE if network == "icnn" else _DEFAULTS[kind][1]
+    learning_rate = usual_rate if learning_rate is None else learning_rate
     if not (min(steps, batch, count) > 0 and learning_rate > 0 and 0 <= seed < 2**63):
         raise ProxedgeError(
             "Give a positive steps, batch, examples and learning rate, and 0 ≤ seed < 2⁶³."
@@ -161,8 +175,10 @@ def train(
             f"--out {out} cannot be a checkpoint. Name a .pt file, from which `proxedge export` "
             "then makes the model."
         )
-    recipe = Recipe(kind, steps, batch, learning_rate, seed, sigma, bfloat16)
-    *sides, data = _split(images, validation, seed)
+    recipe = Recipe(
+        kind, steps, batch, learning_rate, seed, sigma, bfloat16, network, width, patch, channels
+    )
+    *sides, data = _split(images, validation, seed, channels)
     start = None if start_from is None else read_checkpoint(Path(start_from).expanduser())
     kinds = (kind, "diffusion") if kind == "refiner" else (kind,)
     if start and (start["recipe"]["kind"] not in kinds or start["data"]["units"] != data["units"]):
@@ -173,33 +189,44 @@ def train(
     if protocols:
         training, held_out, data = _refiner_examples(protocols, sides, data, count, seed, work)
     else:
-        training, held_out = (_working(side, data) for side in sides)
+        training, held_out = (
+            [x.reshape(-1, channels, *x.shape[1:]) for x in _working(side, data)] for side in sides
+        )
     trainer = Trainer(recipe, training, held_out, device)
 
     earlier: list[dict[str, Any]] = []
+    log: list[Row] = []
     if start:
         trainer.start_from(start["weights"])
         earlier = [*start["earlier"], {key: start[key] for key in ("recipe", "step", "data")}]
     # A run that saved no step, such as one that diverged at once, holds nothing to keep.
     if out.exists() and (saved := read_checkpoint(out))["step"]:
-        if (saved["recipe"], saved["data"], saved["earlier"]) != (asdict(recipe), data, earlier):
+        if (saved["recipe"], saved["data"], saved["earlier"]) != (recipe.stored(), data, earlier):
             raise ProxedgeError(
                 f"{out} holds a run with other images or settings. Choose another --out, and add "
                 f"--start-from {out} to build on its weights."
             )
         trainer.restore(saved)
+        log = saved.get("log", [])
 
     def save() -> float:
         psnr = trainer.validate()
         with atomic_write(out) as stream:
-            described = {"data": data, "earlier": earlier, "validation_psnr": psnr}
+            described = {"data": data, "earlier": earlier, "validation_psnr": psnr, "log": log}
             write_checkpoint(stream, trainer.state() | described)
+        if log:
+            write_log(out, log, "Gain (dB)" if kind == "refiner" else "Validation PSNR (dB)")
         return psnr
 
     psnr, saved_at = save(), time.monotonic()
     with progress(None, f"Training {kind}", "step", total=steps) as bar:
         bar.n = bar.last_print_n = bar.initial = trainer.step
-        for _ in trainer.run():
+        losses = []
+        for loss in trainer.run():
+            losses.append(loss)
+            if trainer.step % max(10, steps // _LOG_ROWS) == 0 or trainer.step == steps:
+                log.append((trainer.step, float(np.mean(losses)), trainer.validate()))
+                losses.clear()
             if trainer.step == steps or time.monotonic() - saved_at > _SAVE_EVERY_S:
                 psnr, saved_at = save(), time.monotonic()
                 bar.set_postfix_str(f"validation {psnr:.2f} dB", refresh=False)

@@ -36,6 +36,7 @@ _METHODS = {
     "tv": "Total variation",
     "pgd": "Learned",
     "admm": "Learned",
+    "hqs": "Learned",
     "diffusion": "Learned",
 }
 _FACTS = ("version", "provider", "seed", "fingerprint", "model", "refiner", "notes")

@@ -1,14 +1,15 @@
-"""Every training convention of a diffusion model, as the one call `(noisy, sigma) → clean`."""
+"""Every training convention of a network that takes a noise level, as `(noisy, sigma) → clean`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.options import Options
+from proxedge.export.graphs import Writer
+from proxedge.export.options import Options, Prediction
 
 _EDM_SIGMAS = (0.002, 80.0)
 
@@ -45,8 +46,19 @@ def _sigmas(betas: np.ndarray) -> np.ndarray:
     return np.sqrt(1 / kept[kept > 1e-12] - 1)
 
 
-class Normalised(nn.Module):
-    """`noisy` is clean + σ·noise. The wrapped network is called as it was in training.
+class Scalars(NamedTuple):
+    """clean = skip·noisy + gain·network(shrink·noisy, time). Each is a value in a graph, with one
+    number for each image. None is a skip of 0, or a gain or shrink of 1."""
+
+    time: str
+    shrink: str | None = None
+    skip: str | None = None
+    gain: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Convention:
+    """`noisy` is clean + σ·noise. The network is called as it was in training.
 
     | schedule | its image          | its second argument                            |
     |----------|--------------------|------------------------------------------------|
@@ -55,14 +67,17 @@ class Normalised(nn.Module):
     | EDM      | noisy / √(σ² + s²) | ¼ log σ, with s the data's spread              |
     """
 
-    def __init__(self, network: nn.Module, options: Options) -> None:
-        super().__init__()
-        self.network, self.prediction = network, options.prediction
-        self.spread, self.time_scale = options.sigma_data or 0.5, options.time_scale or 1.0
-        self.whole_steps = False
-        """Whether the network looks its step up in a table, and so gets the nearest integer."""
-        self.log_sigmas: Tensor | None
-        self.register_buffer("log_sigmas", None)
+    sigma_range: tuple[float, float]
+    prediction: Prediction = "clean"
+    log_sigmas: np.ndarray | None = None
+    """Those of the steps, for VP."""
+    continuous: bool = False
+    """Whether a VP network takes ¼ log σ in place of the step."""
+    spread: float = 1.0
+    time_scale: float = 1.0
+
+    @classmethod
+    def of_diffusion(cls, options: Options, continuous: bool = False) -> Self:
         if options.prediction is None or not (options.schedule or options.prediction == "edm"):
             raise ProxedgeError(
                 "A diffusion model must declare how it was trained. Give --prediction (noise, v, "
@@ -71,49 +86,46 @@ class Normalised(nn.Module):
             )
         if options.sigma_data and options.prediction != "edm":
             raise ProxedgeError("--sigma-data applies only to --prediction edm. Leave it out.")
-        known = options.sigma_range
+        known, log_sigmas, spread = options.sigma_range, None, 1.0
         if options.prediction == "edm":
             if options.schedule not in (None, "ve"):
                 raise ProxedgeError("EDM is variance exploding. Leave out --schedule.")
-            known = known or _EDM_SIGMAS
+            known, spread = known or _EDM_SIGMAS, options.sigma_data or 0.5
         elif options.schedule and options.schedule != "ve":
             sigmas = _sigmas(_betas(options.schedule))
-            self.log_sigmas = torch.tensor(np.log(sigmas), dtype=torch.float32)
+            log_sigmas = np.log(sigmas).astype(np.float32)
             low, high = np.clip(known or (0, np.inf), sigmas[0], sigmas[-1]).tolist()
             known = (low, high) if low < high else None
-        if known is None:
+        if known is None or known[0] == 0:
             raise ProxedgeError(
                 "Give --sigma-range: the lowest and highest noise level that the network was "
-                "trained on, in its own range."
+                "trained on, in its own range and above 0."
             )
-        self.sigma_range = known
+        time_scale = options.time_scale or 1.0
+        return cls(known, options.prediction, log_sigmas, continuous, spread, time_scale)
 
-    def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
-        s = sigma[:, None, None, None]
-        total = (s**2 + (self.spread**2 if self.prediction == "edm" else 1)).rsqrt()
-        shrink: Tensor | float = total
-        if self.prediction == "edm":
-            time = sigma.log() / 4
-        elif self.log_sigmas is not None:
-            below, above = self.log_sigmas[:-1], self.log_sigmas[1:]
-            passed = (sigma.log()[:, None] - below) / (above - below)
-            time = passed.clamp(0, 1).sum(1)
-        else:
-            shrink, time = 1.0, sigma
-        time = time * self.time_scale
-        answer = self.network(noisy * shrink, time.round().long() if self.whole_steps else time)
-        answer = getattr(answer, "sample", answer)  # diffusers wraps it
-        if answer.shape[1] == 2 * noisy.shape[1]:  # the second half is a learned variance
-            answer = answer[:, : noisy.shape[1]]
-        if answer.shape != noisy.shape:
-            raise ValueError(f"it returns shape {list(answer.shape)}")
+    def _time(self, t: Writer, sigma: str) -> str:
+        if self.prediction == "edm" or self.continuous:
+            return t("Mul", t("Log", sigma), 0.25)
+        if self.log_sigmas is None:
+            return sigma
+        beyond = t("Sub", t("Unsqueeze", t("Log", sigma), [1]), self.log_sigmas[:-1])
+        passed = t("Clip", t("Div", beyond, np.diff(self.log_sigmas)), 0.0, 1.0)
+        return t("ReduceSum", passed, [1], keepdims=0)
+
+    def scalars(self, t: Writer, sigma: str) -> Scalars:
+        time = self._time(t, sigma)
+        time = time if self.time_scale == 1 else t("Mul", time, self.time_scale)
+        variance = t("Mul", sigma, sigma)
+        total = t("Reciprocal", t("Sqrt", t("Add", variance, self.spread**2)))
+        shrink = None if self.log_sigmas is None and self.prediction != "edm" else total
+        one, weight = t("Div", total, total), t("Mul", total, self.spread)
         match self.prediction:
             case "noise":
-                return noisy - s * answer
+                return Scalars(time, shrink, one, t("Neg", sigma))
             case "score":
-                return noisy + s**2 * shrink * answer
-            case "v":
-                return total**2 * noisy - s * total * answer
-            case "edm":
-                return (self.spread * total) ** 2 * noisy + s * self.spread * total * answer
-        return answer
+                return Scalars(time, shrink, one, t("Mul", variance, shrink or one))
+            case "v" | "edm":
+                gain = t("Mul", sigma, weight if self.prediction == "edm" else t("Neg", weight))
+                return Scalars(time, shrink, t("Mul", weight, weight), gain)
+        return Scalars(time, shrink)

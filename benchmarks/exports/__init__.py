@@ -1,0 +1,1 @@
+"""The field's networks through `proxedge export`, and DPIR against deepinv's."""

@@ -1,0 +1,55 @@
+"""What `proxedge train` is asked to build, and the network for it."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from proxedge.errors import ProxedgeError
+from proxedge.export.icnn import MNIST_SIDE, TrainedInputConvex
+from proxedge.export.lpn import FrameLPN
+from proxedge.export.unet import RefinerNet, UNet
+
+_LARGEST = 512
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything but the images that decides what training produces."""
+
+    kind: Literal["lpn", "diffusion", "refiner"]
+    steps: int
+    batch: int
+    learning_rate: float
+    seed: int
+    sigma: float
+    """The noise that an LPN removes, and at which either kind is validated (working scale)."""
+    bfloat16: bool
+    network: Literal["frame", "icnn"] = "frame"
+    """An LPN's."""
+    width: int | None = None
+    patch: int = 64
+    channels: int = 1
+
+    def __post_init__(self) -> None:
+        if self.network not in (("frame", "icnn") if self.kind == "lpn" else ("frame",)):
+            raise ProxedgeError("--network is frame or icnn, and is for an lpn alone. Correct it.")
+        if self.channels not in ((1,) if self.kind == "refiner" else (1, 3)):
+            raise ProxedgeError("--channels is 1 or 3, and 1 for a refiner. Correct it.")
+        if self.width is not None and not 2 <= self.width <= _LARGEST:
+            raise ProxedgeError(f"Give a --width from 2 to {_LARGEST}.")
+        is_mnist = (self.network, self.patch) == ("icnn", MNIST_SIDE)
+        if not (is_mnist or (0 < self.patch <= _LARGEST and self.patch % 16 == 0)):
+            raise ProxedgeError(f"Give a --patch that is a multiple of 16, up to {_LARGEST}.")
+
+    def stored(self) -> dict[str, Any]:
+        """As a checkpoint keeps it, without the settings that are at their defaults."""
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: x for field, x in values if x != field.default}
+
+    def new_network(self) -> FrameLPN | TrainedInputConvex | UNet | RefinerNet:
+        if self.kind == "refiner":
+            return RefinerNet(self.width or 32)
+        if self.kind == "diffusion":
+            return UNet(self.channels, self.width or 32)
+        if self.network == "icnn":
+            return TrainedInputConvex(self.patch, self.channels, self.width or 64)
+        return FrameLPN(self.sigma, self.channels, self.width or 64)
