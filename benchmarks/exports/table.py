@@ -47,7 +47,7 @@ def row(name, folder):
     method = {"name": "hqs", "model": str(out), "steps": 2}
     if report["kind"] == "diffusion":
         method |= {"name": "diffusion", "samples": 1}
-    protocol = {"scanner": {"kind": "identity", "noise_std": 0.05}, "method": method}
+    protocol = {"scanner": {"kind": "identity"}, "method": method}
     noisy = np.random.default_rng(0).random((45, 70), np.float32)
     image = proxedge.reconstruct_array(noisy, protocol=protocol).image
     if image.shape != (1, 45, 70) or not np.isfinite(image).all():

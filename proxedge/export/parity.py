@@ -77,6 +77,15 @@ def slope_error(value: np.ndarray, expected: np.ndarray, kinked: bool) -> float:
     return max(float(np.median(error)), float(np.sqrt(np.mean(error**2))) / 100)
 
 
+def _refuse_mixing(
+    adapted: Adapted, manifest: Manifest, inputs: Sequence[np.ndarray], together: np.ndarray
+) -> None:
+    """An image's answer must not depend on which others share its batch."""
+    alone = reference(adapted, manifest, [x[:1] for x in inputs[:2]])[0]
+    if slope_error(alone, together[:1], kinked=True) > LIMIT:
+        raise ShapeError("The network mixes the images of a batch. Keep them apart.")
+
+
 def check_parity(adapted: Adapted, model: Model, derived: int | None = None) -> Check:
     """Compare every output with the source's, on values and shapes that tracing never saw.
 
@@ -91,7 +100,10 @@ def check_parity(adapted: Adapted, model: Model, derived: int | None = None) -> 
         loud = np.maximum(1, inputs[-1] / width)[:, None, None, None] if len(inputs) > 1 else 1
         if manifest.vjp:
             inputs.append(np.random.default_rng(seed).standard_normal(inputs[0].shape, np.float32))
-        for index, expected in enumerate(reference(adapted, manifest, inputs)):
+        answers = reference(adapted, manifest, inputs)
+        if len(inputs[0]) > 1 and not manifest.batch:
+            _refuse_mixing(adapted, manifest, inputs, answers[0])
+        for index, expected in enumerate(answers):
             value = network(*inputs, output=index)
             if value.shape != expected.shape:
                 raise ShapeError("The ONNX graph's answer has the wrong shape. Give --tile.")

@@ -111,6 +111,8 @@ class Replay(_Mode):
             return values.pop(0)
         if name in ("requires_grad_", "_set_grad_enabled"):
             return args[0]
+        if name == "__get__" and func.__self__ is Tensor.data:
+            return args[0].detach()
         if name == "__set__" and func.__self__ in (Tensor.requires_grad, Tensor.data):
             return None  # a weight that is clipped in place was clipped when the `Spy` watched
         if func is torch.autograd.grad:

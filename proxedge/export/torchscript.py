@@ -30,6 +30,7 @@ _ON_ANYTHING: dict[str, Callable[..., Any]] = {
     "size": lambda x, axis=None: list(x.shape) if axis is None else x.shape[axis],
     "dim": lambda x: x.ndim,
     "len": len,
+    "list": list,
     "append": lambda items, item: items.append(item) or items,
     "format": lambda text, *values: text.format(*values),
     "dtype": operator.attrgetter("dtype"),

@@ -63,8 +63,7 @@ class GradientStep(Convex):
 
 
 def counts_its_batch(x):
-    rows = x.flatten(0, 2)
-    return rows.tanh().view(int(rows.shape[0] / x.shape[2]), 1, *x.shape[2:])
+    return torch.stack([x[index].tanh() for index in range(len(x))])
 
 
 def attends_on_three_axes(x):
@@ -76,7 +75,7 @@ def attends_on_three_axes(x):
     ("build", "multiple", "batch"),
     [
         (PadsIfItMust, 2, None),
-        (lambda: PadsIfItMust(7), 7, None),
+        (lambda: nn.Sequential(nn.Conv2d(1, 4, 7, 7), nn.ConvTranspose2d(4, 1, 7, 7)), 7, None),
         (KeepsConstants, 1, None),
         (RepeatsAFilter, 1, None),
         (GradientStep, 1, None),

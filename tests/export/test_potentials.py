@@ -60,7 +60,7 @@ def concave_where_flat(x):
         # Concave only at its kinks, where no Jacobian shows it.
         (Formula(lambda x: total(x**2 / 100 - (x - 0.5).abs())), "semi-definite"),
         # Concave only far outside the range.
-        (Formula(lambda x: total(x**2 / 4 - 40 * torch.relu(x.abs() - 2.2) ** 3)), "ψ is convex"),
+        (Formula(lambda x: total(x**2 / 4 - 40 * torch.relu(x.abs() - 2.2) ** 3)), "semi-definite"),
         (Formula(concave_where_flat), "semi-definite.*near a (dark|flat|smooth) image"),
         # Concave only in a narrow band of grey values.
         (Formula(lambda x: total(x**2 / 4 + 1e-4 * (-((x - 0.61) ** 2) / 1e-4).exp())), "semi-def"),

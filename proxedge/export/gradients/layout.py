@@ -56,6 +56,13 @@ def _gather(t: Tape, s: Step) -> str:
     return _taken(t, s, s.g if index.ndim else t("Unsqueeze", s.g, [axis]), chosen, axis)
 
 
+def _gather_rows(t: Tape, s: Step) -> str:
+    """Indexing with a list, which comes as a GatherND on the first axis."""
+    if s.get("batch_dims") or t.values[s.input(1)].shape[1:] != (1,):
+        raise unsupported(s.node, " with indices on several axes")
+    return _taken(t, s, s.g, t("GatherND", t.positions(s.x, 0), s.input(1)), 0)
+
+
 def _pad(t: Tape, s: Step) -> str:
     pads, mode = s.input(1), s.get("mode", b"constant")
     if mode == b"constant":
@@ -119,6 +126,7 @@ RULES: dict[str, Rule] = {
     "Concat": _concat,
     "DepthToSpace": _depth_to_space,
     "Gather": _gather,
+    "GatherND": _gather_rows,
     "Pad": _pad,
     "Resize": _resize,
     "Slice": _slice,
