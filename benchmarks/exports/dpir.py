@@ -67,7 +67,7 @@ def compare(folder):
         solver, y = optim.DPIR(NOISE, network), torch.from_numpy(data)[None, None]
         sides = [
             Timed(lambda s=solver, y=y, a=theirs: s(y, a)[0, 0].numpy(), "wall"),
-            Timed(lambda p=pipeline, y=data: p.reconstruct(y).image[0], "wall"),
+            Timed(lambda p=pipeline, y=data: p.run(y[None]).image[0], "wall"),
         ]
         with torch.no_grad():
             turns = [[side.seconds() for side in sides] for _ in range(6)][1:]
