@@ -32,8 +32,8 @@ Calibration = Annotated[Path, Option(help="A file that `calibrate` wrote.")]
 Out = Annotated[Path, Option(help="A file, or a folder that gets one file for each input.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same output.")]
 Device = Annotated[
-    Literal["auto", "cpu", "cuda", "tensorrt"],
-    Option(case_sensitive=False, help="auto is CUDA if it works. A named device must work."),
+    Literal["auto", "cpu", "cuda", "tensorrt", "webgpu"],
+    Option(case_sensitive=False, help="auto is a GPU if one works. A named device must work."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 Cluster = Annotated[

@@ -1,6 +1,7 @@
 """Every kind of reconstruction that is traced, and the graphs that it hands to a provider."""
 
 import functools
+import os
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +43,9 @@ CASES = {
         if name != "dps" or read_model(model_path(model)).manifest.vjp
     },
 }
+EVERY_OPERATOR = ["ct-diffusion-dps", "ct-fan-flat-pgd", "mri-coils-tv", "tiled-admm"]
+SLOW_CHECKS = list(CASES) if os.environ.get("PROXEDGE_EVERY_GRAPH") else EVERY_OPERATOR
+"""The cases for TensorRT's builder and WebGPU's software adapter, which take seconds for each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +102,13 @@ def reconstructed(case, engine):
     protocol = Protocol.from_tables(PROTOCOLS[name] | {"method": method}).resolved(scan)
     model = model_named(method["model"]) if "model" in method else None
     return list(Reconstructor(protocol, model, engine).slices(data))
+
+
+def graphs_of(case, precision="float32"):
+    engine = recorder(precision)
+    reconstructed(case, engine)
+    assert engine.graphs
+    return engine.graphs
 
 
 def assert_same_results(results, expected, tolerance):

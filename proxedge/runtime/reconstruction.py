@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,9 +15,11 @@ from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine, choose_engine
+from proxedge.runtime.engine.overlap import overlapped
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.estimates import Estimate, Request
 from proxedge.runtime.methods.base import Iterative
+from proxedge.runtime.methods.iteration import Run
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.planes import AcrossPlanes
 from proxedge.runtime.models.prior import Prior
@@ -27,13 +30,14 @@ from proxedge.runtime.refining import Refiner
 from proxedge.runtime.residuals import Posed
 from proxedge.runtime.scan import Block
 from proxedge.runtime.slabs import KEPT, MARGIN, Slab, check_slab_size, slabs
-from proxedge.runtime.solving import Solving, direct_estimates, go_on
+from proxedge.runtime.solving import Solving, Task, direct_estimates, go_on
 from proxedge.runtime.units import Scale
 from proxedge.version import __version__
 
 T = TypeVar("T")
 
 _UNMODELLED = 0.005  # on the working scale: a residual this small says nothing of the noise
+_PREPARED_TOGETHER = 4  # more fall out of the cache, and fewer repeat a fan's geometry
 _HOST_BATCH_PIXELS = 4 * 128**2
 _STATE_BYTES_PER_PIXEL = 256  # a solver's vectors, and the operator's padded spectra
 _STATE_BYTES_PER_INPUT = 32  # each coil's map, image and spectrum
@@ -125,35 +129,61 @@ class Reconstructor:
     def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]:
         """As `slices`, for an acquisition's blocks, or its slabs. This is not public."""
         remaining, is_volume = iter(blocks), self._geometry.grid.slices is not None
-        at_once = (
-            1 if is_volume or self._in_slabs else -(-self._batches.capacity // self._method.draws)
-        )
-        while group := list(islice(remaining, at_once)):
+        is_alone = is_volume or self._in_slabs
+
+        def next_group() -> list[Any]:
             go_on(request)
+            at_once = 1 if is_alone else -(-self._batches.capacity // self._method.draws)
+            return list(islice(remaining, at_once))
+
+        groups = iter(next_group, [])
+        if self._engine.traced and isinstance(self._method, Iterative) and not is_alone:
+            solving = self._solving(request)
+            parts = (self._parts(group) for group in groups)
+            stages = partial(self._tasks, solving), solving.solved, partial(self._result, solving)
+            yield from overlapped(parts, *stages, self._engine.threads)
+            return
+        for group in groups:
             with scipy.fft.set_workers(self._engine.threads):
                 results = self._estimates(group, request)
             if is_volume:
                 volume = replace(results[0], solution=results[0].image)
                 results = [volume.part(index) for index in range(len(volume.image))]
             yield from results
-            if request.store and (is_volume or self._in_slabs):
+            if request.store and is_alone:
                 request.store.clear()
 
-    def _estimates(self, group: Sequence[Block | Slab], request: Request) -> list[Estimate]:
-        method, blocks = self._method, [x for unit in group for x in _blocks_of(unit)]
-        posed = self._on_threads(self._posed, blocks)
-        if not isinstance(method, Iterative):
-            return direct_estimates(self.operator, posed)
-        solving = Solving(method, self._batches, self._prior, request, self._lock)
-        if isinstance(slab := group[0], Slab):
-            whole, (scale,) = solving.solved([self._joined(slab, posed)])
-            offset = slab.slices.start - whole[0].slice
-            posed = posed[offset : offset + len(slab.slices)]
-            results = [whole[0].part(offset + index) for index in range(len(posed))]
-            scales = [scale] * len(posed)
-        else:
-            results, scales = solving.solved(posed)
-        return self._on_threads(self._finished, results, posed, scales)
+    def _estimates(self, group: Sequence[Any], request: Request) -> list[Estimate]:
+        if not isinstance(self._method, Iterative):
+            return direct_estimates(self.operator, self._on_threads(self._posed, group))
+        solving = self._solving(request)
+        if isinstance(group[0], Slab):
+            return self._slab_estimates(solving, group[0])
+        parts = self._on_threads(partial(self._tasks, solving), self._parts(group))
+        tasks = [task for part in parts for task in part]
+        return self._on_threads(partial(self._result, solving), tasks, solving.solved(tasks))
+
+    def _solving(self, request: Request) -> Solving:
+        assert isinstance(self._method, Iterative)
+        return Solving(self._method, self._batches, self._prior, request, self._lock)
+
+    def _parts(self, group: Sequence[Block]) -> list[Sequence[Block]]:
+        """A group, shared out for threads to prepare."""
+        size = min(_PREPARED_TOGETHER, -(-len(group) // self._engine.threads))
+        return [group[first : first + size] for first in range(0, len(group), size)]
+
+    def _tasks(self, solving: Solving, blocks: Sequence[Block]) -> list[Task]:
+        return solving.tasks([self._posed(block) for block in blocks])
+
+    def _result(self, solving: Solving, task: Task, runs: Sequence[Run]) -> Estimate:
+        return self._finished(solving.gathered(task, runs), task.posed, task.scale)
+
+    def _slab_estimates(self, solving: Solving, slab: Slab) -> list[Estimate]:
+        posed = self._on_threads(self._posed, slab.blocks)
+        (task,) = solving.tasks([self._joined(slab, posed)])
+        whole = solving.gathered(task, *solving.solved([task]))
+        kept = [index - whole.slice for index in slab.slices]
+        return self._on_threads(lambda i: self._finished(whole.part(i), posed[i], task.scale), kept)
 
     def _on_threads(self, work: Callable[..., T], *items: Sequence[Any]) -> list[T]:
         """One item alone keeps this thread's workers."""
@@ -195,7 +225,3 @@ class Reconstructor:
             estimate, residual = self._refiner.refined(estimate, posed, residual, allowed)
             status["data_residual"] = posed.fit(residual, allowed)["data_residual"]
         return replace(estimate, record=estimate.record | status)
-
-
-def _blocks_of(unit: Block | Slab) -> Sequence[Block]:
-    return unit.blocks if isinstance(unit, Slab) else [unit]

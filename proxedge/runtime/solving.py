@@ -27,9 +27,6 @@ from proxedge.runtime.streams import stream
 from proxedge.runtime.units import Scale
 from proxedge.runtime.working import working_problem
 
-Physical = Callable[[int, np.ndarray], np.ndarray]
-"""`(which problem, unknowns on the working scale) → unknowns in physical units`."""
-
 
 def direct_estimates(operator: Operator, posed: Sequence[Posed]) -> list[Estimate]:
     data, scale = stacked([one.data for one in posed]), posed[0].geometry.scale
@@ -47,17 +44,33 @@ def direct_estimates(operator: Operator, posed: Sequence[Posed]) -> list[Estimat
 
 
 @dataclass(frozen=True)
+class Task:
+    """A posed block, ready for a solver."""
+
+    posed: Posed
+    problem: Problem
+    scale: Scale
+    direct: np.ndarray
+    top: np.ndarray | None
+    """If there is one, the problem's unknowns are what the image lacks of it."""
+
+    def physical(self, x: np.ndarray) -> np.ndarray:
+        """Unknowns on the working scale, in physical units."""
+        return self.scale.to_physical(x if self.top is None else self.top - x)
+
+
+@dataclass(frozen=True)
 class Solving:
+    """Only `solved` uses a device."""
+
     method: Iterative
     batches: Batches
     prior: Callable[[Engine, Shape], Prior | None]
     request: Request
     lock: AbstractContextManager
 
-    def solved(self, posed: Sequence[Posed]) -> tuple[list[Estimate], list[Scale]]:
-        """The estimates, and each one's way from the working scale."""
-        method, each = self.method, self.method.draws
-        operator = posed[0].operator.joined([one.operator for one in posed])
+    def tasks(self, posed: Sequence[Posed]) -> list[Task]:
+        method, operator = self.method, posed[0].operator.joined([one.operator for one in posed])
         data, levels = stacked([one.data for one in posed]), [one.noise.level for one in posed]
         problem, scales = working_problem(
             posed[0].geometry, method.network, operator, data, np.array(levels)
@@ -77,48 +90,44 @@ class Solving:
             # The ceiling's own edges are known, so the prior judges only what is missing from it.
             problem = problem.shortfall(top)
             directs = [estimate.image for estimate in direct_estimates(operator, posed)]
-
-        def physical(index: int, x: np.ndarray) -> np.ndarray:
-            return scales[index].to_physical(x if top is None else top[index] - x)
-
-        solved = self.batches.map(partial(self._runs, posed, problem, physical), len(posed) * each)
-        results = []
-        for index, one in enumerate(posed):
-            runs = solved[index * each : (index + 1) * each]
-            solutions = physical(index, stacked([run.image for run in runs]))
-            samples = one.operator.shown(solutions)
-            lower = upper = None
-            if isinstance(method, Learned) and each > 1:
-                lower, upper = calibrated_quantiles(samples, method.alpha)
-            status = max(runs, key=_unfinished).status
-            status["noise_level"] = float(problem.level[index])
-            estimate = Estimate(samples.mean(0), lower, upper, status, solutions.mean(0))
-            kept = samples if self.request.keep_samples else None
-            results.append(replace(estimate, direct=directs[index], samples=kept, slice=one.first))
-        return results, scales
-
-    def _runs(
-        self,
-        posed: Sequence[Posed],
-        problem: Problem,
-        physical: Physical,
-        engine: Engine,
-        runs: np.ndarray,
-    ) -> list[Run]:
-        method, request, each = self.method, self.request, self.method.draws
-        own = [posed[run // each] for run in runs]
-        streams = [
-            stream(request.seed, x.data, i % each, "sample") for x, i in zip(own, runs, strict=True)
+        tops = [None] * len(posed) if top is None else top
+        return [
+            Task(one, problem.part(index, one.operator), scales[index], directs[index], tops[index])
+            for index, one in enumerate(posed)
         ]
-        operator = own[0].operator.joined([one.operator for one in own])
-        part = replace(problem.take(runs // each), operator=operator)
-        watch = partial(self._watch, own, runs, physical)
-        prior = self.prior(engine, operator.image_shape)
-        is_long = len(own[0].block.slices) > 1 and not getattr(method, "objective", False)
+
+    def solved(self, tasks: Sequence[Task]) -> list[list[Run]]:
+        """Each task's runs."""
+        each = self.method.draws
+        runs = self.batches.map(partial(self._runs, tasks), len(tasks) * each)
+        return [runs[first : first + each] for first in range(0, len(runs), each)]
+
+    def gathered(self, task: Task, runs: Sequence[Run]) -> Estimate:
+        solutions = task.physical(stacked([run.image for run in runs]))
+        samples = task.posed.operator.shown(solutions)
+        lower = upper = None
+        if isinstance(self.method, Learned) and len(runs) > 1:
+            lower, upper = calibrated_quantiles(samples, self.method.alpha)
+        status = max(runs, key=_unfinished).status
+        status["noise_level"] = float(task.problem.level[0])
+        estimate = Estimate(samples.mean(0), lower, upper, status, solutions.mean(0))
+        kept = samples if self.request.keep_samples else None
+        return replace(estimate, direct=task.direct, samples=kept, slice=task.posed.first)
+
+    def _runs(self, tasks: Sequence[Task], engine: Engine, runs: np.ndarray) -> list[Run]:
+        method, request, each = self.method, self.request, self.method.draws
+        own = [tasks[run // each] for run in runs]
+        streams = [
+            stream(request.seed, task.posed.data, run % each, "sample")
+            for task, run in zip(own, runs, strict=True)
+        ]
+        part, watch = Problem.joined([x.problem for x in own]), partial(self._watch, own, runs)
+        prior = self.prior(engine, part.operator.image_shape)
+        is_long = len(own[0].posed.block.slices) > 1 and not getattr(method, "objective", False)
         if request.store is None or not is_long:
             return method.run(part, prior, engine, streams, watch)
 
-        keys = [f"{own[0].first}-{run}" for run in runs]
+        keys = [f"{own[0].posed.first}-{run}" for run in runs]
         if len(finished := _finished_runs(request.store, keys)) == len(keys):
             return finished
         place = Place(request.store, f"{keys[0]}-{len(keys)}")
@@ -133,21 +142,21 @@ class Solving:
 
     def _watch(
         self,
-        posed: Sequence[Posed],
+        tasks: Sequence[Task],
         runs: np.ndarray,
-        physical: Physical,
         step: int,
         loop: Loop,
         running: np.ndarray,
     ) -> np.ndarray:
         """A solver's `Watch`, which shows each of a batch's `runs` to the caller."""
         method, request, stop = self.method, self.request, np.zeros_like(running)
+        posed = [task.posed for task in tasks]
         if request.callback is not None:
             images = loop["x"]
             with self.lock:
                 for entry in np.flatnonzero(running).tolist():
-                    index, sample = divmod(int(runs[entry]), method.draws)
-                    image = posed[entry].operator.shown(physical(index, images[entry]))
+                    sample = int(runs[entry]) % method.draws
+                    image = posed[entry].operator.shown(tasks[entry].physical(images[entry]))
                     seen = Progress(posed[entry].first, sample, step, method.steps, image)
                     stop[entry] = bool(request.callback(seen))
         if request.worked is not None and len(posed[0].block.slices) > 1:

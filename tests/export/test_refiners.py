@@ -26,7 +26,13 @@ def test_a_site_trains_exports_and_uses_its_own(images, tmp_path):
     assert summary["validation_psnr"] > 0.05
     described = proxedge.export_model(tmp_path / "r.pt", out=tmp_path / "r.onnx")
     assert (described["kind"], described["format"]) == ("refiner", 2)
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["in", "r.log.csv", "r.log.png", "r.onnx", "r.pt"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "in",
+        "r.log.csv",
+        "r.log.png",
+        "r.onnx",
+        "r.pt",
+    ]
     (scan,) = proxedge.simulate(images / "0.npz", protocol=MRI, out=tmp_path / "scan.npz")
     refined = MRI | {"method": MRI["method"] | {"refiner": tmp_path / "r.onnx"}}
     result = proxedge.Pipeline(refined).run(scan)

@@ -38,7 +38,11 @@ def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, met
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("lpn", {"network": "icnn"}), ("lpn", {"channels": 3}), ("diffusion", {"channels": 3, "sigma": 0.3})],
+    [
+        ("lpn", {"network": "icnn"}),
+        ("lpn", {"channels": 3}),
+        ("diffusion", {"channels": 3, "sigma": 0.3}),
+    ],
 )
 def test_other_networks_learn_and_export_and_keep_a_log(tmp_path, kind, options):
     for seed in range(2):

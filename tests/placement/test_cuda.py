@@ -1,8 +1,9 @@
 """The real CUDA provider on stub libraries: it places nodes and moves bytes, and no more."""
 
 import ctypes
+import gc
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,17 @@ import pytest
 
 from proxedge.errors import DeviceError
 from proxedge.files.native.models import bundled_names
+from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.engine import providers
 from proxedge.runtime.engine.arrays import dot
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine, choose_engine
 from proxedge.runtime.engine.providers import open_session, placement
 from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.methods import iteration
 from proxedge.runtime.models.network import Network
-from tests.graphs import CASES, model_named, reconstructed, recorder
+from tests.graphs import CASES, graphs_of, model_named
+from tests.toys import model_of
 
 CUDA = "CUDAExecutionProvider"
 CUDART = ctypes.CDLL(min(Path(os.environ["PROXEDGE_STUBS"]).glob("libcudart.so.*")).name)
@@ -46,16 +50,13 @@ def assert_all_on_cuda(proto, precision="float32"):
     filters = {node.input[1] for node in proto.graph.node if node.op_type == "Conv"}
     assert placed[CUDA].count("Conv") >= len(filters)
     options = session.get_provider_options()[CUDA]
-    assert options["use_tf32"] == ("1" if precision == "tf32" else "0")
+    assert options["use_tf32"] == ("0" if precision == "float32" else "1")
     assert options["enable_cuda_graph"] == "1"
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_node_of_a_reconstruction_lands_on_cuda(case):
-    engine = recorder()
-    reconstructed(case, engine)
-    assert engine.graphs
-    for proto in engine.graphs:
+    for proto in graphs_of(case):
         assert_all_on_cuda(proto)
 
 
@@ -63,10 +64,7 @@ def test_every_node_of_a_reconstruction_lands_on_cuda(case):
 @pytest.mark.parametrize("case", ["ct-parallel-pgd", "ct-parallel-admm", "ct-diffusion-diffpir"])
 def test_steps_land_on_cuda_in_lower_precisions(case, precision, monkeypatch):
     monkeypatch.setattr(Network, "check_probe", lambda _: 0)  # only the graphs matter here
-    engine = recorder(precision)
-    reconstructed(case, engine)
-    assert engine.graphs
-    for proto in engine.graphs:
+    for proto in graphs_of(case, precision):
         assert_all_on_cuda(proto, precision)
 
 
@@ -102,7 +100,7 @@ def test_the_control_with_a_misspelt_option_fails(monkeypatch):
 def test_a_provider_that_loads_and_cannot_compute_is_refused():
     with pytest.raises(DeviceError, match="cuda provider"):
         choose_engine("cuda")
-    with pytest.warns(UserWarning, match="runs on the CPU"):
+    with pytest.warns(UserWarning, match="cuda provider does not work"):
         assert choose_engine("auto").device == "cpu"
 
 
@@ -119,7 +117,8 @@ def traffic():
 @pytest.mark.parametrize("capture", [True, False], ids=["captured", "capture refused"])
 def test_only_noise_goes_in_and_scalars_come_out(capture):
     noise = np.ones((2, 32, 32), np.float32)
-    with stub_setting("refuse_capture", not capture):
+    told = nullcontext() if capture else pytest.warns(UserWarning, match="cannot replay")
+    with stub_setting("refuse_capture", not capture), told:
         loop = Engine("cuda", traced=True).loop(walk, x=noise, noise=noise)
     assert {x.device_name() for x in (*loop.inputs.values(), *loop.results.values())} == {"cuda"}
     before = traffic()
@@ -139,3 +138,53 @@ def test_the_provider_s_own_lack_of_memory_halves_the_batch():
         sizes = Batches(Engine("cuda", traced=True), bytes_each=1).map(work, 16)
     assert sum(sizes) == 16
     assert max(sizes) <= 4
+
+
+def tangled(x):
+    layers = [x := x * 1.5 + 1 for _ in range(6)]
+    return {"x": sum(dot(a, b) * a for a, b in zip(layers, layers[::-1], strict=True))}
+
+
+@pytest.mark.parametrize("mebibytes", [110, 150, 220])
+def test_a_retry_under_a_cap_allocates_nothing_in_a_capture_and_still_replays(mebibytes):
+    def work(engine, indices):
+        loop = engine.loop(tangled, x=np.ones((len(indices), 1024, 1024), np.float32))
+        before = counter("graph_launches").value
+        loop.advance()
+        return [(len(indices), counter("graph_launches").value - before)]
+
+    gc.collect()
+    with (
+        stub_setting("capacity", counter("bytes_held").value + mebibytes * 2**20),
+        stub_setting("allocations_in_capture", 0),
+    ):
+        sizes, launches = zip(*Batches(Engine("cuda", traced=True), 1).map(work, 8), strict=True)
+        assert counter("allocations_in_capture").value == 0
+    assert max(sizes) < 8
+    assert set(launches) == {1}
+
+
+def as_wide_as_the_lpn(x):
+    """Sixteen values for each pixel, with no convolution, which the stubs cannot run."""
+    wide = x * np.ones((16, 1, 1), np.float32)
+    return x if isinstance(x, np.ndarray) else (wide * wide.maximum(0)).sum(1, keepdims=True)
+
+
+def test_a_fan_beam_at_full_size_keeps_within_the_budget(monkeypatch):
+    monkeypatch.setattr(Network, "check_probe", lambda _: 0)  # the stubs compute nothing
+    monkeypatch.setattr(iteration, "refuse_divergence", lambda *_: None)
+    monkeypatch.setattr(Reconstructor, "_finished", lambda _, estimate, *__: estimate)
+    scanner = {"kind": "ct-fan", "views": 720, "detectors": 768, "detector_mm": 1.2}
+    scanner |= {"source_to_axis_mm": 600, "source_to_detector_mm": 1100, "noise_std": 0.02}
+    tables = {"scanner": scanner, "image": {"size": 512, "pixel_mm": 0.7}}
+    protocol = Protocol.from_tables(tables | {"method": {"name": "pgd", "model": "x", "steps": 2}})
+    model = model_of(as_wide_as_the_lpn, kind="lpn", sigma=0.03, units="HU")
+    engine = Engine("cuda", traced=True)
+    gc.collect()
+    with stub_setting("most_bytes_held", 0), np.errstate(all="ignore"):
+        before = counter("bytes_held").value
+        assert (
+            len(list(Reconstructor(protocol, model, engine).slices(np.ones((16, 720, 768))))) == 16
+        )
+        taken = counter("most_bytes_held").value - before
+    assert engine.memory / 4 < taken <= engine.memory

@@ -1,8 +1,10 @@
 """Nothing changes silently: not the device, the precision, the engine or the threads."""
 
 import os
+import re
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,20 +12,22 @@ import pytest
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError, WriteError
 from proxedge.runtime.engine import devices as engines
-from proxedge.runtime.engine import providers
+from proxedge.runtime.engine import engine_cache, providers
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine, check_against_cpu, choose_engine, usable_cpus
 from proxedge.runtime.engine.loops import DeviceLoop
 from proxedge.runtime.engine.nvidia import Driver
+from proxedge.runtime.engine.overlap import overlapped
 from proxedge.runtime.engine.providers import (
+    device_variables,
     open_session,
     provider_errors,
     provider_options,
-    tensorrt_precision,
 )
 from proxedge.runtime.engine.tracing import Tensor, trace
 from proxedge.runtime.methods.problem import refuse_divergence
 from proxedge.runtime.models.network import Network
+from proxedge.runtime.streams import noise_fields
 from tests.graphs import assert_same_results, model_named, reconstructed, recorder
 from tests.toys import HOST, TRACED, model_of
 
@@ -55,7 +59,7 @@ def test_both_builds_at_once_are_refused_and_auto_says_that_it_falls_back(monkey
     monkeypatch.setattr(engines, "installed", lambda *names: dict.fromkeys(names, "1.32.0"))
     with pytest.raises(DeviceError, match="pip uninstall -y onnxruntime onnxruntime-gpu"):
         choose_engine("cuda")
-    with pytest.warns(UserWarning, match="runs on the CPU"):
+    with pytest.warns(UserWarning, match="cuda provider does not work"):
         assert choose_engine("auto").device == "cpu"
 
 
@@ -64,8 +68,9 @@ def test_each_extra_holds_one_build_of_onnx_runtime(pytestconfig):
 
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
     for name, needs in {"": project["dependencies"], **project["optional-dependencies"]}.items():
-        builds = ["-gpu" in need for need in needs if need.startswith("onnxruntime")]
-        assert builds == {"cpu": [False], "gpu": [True], "tensorrt": [True]}.get(name, [])
+        builds = [x.group() for need in needs if (x := re.match(r"onnxruntime(-gpu)?(?!-)", need))]
+        extras = {"cpu": "", "webgpu": "", "gpu": "-gpu", "tensorrt": "-gpu"}
+        assert builds == ([f"onnxruntime{extras[name]}"] if name in extras else [])
 
 
 def test_unknown_devices_and_low_precision_on_the_cpu_are_refused():
@@ -78,11 +83,11 @@ def test_unknown_devices_and_low_precision_on_the_cpu_are_refused():
 @pytest.mark.parametrize("precision", ["float32", "tf32", "float16"])
 def test_precision_is_lowered_only_on_request(precision):
     ((_, cuda),) = provider_options(scaling(), "cuda", precision, False)
-    assert cuda["use_tf32"] == ("1" if precision == "tf32" else "0")
+    assert cuda["use_tf32"] == ("0" if precision == "float32" else "1")
     (_, tensorrt), (_, beside) = provider_options(scaling(), "tensorrt", precision, False)
     assert beside["use_tf32"] == cuda["use_tf32"]
-    assert tensorrt["trt_fp16_enable"] == str(precision == "float16")
-    with tensorrt_precision("tensorrt", precision):
+    assert "trt_fp16_enable" not in tensorrt  # it would reach the operator and the norms too
+    with device_variables("tensorrt", precision):
         assert os.environ.get("NVIDIA_TF32_OVERRIDE") == (None if precision == "tf32" else "0")
     assert "NVIDIA_TF32_OVERRIDE" not in os.environ
 
@@ -136,14 +141,14 @@ def test_an_engine_s_folder_changes_with_all_that_it_depends_on(monkeypatch, tmp
     def folder(proto, precision="float32"):
         return provider_options(proto, "tensorrt", precision, True)[0][1]["trt_engine_cache_path"]
 
-    folders = [folder(scaling(), "tf32"), folder(scaling()), folder(scaling(), "float16")]
+    folders = [folder(scaling(), "tf32"), folder(scaling())]
     assert folder(scaling()) == folders[1]
     folders += [folder(scaling(weight=2.000001)), folder(scaling(shape=(2, 4)))]
     monkeypatch.setattr(providers, "driver", lambda: Driver((13, 0), "Another GPU", (9, 0)))
     folders.append(folder(scaling()))
     monkeypatch.setattr(providers, "installed", lambda *_: {"tensorrt-cu13": "10.99"})
     folders.append(folder(scaling()))
-    assert len(set(folders)) == len(list((tmp_path / "tensorrt").iterdir())) == 7
+    assert len(set(folders)) == len(list((tmp_path / "tensorrt").iterdir())) == 6
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path):
@@ -153,10 +158,29 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path):
 
 
 def test_a_stale_engine_is_refused():
-    loop, example = DeviceLoop(open_session(scaling(), "cpu"), "cpu"), {"x": np.ones((1, 4))}
-    check_against_cpu(loop, scaling(), example, 1e-4)
+    loop, batches = DeviceLoop(open_session(scaling(shape=(9, 4)), "cpu"), "cpu"), []
+    example = {"x": np.arange(36).reshape(9, 4)}
+    check_against_cpu(loop, lambda x: batches.append(x.shape[0]) or {"x": 2 * x}, example, 1e-4)
+    assert batches == [1]
     with pytest.raises(DeviceError, match="differs from the CPU's answer"):
-        check_against_cpu(loop, scaling(weight=2.01), example, 1e-4)
+        check_against_cpu(loop, lambda x: {"x": 2.01 * x}, example, 1e-4)
+
+
+def test_the_engines_that_were_used_longest_ago_make_room(monkeypatch, tmp_path):
+    monkeypatch.setattr(engine_cache, "MOST_BYTES", 250)
+    for age, name in enumerate("abcad"):
+        (engine_cache.engine_folder(name) / "engine").write_bytes(bytes(100))
+        os.utime(tmp_path / "tensorrt" / name, (age, age))
+    assert sorted(folder.name for folder in (tmp_path / "tensorrt").iterdir()) == ["a", "c", "d"]
+
+
+def test_a_replay_that_differs_from_an_ordinary_run_is_not_used(monkeypatch):
+    loop, example = DeviceLoop(open_session(scaling(), "cpu"), "cpu"), {"x": np.ones((1, 4))}
+    assert engines.captured(loop, example)["x"].tolist() == [[2] * 4]
+    runs = iter([loop.run, loop.run, lambda _: None])  # the capture has missed a kernel
+    monkeypatch.setattr(loop, "run", lambda options: next(runs)(options))
+    with pytest.raises(DeviceError, match="replay differs"):
+        engines.captured(loop, example)
 
 
 def test_telemetry_is_off_before_onnx_runtime_is_imported():
@@ -212,6 +236,8 @@ def test_workers_share_the_threads_and_never_exceed_them(count, each):
         "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED",
         "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
         "std::bad_alloc",
+        "TensorRT EP failed to create engine from network for fused node: TRTKernel_graph_step",
+        "TensorRT EP could not build execution context for fused node: TRTKernel_graph_step",
     ],
 )
 def test_each_library_s_words_for_no_memory_are_known(message):
@@ -246,6 +272,51 @@ def test_an_image_that_never_fits_is_an_error(engine):
 def test_batches_keep_within_the_budget():
     batches = Batches(Engine(traced=True, memory=1000), bytes_each=300)
     assert batches.map(lambda _, indices: [list(indices)], 7) == [[0, 1, 2], [3, 4], [5, 6]]
+
+
+def fanning_out(x):
+    return {"x": (x * np.ones((1000, 1), np.float32)).sum(1, keepdims=True)}
+
+
+def test_a_graph_s_own_tensors_set_the_batch_and_older_graphs_make_room():
+    def work(engine, indices):
+        engine.loop(fanning_out, x=np.ones((len(indices), 1, 250)))
+        return [len(indices)]
+
+    engine = Engine(traced=True, memory=10**7)  # an image's product takes 10⁶ bytes
+    engine.loop(fanning_out, x=np.ones((1, 1, 500)))
+    assert Batches(engine, bytes_each=1).map(work, 12) == [3] * 4
+    assert len(engine._loops) == 1
+
+
+def test_the_next_group_is_prepared_and_the_last_finished_while_one_is_solved():
+    prepared, finished = ([threading.Event() for _ in range(4)] for _ in range(2))
+    read = []
+
+    def groups():
+        for index in range(4):
+            read.append(index)
+            yield [index]
+
+    def solve(tasks):
+        (index,) = tasks
+        assert read[-1] == min(index + 1, 3)
+        assert all(x.wait(30) for x in [*prepared[: index + 2], *finished[:index]])
+        return [threading.current_thread()]
+
+    def finish(task, thread):
+        finished[task].set()
+        return task, thread
+
+    results = overlapped(groups(), lambda n: prepared[n].set() or [n], solve, finish, 1)
+    assert list(results) == [(n, threading.current_thread()) for n in range(4)]
+
+
+def test_noise_that_is_drawn_ahead_is_the_same_noise():
+    def drawn(threads):
+        return list(noise_fields([*map(np.random.default_rng, range(3))], (4, 5), 6, threads))
+
+    np.testing.assert_array_equal(drawn(2), drawn(0), strict=True)
 
 
 def test_the_estimate_of_activations_counts_strides():

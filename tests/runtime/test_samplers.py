@@ -37,7 +37,7 @@ def draw(problem, prior, sampler, count):
     method = Diffusion(model="toy", sampler=sampler)
     streams = [np.random.default_rng(seed) for seed in range(count)]
     options = {"sigmas": np.geomspace(0.5, 0.005, method.steps), "cg_steps": method.cg_steps}
-    batch = problem.take(np.zeros(count, int))
+    batch = Problem.joined([problem] * count)
     runs = sample(batch, prior, streams, HOST, sampler=sampler, **options)
     return np.stack([run.image.ravel() for run in runs])
 

@@ -145,7 +145,7 @@ def test_the_floor_holds_only_during_the_warm_up():
 
 
 def test_perturbed_data_have_noise_of_the_stated_level():
-    problem = replace(ct_problem(count=1), tuning=Tuning(mismatch=0)).take(np.zeros(200, int))
+    problem = Problem.joined([replace(ct_problem(count=1), tuning=Tuning(mismatch=0))] * 200)
     streams = [np.random.default_rng(seed) for seed in range(200)]
     added = problem.perturbed(streams).target - problem.target
     data = 0.05 * streams[0].standard_normal((200, *problem.operator.data_shape), np.float32)

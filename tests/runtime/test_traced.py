@@ -3,54 +3,59 @@
 import numpy as np
 import onnx
 import pytest
+import scipy.sparse
 
 from proxedge.errors import DeviceError
-from proxedge.files.native.models import bundled_names
 from proxedge.runtime.engine import tracing
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import open_session
 from proxedge.runtime.engine.tracing import Tensor, trace
 from proxedge.runtime.models.network import Network
+from proxedge.runtime.operators import primitives
 from proxedge.runtime.operators.primitives import Sparse
-from tests.graphs import CASES, assert_same_results, model_named, reconstructed, recorder
-from tests.tensorrt import objections
+from tests.graphs import (
+    CASES,
+    EVERY_OPERATOR,
+    assert_same_results,
+    graphs_of,
+    model_named,
+    reconstructed,
+    recorder,
+)
 from tests.toys import HOST
 
 
+def operators_in(protos):
+    return {node.op_type for proto in protos for node in proto.graph.node}
+
+
+@pytest.fixture(scope="module")
+def checked_slowly():
+    return operators_in(proto for case in EVERY_OPERATOR for proto in graphs_of(case))
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_a_traced_reconstruction_matches_numpy_and_suits_tensorrt(case):
+def test_a_traced_reconstruction_matches_numpy(case, checked_slowly):
     engine = recorder()
     # Dense DFTs and FFTs round differently, and nonlinear steps enlarge that.
     assert_same_results(reconstructed(case, engine), reconstructed(case, HOST), 5e-4)
     assert any("x.new" in [port.name for port in proto.graph.output] for proto in engine.graphs)
-    for proto in engine.graphs:
-        assert not objections(proto)
+    assert operators_in(engine.graphs) <= checked_slowly
 
 
-@pytest.mark.parametrize("name", bundled_names())
-def test_every_output_of_a_bundled_model_suits_tensorrt(name):
-    assert not objections(model_named(name).proto)
-
-
-@pytest.mark.parametrize(
-    ("op", "attributes", "objection"),
-    [
-        ("DFT", {}, "DFT"),
-        ("ScatterND", {"reduction": "add"}, "ScatterND with reduction"),
-        ("Resize", {"mode": "cubic"}, "Resize with mode"),
-        ("ReduceSum", {}, "ReduceSum over axes that vary"),
-    ],
-)
-def test_the_check_for_tensorrt_can_fail(op, attributes, objection):
-    proto = trace(lambda x: {"x": x.graph.node(op, [x, x], x.shape, **attributes)}, {"x": (1, 4)})
-    assert objections(proto) == {objection}
+def test_a_large_table_is_gathered_in_pieces(monkeypatch):
+    monkeypatch.setattr(primitives, "_TABLE_ENTRIES", 40)
+    matrix = scipy.sparse.random_array((60, 30), density=0.2, dtype=np.float32, rng=0)
+    sparse, x = Sparse(matrix, (30,), (60,)), np.random.default_rng(0).random((2, 30), np.float32)
+    loop = (engine := recorder()).loop(lambda x: {"y": sparse(x)}, x=x)
+    loop.advance()
+    np.testing.assert_allclose(loop["y"], sparse(x), 1e-5)
+    assert max(np.prod(table.dims) for table in engine.graphs[0].graph.initializer) <= 60
 
 
 @pytest.mark.parametrize("threads", [1, 4])
 def test_a_sum_into_one_bin_loses_nothing_on_threads(threads):
-    from scipy.sparse import csr_array
-
-    spread = Sparse(csr_array(np.ones((10_000, 1), np.float32)), (1,), (10_000,))
+    spread = Sparse(scipy.sparse.csr_array(np.ones((10_000, 1), np.float32)), (1,), (10_000,))
     proto = trace(lambda x: {"bin": spread.adjoint(x)}, {"x": (1, 10_000)})
     assert not any(node.op_type.startswith("Scatter") for node in proto.graph.node)
     session = open_session(proto, "cpu", threads=threads)

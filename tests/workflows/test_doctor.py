@@ -14,7 +14,7 @@ MODERN = Driver((13, 0), "NVIDIA L4", (8, 9))
 
 def test_this_install_works():
     report = json.loads(json.dumps(doctor.doctor()))
-    assert report["ok"]
+    assert report["ok"] or "onnxruntime-ep-webgpu" in report["packages"]  # it may have no adapter
     assert report["devices"]["cpu"] == {"works": True, "problem": None, "remedy": None}
     assert f"numpy {report['packages']['numpy']}" in describe_doctor(report)
 
@@ -38,6 +38,12 @@ def pretend(monkeypatch):
         (GPU_BUILD, Driver((12, 4), "NVIDIA L4", (8, 9)), (), "[cuda,cudnn]==1.26.0"),
         (GPU_BUILD, Driver((13, 0)), (), "CUDA_VISIBLE_DEVICES"),
         (GPU_BUILD, Driver((13, 0), "Tesla V100", (7, 0)), (), "[cuda,cudnn]==1.26.0"),
+        (
+            GPU_BUILD,
+            Driver((13, 0), "NVIDIA B200", (10, 0)),
+            (),
+            "--device webgpu, or use the last",
+        ),
         (GPU_BUILD, MODERN, ("cuBLAS", "cuDNN"), "[cuda,cudnn]==1.32.0"),
         (GPU_BUILD, MODERN, ("cuDNN",), "nvidia-cudnn-cu13"),
         (GPU_BUILD, MODERN, (), "nvidia-smi"),
@@ -56,6 +62,12 @@ def test_tensorrt_must_work_only_where_it_is_installed(pretend):
     assert (report["ok"], report["auto"]) == (True, "cuda")
     assert "tensorrt-cu13>=10,<11" in report["devices"]["tensorrt"]["remedy"]
     assert not pretend(GPU_BUILD | {"tensorrt-cu13": "11.0"}, MODERN, tensorrt=lacking)["ok"]
+
+
+def test_auto_is_webgpu_only_on_a_real_gpu(pretend):
+    packages = {"onnxruntime": "1.32.0", "onnxruntime-ep-webgpu": "0.4.0"}
+    assert pretend(packages, Driver())["auto"] == "webgpu"
+    assert pretend(packages, Driver(), webgpu=Trial(is_hardware=False))["auto"] == "cpu"
 
 
 def test_no_onnx_runtime_at_all(pretend):

@@ -10,6 +10,7 @@ import scipy.fft
 from proxedge.calib.threads import in_order
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.engine.memory import OverBudgetError
 
 T = TypeVar("T")
 
@@ -38,15 +39,21 @@ class Batches:
         return self.size * self.workers
 
     def map(self, work: Callable[[Engine, np.ndarray], list[T]], count: int) -> list[T]:
-        """Join `work(engine, indices)` over range(count). A batch that is too big is halved."""
+        """Join `work(engine, indices)` over range(count). A batch that is too big shrinks."""
         while True:
             try:
                 return self._map(work, count)
+            except OverBudgetError as error:
+                self.size = error.fits
+                continue
             except MemoryError as error:
                 if min(self.capacity, count) == 1:
+                    other = " If TensorRT's log above gives another cause, use --device cuda."
                     raise DeviceError(
                         f"One image does not fit in the {self.engine.device}'s memory. Free some, "
                         "or use a smaller image or model."
+                        + other
+                        * (self.engine.device == "tensorrt")
                     ) from error
             self.size = max(1, self._even_size(count) // 2)
             self.workers = max(1, min(self.workers, count) // 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import math
 import os
 import warnings
@@ -15,17 +16,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from proxedge.errors import DeviceError, ProxedgeError
+from proxedge.runtime.engine import webgpu
+from proxedge.runtime.engine.engine_cache import cache_folder
 from proxedge.runtime.engine.loops import BoundLoop, DeviceLoop, HostLoop, Step
+from proxedge.runtime.engine.memory import OverBudgetError, working_bytes
 from proxedge.runtime.engine.providers import (
     BUILDS,
     PROVIDERS,
     Device,
     Precision,
-    cache_folder,
     installed,
+    onnxruntime,
     open_session,
+    provider_errors,
 )
-from proxedge.runtime.engine.tracing import Tensor, trace
+from proxedge.runtime.engine.tracing import Tensor, record
 
 if TYPE_CHECKING:
     import onnx
@@ -64,8 +69,10 @@ class Engine:
     threads: int = field(default_factory=usable_cpus)
     traced: bool = False
     memory: int = 2**31
-    """The bytes that the images being worked on at one time may take."""
-    _loops: dict[Hashable, DeviceLoop] = field(default_factory=dict, init=False, repr=False)
+    """The bytes that its graphs may take, unless a single image needs more."""
+    _loops: dict[Hashable, tuple[DeviceLoop, int]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         _keep_freed_memory()
@@ -84,29 +91,44 @@ class Engine:
             return HostLoop(bound, values)
         (batch,) = {len(value) for value in values.values()}
         key = (step, fixed, tuple((name, value.shape[1:]) for name, value in values.items()))
-        loop = self._loops.pop(key, None)
-        if loop is None or loop.batch < batch:
-            loop = None  # its memory is needed for the next
-            while len(self._loops) >= _KEPT_GRAPHS:
-                del self._loops[next(iter(self._loops))]
-            proto = trace(bound, {name: value.shape for name, value in values.items()})
-            loop = self._new_loop(proto, values)
-            if self.device == "tensorrt":
-                check_against_cpu(loop, proto, values, TOLERANCE[self.precision])
-        self._loops[key] = loop
+        if key not in self._loops or self._loops[key][0].batch < batch:
+            self._loops.pop(key, None)  # its memory is needed for the next
+            self._loops[key] = self._built(bound, values, batch)
+        loop, _ = self._loops[key] = self._loops.pop(key)
         loop.spare = loop.batch - batch
         loop.load(values)
         return loop
 
+    def _built(
+        self, step: Step, values: Mapping[str, np.ndarray], batch: int
+    ) -> tuple[DeviceLoop, int]:
+        """A new loop, and the bytes that it takes. Older ones make room for it."""
+        recording = record(step, {name: value.shape for name, value in values.items()})
+        fixed, working = recording.constant_bytes, working_bytes(recording)
+        if fixed + working > self.memory and batch > 1:
+            raise OverBudgetError(max(1, batch * (self.memory - fixed) // working))
+        kept, room = self._loops, self.memory - fixed - working
+        while kept and (len(kept) >= _KEPT_GRAPHS or sum(x[1] for x in kept.values()) > room):
+            del kept[next(iter(kept))]
+        loop = self._new_loop(recording.model(), values)
+        if self.device in ("tensorrt", "webgpu"):
+            check_against_cpu(loop, step, values, TOLERANCE[self.precision])
+        return loop, fixed + working
+
     def _new_loop(self, proto: onnx.ModelProto, example: Mapping[str, np.ndarray]) -> DeviceLoop:
         """A loop that replays a CUDA graph, unless the provider cannot capture this step."""
-        if self.device != "cpu":
-            # Any fault that is not the capture's own comes again without it.
-            with suppress(DeviceError):
-                loop = DeviceLoop(self.session(proto, replay=True), self.device)
-                loop.advance(**example)
-                return loop
-        return DeviceLoop(self.session(proto), self.device)
+        if self.device not in ("cuda", "tensorrt"):
+            return DeviceLoop(self.session(proto), self.device)
+        with suppress(DeviceError):  # any fault that is not the capture's own comes again below
+            return captured(DeviceLoop(self.session(proto, replay=True), self.device), example)
+        loop = DeviceLoop(self.session(proto), self.device)
+        loop.advance(**example)
+        warnings.warn(
+            "The GPU cannot replay this step as a CUDA graph, so it runs more slowly. Free some "
+            "of its memory, and update the driver.",
+            stacklevel=2,
+        )
+        return loop
 
     def session(self, proto: onnx.ModelProto, replay: bool = False) -> InferenceSession:
         return open_session(proto, self.device, self.precision, self.threads, replay)
@@ -114,24 +136,45 @@ class Engine:
     def release(self) -> None:
         """Free the graphs and buffers that were kept."""
         self._loops.clear()
+        gc.collect()  # a failure's traceback holds its session in a cycle
+
+
+def captured(loop: DeviceLoop, example: Mapping[str, np.ndarray]) -> DeviceLoop:
+    """The loop, once a replay of its CUDA graph has given the answer of an ordinary run.
+
+    That run comes first, so that memory is allocated and cuDNN has chosen before the capture.
+    """
+    ordinary, result = onnxruntime().RunOptions(), loop.results[loop.image]
+    ordinary.add_run_config_entry("gpu_graph_id", "-1")
+    loop.load(example)
+    answers = []
+    for options in (ordinary, None, None):  # the second captures, and the third only replays
+        with provider_errors(loop.device):
+            result.update_inplace(np.zeros(result.shape(), np.float32))
+        loop.run(options)
+        answers.append(np.nan_to_num(loop[loop.image]))
+    if relative_error(answers[2], answers[0]) > TOLERANCE["float16"]:
+        raise DeviceError("A replay differs from an ordinary run.")
+    return loop
 
 
 def check_against_cpu(
-    loop: DeviceLoop, proto: onnx.ModelProto, example: Mapping[str, np.ndarray], tolerance: float
+    loop: DeviceLoop, step: Step, example: Mapping[str, np.ndarray], tolerance: float
 ) -> None:
-    """Refuse an engine whose image differs from the CPU provider's, as a stale one's would."""
+    """Refuse a loop whose first image is not the CPU provider's, as with a stale engine."""
+    first = {name: value[:1] for name, value in example.items()}
+    proto = record(step, {name: value.shape for name, value in first.items()}).model()
     reference = DeviceLoop(open_session(proto, "cpu", threads=usable_cpus()), "cpu")
-    for each in (loop, reference):
-        each.advance(**example)
-    image = "x" if "x" in loop.results else next(iter(loop.results))
-    error = relative_error(loop[image], reference[image])
+    reference.advance(**first)
+    loop.advance(**example)
+    error = relative_error(loop[loop.image][:1], reference[loop.image])
     finite = all(np.isfinite(loop[name]).all() for name in loop.results)
     if error > 10 * tolerance or not finite:  # a step is a network and several operator products
+        stale = f"delete {cache_folder()}, " * (loop.device == "tensorrt")
         raise DeviceError(
             f"The {loop.device} engine "
             + (f"differs from the CPU's answer by {error:.1e}. " if finite else "overflows. ")
-            + f"Remove any `precision` from the protocol, delete {cache_folder()}, or use "
-            "--device cuda."
+            + f"Remove any `precision` from the protocol, {stale}or use another --device."
         )
 
 
@@ -159,30 +202,43 @@ def try_device(device: Device, precision: Precision = "float32") -> None:
         loop.advance(gain=gain)
     if (error := relative_error(loop["x"], start * gains.prod())) > TOLERANCE[precision]:
         raise DeviceError(
-            f"The {device} provider misses a known answer by {error:.1e}. Unset "
-            "NVIDIA_TF32_OVERRIDE if it is set, and update the driver and onnxruntime-gpu."
+            f"The {device} provider misses a known answer by {error:.1e}. Update the GPU's driver "
+            "and ONNX Runtime, and unset NVIDIA_TF32_OVERRIDE if it is set."
         )
 
 
+def _automatic(precision: Precision) -> Device:
+    candidates: list[Device] = ["cuda"] if installed("onnxruntime-gpu") else []
+    if installed(webgpu.PLUGIN):
+        candidates.append("webgpu")
+    for device in candidates:
+        try:
+            if device == "cuda" or has_webgpu():
+                try_device(device, precision)
+                return device
+        except (DeviceError, MemoryError):
+            warnings.warn(
+                f"The {device} provider does not work, so it is passed over. Run `proxedge doctor` "
+                "for the remedy, or use --device cpu.",
+                stacklevel=3,
+            )
+    return "cpu"
+
+
+def has_webgpu() -> bool:
+    """Whether WebGPU has a real GPU, as `auto` asks."""
+    with provider_errors("webgpu"):
+        return webgpu.has_gpu(onnxruntime())
+
+
 def choose_engine(device: str = "auto", precision: Precision = "float32") -> Engine:
-    """A named device must work. `auto` is CUDA if that works, and else the CPU."""
-    chosen: Device = "cpu"
+    """A named device must work. `auto` is CUDA, WebGPU on a real GPU, or else the CPU."""
     if device == "auto":
-        if installed("onnxruntime-gpu"):
-            try:
-                try_device("cuda", precision)
-                chosen = "cuda"
-            except (DeviceError, MemoryError):
-                warnings.warn(
-                    "CUDA does not work, so this runs on the CPU. Run `proxedge doctor` for the "
-                    "remedy, or use --device cpu.",
-                    stacklevel=2,
-                )
-    elif device in ("cuda", "tensorrt"):
-        chosen = "cuda" if device == "cuda" else "tensorrt"
+        chosen = _automatic(precision)
+    elif device not in PROVIDERS:
+        raise ProxedgeError(f"There is no device '{device}'. Choose auto, {', '.join(PROVIDERS)}.")
+    elif (chosen := device) != "cpu":
         try_device(chosen, precision)
-    elif device != "cpu":
-        raise ProxedgeError(f"There is no device '{device}'. Choose auto, cpu, cuda or tensorrt.")
     if chosen == "cpu" and precision != "float32":
         raise DeviceError(
             f"The protocol asks for {precision}, which needs a GPU. Remove `precision` from it, "

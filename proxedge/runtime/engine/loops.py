@@ -15,7 +15,7 @@ from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.providers import onnxruntime, provider_errors
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession, RunOptions
 
     from proxedge.runtime.engine.providers import Device
 
@@ -75,7 +75,7 @@ class DeviceLoop:
         self.spare = 0
         """How many entries at the end of the batch are only filling."""
         allocate = onnxruntime().OrtValue.ortvalue_from_shape_and_type
-        place = "cpu" if device == "cpu" else "cuda"
+        place = "cuda" if device == "tensorrt" else device
         with provider_errors(device):
             self.inputs = {
                 x.name: allocate(x.shape, np.float32, place) for x in session.get_inputs()
@@ -88,6 +88,11 @@ class DeviceLoop:
             self.binding.bind_ortvalue_input(name, buffer)
         for name, buffer in self.results.items():
             self.binding.bind_ortvalue_output(f"{name}.new", buffer)
+
+    @property
+    def image(self) -> str:
+        """The name of the result by which it is checked."""
+        return "x" if "x" in self.results else next(iter(self.results))
 
     @property
     def batch(self) -> int:
@@ -111,13 +116,18 @@ class DeviceLoop:
             with provider_errors(self.device):
                 buffer.update_inplace(np.ascontiguousarray(value, np.float32))
 
-    def advance(self, **inputs: np.ndarray) -> None:
-        self.load(inputs)
+    def run(self, options: RunOptions | None = None) -> None:
+        """Fill the results, and leave the inputs as they are."""
         with provider_errors(self.device):
             # Copies are on another stream than the graph, so each side waits for the other.
             self.binding.synchronize_inputs()
-            self.session.run_with_iobinding(self.binding)
+            self.session.run_with_iobinding(self.binding, options)
             self.binding.synchronize_outputs()
+
+    def advance(self, **inputs: np.ndarray) -> None:
+        self.load(inputs)
+        self.run()
+        with provider_errors(self.device):
             for name in self.state:
                 self.inputs[name].update_inplace(self.results[name])
 

@@ -17,27 +17,33 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from proxedge.errors import DeviceError, WriteError
+from proxedge.errors import DeviceError
+from proxedge.runtime.engine import webgpu
+from proxedge.runtime.engine.engine_cache import engine_folder
+from proxedge.runtime.engine.lowering import UNDOING, lower
 from proxedge.runtime.engine.nvidia import driver
 
 if TYPE_CHECKING:
     import onnx
     from onnxruntime import InferenceSession
 
-Device: TypeAlias = Literal["cpu", "cuda", "tensorrt"]
+Device: TypeAlias = Literal["cpu", "cuda", "tensorrt", "webgpu"]
 Precision: TypeAlias = Literal["float32", "tf32", "float16"]
 
 PROVIDERS: dict[Device, str] = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
+    "webgpu": webgpu.PROVIDER,
 }
 BUILDS = ("onnxruntime", "onnxruntime-gpu")
 TENSORRT_BUILDS = ("tensorrt-cu13", "tensorrt-cu12", "tensorrt")
 
-_ENVIRONMENT = threading.RLock()
+ONE_AT_A_TIME = threading.RLock()
+"""For the environment and the GPU: a capture allows no other thread to allocate."""
 _OUT_OF_MEMORY = re.compile(
-    "failed to allocate|out ?of ?memory|alloc(ation)?_failed|bad.alloc|smaller than requested",
+    "failed to allocate|out ?of ?memory|alloc(ation)?_failed|bad.alloc|smaller than requested"
+    "|failed to create engine|could not build execution context",  # TensorRT says no more
     re.IGNORECASE,
 )
 
@@ -54,7 +60,7 @@ def installed(*distributions: str) -> dict[str, str]:
 @contextlib.contextmanager
 def environment(**variables: str) -> Iterator[None]:
     """Set what a library reads nowhere else, and leave the caller's environment as it was."""
-    with _ENVIRONMENT:
+    with ONE_AT_A_TIME:
         before = {name: os.environ[name] for name in variables if name in os.environ}
         os.environ.update(variables)
         try:
@@ -87,16 +93,9 @@ def load_nvidia_libraries(device: Device) -> None:
     with contextlib.redirect_stdout(io.StringIO()):  # it prints what it cannot load
         onnxruntime().preload_dlls()
     if device == "tensorrt":
+        onnxruntime().set_default_logger_severity(3)  # only the log says why a build failed
         with contextlib.suppress(ImportError, OSError):  # TensorRT may be on the library path
             import tensorrt_libs  # noqa: F401
-
-
-def cache_folder() -> Path:
-    """Where TensorRT's engines are kept."""
-    import platformdirs
-
-    root = os.environ.get("PROXEDGE_CACHE") or platformdirs.user_cache_dir("proxedge")
-    return Path(root).expanduser() / "tensorrt"
 
 
 def engine_cache(proto: onnx.ModelProto, options: dict[str, str]) -> Path:
@@ -109,7 +108,7 @@ def engine_cache(proto: onnx.ModelProto, options: dict[str, str]) -> Path:
     settings = [options, versions, os.environ.get("NVIDIA_TF32_OVERRIDE"), driver().gpu]
     digest = hashlib.sha256(proto.SerializeToString(deterministic=True))
     digest.update(json.dumps(settings, sort_keys=True).encode())
-    return cache_folder() / digest.hexdigest()[:32]
+    return engine_folder(digest.hexdigest()[:32])
 
 
 def provider_options(
@@ -118,31 +117,25 @@ def provider_options(
     """The providers to list, with their options. `replay` captures a CUDA graph."""
     if device == "cpu":
         return [(PROVIDERS["cpu"], {})]
-    cuda = {"use_tf32": str(int(precision == "tf32"))}
+    cuda = {
+        # With 0, cuDNN is denied tensor cores for every type, and float16 would gain nothing.
+        "use_tf32": str(int(precision != "float32")),
+        "arena_extend_strategy": "kSameAsRequested",
+    }
     if device == "cuda":
         return [(PROVIDERS["cuda"], cuda | {"enable_cuda_graph": str(int(replay))})]
-    options = {
-        "trt_fp16_enable": str(precision == "float16"),
-        "trt_cuda_graph_enable": str(replay),
-        "trt_engine_cache_enable": "True",
-    }
-    cache = engine_cache(proto, options | cuda)
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise WriteError(
-            f"TensorRT's engines cannot be kept in {cache.parent} ({error.strerror}). Set "
-            "PROXEDGE_CACHE to a folder that you may write to."
-        ) from error
-    options["trt_engine_cache_path"] = str(cache)
+    # Without trt_fp16_enable, the graph's own types hold: only a network's layers are in float16.
+    options = {"trt_cuda_graph_enable": str(replay), "trt_engine_cache_enable": "True"}
+    options["trt_engine_cache_path"] = str(engine_cache(proto, options | cuda))
     return [(PROVIDERS["tensorrt"], options), (PROVIDERS["cuda"], cuda)]
 
 
 @contextlib.contextmanager
 def provider_errors(device: Device) -> Iterator[None]:
-    """Raise ONNX Runtime's failures as `MemoryError` or `DeviceError`."""
+    """Take a turn on the device, and raise its failures as `MemoryError` or `DeviceError`."""
     try:
-        yield
+        with contextlib.nullcontext() if device == "cpu" else ONE_AT_A_TIME:
+            yield
     except (DeviceError, MemoryError):
         raise
     except Exception as error:  # its exception classes share no narrower base
@@ -155,11 +148,13 @@ def provider_errors(device: Device) -> Iterator[None]:
         ) from error
 
 
-def tensorrt_precision(device: Device, precision: Precision) -> AbstractContextManager[None]:
+def device_variables(device: Device, precision: Precision) -> AbstractContextManager[None]:
     """TensorRT has no option for TF32, only a variable that it reads as it builds an engine. With
     static shapes that is when the session opens, and `try_device` checks that it took effect."""
     if device == "tensorrt" and precision != "tf32":
         return environment(NVIDIA_TF32_OVERRIDE="0")
+    if device == "webgpu":
+        return environment(**webgpu.vulkan_variables())
     return contextlib.nullcontext()
 
 
@@ -171,6 +166,21 @@ def placement(session: InferenceSession) -> dict[str, list[str]]:
     return placed
 
 
+def _options(runtime: Any, device: Device, threads: int) -> Any:
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads if device == "cpu" else 1
+    options.log_severity_level = 4
+    # Workers spin between nodes, but stop at the end of a run and leave the cores to SciPy.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if device != "cpu":
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # Each tensor is then freed at its last use, in the order that the budget reckons with. A
+        # memory pattern would take as much again, and be asked for inside a capture if refused.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
+    return options
+
+
 def open_session(
     proto: onnx.ModelProto,
     device: Device,
@@ -180,25 +190,27 @@ def open_session(
 ) -> InferenceSession:
     """A session with every node on `device`. ONNX Runtime's three silent fallbacks are errors."""
     runtime: Any = onnxruntime()
-    wanted = PROVIDERS[device]
-    if wanted not in runtime.get_available_providers():
+    wanted, options = PROVIDERS[device], _options(runtime, device, threads)
+    if device == "webgpu":
+        lower(proto.graph)
+        with provider_errors(device):
+            options.add_provider_for_devices([webgpu.adapter(runtime)], {})
+    elif wanted not in runtime.get_available_providers():
         raise DeviceError(
             f"This build of ONNX Runtime has no {device} provider. Use --device cpu, or run "
             "`proxedge doctor` to see what to install."
         )
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads if device == "cpu" else 1
-    options.log_severity_level = 4
-    # Workers spin between nodes, but stop at the end of a run and leave the cores to SciPy.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if device != "cpu":
+    elif device != "cpu":
         load_nvidia_libraries(device)
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    with tensorrt_precision(device, precision):
-        providers = provider_options(proto, device, precision, replay)
+    with device_variables(device, precision):
+        listed = None if device == "webgpu" else provider_options(proto, device, precision, replay)
         with provider_errors(device):
             session = runtime.InferenceSession(
-                proto.SerializeToString(), options, providers, enable_fallback=0
+                proto.SerializeToString(),
+                options,
+                listed,
+                enable_fallback=0,
+                disabled_optimizers=UNDOING if device == "webgpu" else [],
             )
     if session.get_providers()[0] != wanted:
         raise DeviceError(

@@ -40,6 +40,8 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
+        self.shapes: dict[str, Shape] = {}
+        """Of the nodes' results, but for those within a model."""
 
     def constant(self, value: Any, dtype: type = np.float32) -> Tensor:
         """Equal constants are stored once, however often a step uses them."""
@@ -55,6 +57,7 @@ class Graph:
 
         name = f"{op}_{len(self.nodes)}"
         self.nodes.append(make_node(op, [x.name for x in inputs], [name], name, **attributes))
+        self.shapes[name] = tuple(shape)
         return Tensor(self, name, tuple(shape))
 
     def inline(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[str]:
@@ -156,29 +159,58 @@ class Tensor:
         return self.apply("ReduceSum", tuple(shape), axes, keepdims=int(keepdims))
 
 
-def trace(
-    function: Callable[..., Mapping[str, Tensor]], shapes: Mapping[str, Shape]
-) -> onnx.ModelProto:
-    """The ONNX model of `function(**inputs)`. The result `x` is the graph's output `x.new`."""
-    from onnx import TensorProto, helper, numpy_helper
+@dataclass(frozen=True)
+class Recording:
+    graph: Graph
+    inputs: Mapping[str, Shape]
+    outputs: Mapping[str, Shape]
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(array.nbytes for array in self.graph.constants.values())
+
+    def model(self) -> onnx.ModelProto:
+        if (size := self.constant_bytes) > MAX_CONSTANT_BYTES:
+            raise DeviceError(
+                f"The operator and the model take {size / 2**30:.1f} GiB as one ONNX graph, and "
+                "the limit is 2. Use --device cpu, or a smaller image."
+            )
+        return self.outline(largest=size)
+
+    def outline(self, largest: int) -> onnx.ModelProto:
+        """The model, with each constant of more than `largest` bytes as an input."""
+        from onnx import TensorProto, helper, numpy_helper
+
+        ports = [
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, side[name]) for name in side]
+            for side in (self.inputs, self.outputs)
+        ]
+        model = helper.make_model(
+            helper.make_graph(self.graph.nodes, "step", ports[0], ports[1]),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+        )
+        for name, array in self.graph.constants.items():
+            if array.nbytes <= largest:
+                model.graph.initializer.append(numpy_helper.from_array(array, name))
+            else:
+                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+                model.graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
+        return model
+
+
+def record(function: Callable[..., Mapping[str, Tensor]], shapes: Mapping[str, Shape]) -> Recording:
+    """What `function(**inputs)` does. The result `x` is the graph's output `x.new`."""
+    from onnx.helper import make_node
 
     graph = Graph()
     results = function(**{name: Tensor(graph, name, shape) for name, shape in shapes.items()})
     for name, result in results.items():
-        graph.nodes.append(helper.make_node("Identity", [result.name], [f"{name}.new"], name))
-    outputs = {f"{name}.new": result.shape for name, result in results.items()}
-    ports = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, side[name]) for name in side]
-        for side in (shapes, outputs)
-    ]
-    if (size := sum(array.nbytes for array in graph.constants.values())) > MAX_CONSTANT_BYTES:
-        raise DeviceError(
-            f"The operator and the model take {size / 2**30:.1f} GiB as one ONNX graph, and the "
-            "limit is 2. Use --device cpu, or a smaller image."
-        )
-    constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
-    return helper.make_model(
-        helper.make_graph(graph.nodes, "step", ports[0], ports[1], constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-    )
+        graph.nodes.append(make_node("Identity", [result.name], [f"{name}.new"], name))
+    return Recording(graph, shapes, {f"{name}.new": x.shape for name, x in results.items()})
+
+
+def trace(
+    function: Callable[..., Mapping[str, Tensor]], shapes: Mapping[str, Shape]
+) -> onnx.ModelProto:
+    return record(function, shapes).model()

@@ -14,6 +14,7 @@ from proxedge.runtime.methods.iteration import Run, Watch, unwatched
 from proxedge.runtime.methods.problem import Problem, each, refuse_divergence
 from proxedge.runtime.methods.samplers import Sampler, sampler_step
 from proxedge.runtime.models.prior import Prior
+from proxedge.runtime.streams import noise_fields
 
 
 class Diffusion(Learned):
@@ -90,9 +91,7 @@ def sample(
             "with --vjp, or choose another sampler."
         )
     start = problem.start
-
-    def draw() -> np.ndarray:
-        return np.stack([rng.standard_normal(start.shape[1:], np.float32) for rng in streams])
+    noises = noise_fields(streams, start.shape[1:], len(sigmas), engine.traced * engine.threads)
 
     def levels(index: int) -> dict[str, np.ndarray]:
         sigma, below = sigmas[index], sigmas[index + 1] if index + 1 < len(sigmas) else 0
@@ -102,14 +101,14 @@ def sample(
             "shift": each(strength * (problem.noise / sigma) ** 2, start),
         }
 
-    noise = draw()
+    noise = next(noises)
     state = {"x": start + np.float32(sigmas[0]) * noise, "target": problem.target, "noise": noise}
     loop = problem.loop(engine, sampler_step, sampler, prior, cg_steps, floor, **state, **levels(0))
     natural_size = dot(state["x"], state["x"]) + start[0].size
     running = np.ones(len(start), bool)
     stopped: dict[int, Run] = {}
     for index in range(len(sigmas)):
-        loop.advance(noise=draw() if index + 1 < len(sigmas) else noise, **levels(index))
+        loop.advance(noise=next(noises, noise), **levels(index))
         refuse_divergence(loop["size"], natural_size, index)
         for entry in np.flatnonzero(callback(index + 1, loop, running)).tolist():
             stopped[entry] = Run(loop["x"][entry], {"stop": "stopped", "steps": index + 1})

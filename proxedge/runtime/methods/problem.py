@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxedge.errors import DivergenceError
-from proxedge.runtime.engine.arrays import Array, dot, ratio
+from proxedge.runtime.engine.arrays import Array, concatenate, dot, ratio
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.loops import BoundLoop, HostLoop, Loop, Step
 from proxedge.runtime.operators.base import Operator
@@ -69,11 +69,20 @@ class Problem:
             )
         return SavedLoop(loop, self.saved_in) if self.saved_in else loop
 
-    def take(self, indices: np.ndarray) -> "Problem":
-        if len(indices) == len(self.start) == 1:  # a volume is too large to copy for nothing
-            return self
-        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
-        return replace(self, **{name: x[indices] for name, x in arrays.items()})
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+
+    def part(self, index: int, operator: Operator) -> "Problem":
+        """One slice's, with its own operator."""
+        arrays: dict[str, Any] = {name: x[index : index + 1] for name, x in self._arrays.items()}
+        return replace(self, operator=operator, **arrays)
+
+    @staticmethod
+    def joined(parts: Sequence["Problem"]) -> "Problem":
+        first, each_one = parts[0], [part._arrays for part in parts]
+        arrays = {name: concatenate([x[name] for x in each_one]) for name in each_one[0]}
+        return replace(first, operator=first.operator.joined([x.operator for x in parts]), **arrays)
 
     def scaled(self, factor: np.ndarray) -> "Problem":
         """The problem whose solutions are these times `factor`, one for each slice."""

@@ -9,7 +9,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.arrays import Array, maximum, pad
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.engine.tracing import Shape, Tensor
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.models.tiles import blended, shifted_grids
@@ -22,6 +22,11 @@ _MOST_GAIN = 4
 
 def _blurred(x: Array) -> Array:
     """A binomial blur with a standard deviation of √2 pixels."""
+    if isinstance(x, Tensor):  # TensorRT's builder would expand the sums below into 4⁸ terms
+        taps = [math.comb(8, k) / 2**8 for k in range(9)]
+        planes, kernel = x.reshape(-1, 1, *x.shape[-2:]), np.outer(taps, taps)[None, None]
+        inputs = [planes, x.graph.constant(kernel)]
+        return x.graph.node("Conv", inputs, planes.shape, pads=[4] * 4).reshape(*x.shape)
     x = pad(x, (4, 4), (4, 4))
     for _ in range(8):
         x = x[..., 1:, :] + x[..., :-1, :]

@@ -94,9 +94,11 @@ def _first_guess(centre: np.ndarray, shape: Shape) -> np.ndarray:
     maps = normalised(coarse_images(centre, shape))[0]
     for axis, length in enumerate(shape, 1):
         margin = min(round(_MARGIN * length / centre.shape[axis]), length // 4)
-        nearest = np.clip(np.arange(length), margin, length - 1 - margin)
-        edge, mirrored = maps.take(nearest, axis), maps.take(2 * nearest - np.arange(length), axis)
-        maps = 2 * edge - mirrored * np.exp(-1j * np.angle((edge.conj() * mirrored).sum(0)))
+        outer = np.r_[:margin, length - margin : length]
+        nearest, lines = np.clip(outer, margin, length - 1 - margin), maps.swapaxes(1, axis)
+        edge, mirrored = lines[:, nearest], lines[:, 2 * nearest - outer]
+        turn = np.exp(-1j * np.angle((edge.conj() * mirrored).sum(0)))
+        lines[:, outer] = 2 * edge - mirrored * turn
     return maps
 
 

@@ -24,6 +24,9 @@ from proxedge.runtime.engine.tracing import Shape, Tensor
 if TYPE_CHECKING:
     from scipy.sparse import sparray
 
+_TABLE_ENTRIES = 2**21
+"""A gather makes a value for each entry of its table and each image, so tables are kept small."""
+
 
 class Parts(NamedTuple):
     """A traced complex array. ONNX has no complex arithmetic on a GPU."""
@@ -279,9 +282,10 @@ class Sparse(Linear):
         for each in np.unique(classes):
             rows = np.flatnonzero(classes == each)
             slots = np.arange(max(1, lengths[rows].max()))
-            used = slots < lengths[rows, None]
-            entries = np.where(used, matrix.indptr[rows, None] + slots, 0)
-            tables.append((matrix.indices[entries], matrix.data[entries] * used))
+            for part in np.array_split(rows, -(-len(rows) * len(slots) // _TABLE_ENTRIES)):
+                used = slots < lengths[part, None]
+                entries = np.where(used, matrix.indptr[part, None] + slots, 0)
+                tables.append((matrix.indices[entries], matrix.data[entries] * used))
         return tables, np.argsort(np.argsort(classes, kind="stable"))
 
     def _gathered(self, x: Tensor) -> Tensor:
@@ -292,7 +296,7 @@ class Sparse(Linear):
         tables, places = self._buckets
         flat = x.reshape(-1, math.prod(self.source))
         rows = concatenate([(take(flat, index) * weight).sum(2) for index, weight in tables], 1)
-        if len(tables) > 1:
+        if (np.diff(places) < 0).any():
             rows = take(rows, places)
         return rows.reshape(*x.shape[: -len(self.source)], *self.target)
 

@@ -6,19 +6,21 @@ import os
 import platform
 import subprocess
 import sys
+from ctypes.util import find_library
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from typing import Any
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.engine.devices import Engine, try_device, usable_cpus
+from proxedge.runtime.engine import webgpu
+from proxedge.runtime.engine.devices import Engine, has_webgpu, try_device, usable_cpus
+from proxedge.runtime.engine.engine_cache import cache_folder
 from proxedge.runtime.engine.nvidia import Driver, driver
 from proxedge.runtime.engine.providers import (
     BUILDS,
     PROVIDERS,
     TENSORRT_BUILDS,
     Device,
-    cache_folder,
     installed,
     load_nvidia_libraries,
     onnxruntime,
@@ -30,7 +32,9 @@ _PACKAGES = (
     *("onnx", "numpy", "scipy", "torch", "diffusers", "dask"),
     *("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
     *TENSORRT_BUILDS,
+    webgpu.PLUGIN,
 )
+_EXTRAS = {"cpu": "cpu", "cuda": "gpu", "tensorrt": "tensorrt", "webgpu": "webgpu"}
 _LEAST_DRIVER = {12: 525, 13: 580}
 _UNINSTALL = "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then"
 _TRIAL_SECONDS = 600  # TensorRT builds an engine for each model
@@ -45,6 +49,7 @@ class Trial:
     """The major version of CUDA that this build of ONNX Runtime needs."""
     missing: tuple[str, ...] = ()
     """NVIDIA's libraries that do not load."""
+    is_hardware: bool = True
 
 
 def _missing_libraries(device: Device, cuda: int) -> tuple[str, ...]:
@@ -72,7 +77,9 @@ def _print_trial(device: Device) -> None:
 
     trial = Trial()
     try:
-        if device != "cpu" and (version := getattr(onnxruntime(), "cuda_version", "")):
+        if device == "webgpu":
+            trial = Trial(is_hardware=has_webgpu())
+        elif device != "cpu" and (version := getattr(onnxruntime(), "cuda_version", "")):
             cuda = int(version.partition(".")[0])
             trial = Trial(None, cuda, _missing_libraries(device, cuda))
         print(json.dumps(asdict(trial)), flush=True)  # what is known, should the rest crash
@@ -111,24 +118,38 @@ def _install(extra: str) -> str:
 def _fault_of_install(device: Device, packages: dict[str, str]) -> tuple[str, str] | None:
     """The problem and its remedy, where the list of packages already shows one."""
     builds = [name for name in BUILDS if name in packages]
-    extra = {"cpu": "gpu" if driver().gpu else "cpu", "cuda": "gpu", "tensorrt": "tensorrt"}[device]
+    extra = "gpu" if device == "cpu" and driver().gpu else _EXTRAS[device]
     if len(builds) == 2:
         problem = "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other."
         return problem, f"{_UNINSTALL} {_install(extra)}"
     if not builds and find_spec("onnxruntime") is None:
         return "ONNX Runtime is not installed.", f"Run {_install(extra)}"
-    if builds == ["onnxruntime"] and device != "cpu":
+    if device == "webgpu" and webgpu.PLUGIN not in packages:
+        remedy = f"Run `pip install {webgpu.PLUGIN}`, for an AMD, Intel or Apple GPU."
+        return "Its plugin is not installed.", remedy
+    if builds == ["onnxruntime"] and device in ("cuda", "tensorrt"):
         return "This is ONNX Runtime's CPU build.", f"{_UNINSTALL} {_install(extra)}"
     return None
+
+
+def _webgpu_remedy() -> str:
+    if sys.platform != "linux":
+        return "Update the GPU's driver, ONNX Runtime and its plugin."
+    if find_library("vulkan") is None:
+        return "Install the Vulkan loader: on Debian and Ubuntu, `apt install libvulkan1`."
+    return (
+        "Install or update the GPU's Vulkan driver (`apt install mesa-vulkan-drivers` for AMD and "
+        "Intel), and check that this user may open /dev/dri."
+    )
 
 
 def _fault_of_trial(device: Device, trial: Trial, nvidia: Driver, build: str) -> tuple[str, str]:
     """The first cause, from the driver upwards, of a trial's failure, and its remedy."""
     error = (trial.error or "").replace("Run `proxedge doctor` for the remedy.", "").strip()
-    extra = {"cpu": "cpu", "cuda": "gpu", "tensorrt": "tensorrt"}[device]
-    cuda = trial.cuda
-    if cuda is None:
-        return error, f"{_UNINSTALL} {_install(extra)}"
+    if device == "webgpu":
+        return error, _webgpu_remedy()
+    if (cuda := trial.cuda) is None:
+        return error, f"{_UNINSTALL} {_install(_EXTRAS[device])}"
     least = f"{_LEAST_DRIVER[cuda]} or later" if cuda in _LEAST_DRIVER else f"for CUDA {cuda}"
     older = 'use the last build for CUDA 12: `pip install "onnxruntime-gpu[cuda,cudnn]==1.26.0"`.'
     libraries = f'Run `pip install "onnxruntime-gpu[cuda,cudnn]=={build}"`.'
@@ -149,6 +170,8 @@ def _fault_of_trial(device: Device, trial: Trial, nvidia: Driver, build: str) ->
             f"The {nvidia.gpu} is too old for CUDA {cuda}.",
             f"Use --device cpu, or {older}" if nvidia.capability >= (6, 0) else "Use --device cpu.",
         )
+    if cuda == 13 and nvidia.capability[0] in (10, 11):
+        return f"This build has no code for the {nvidia.gpu}.", f"Use --device webgpu, or {older}"
     if {"CUDA", "cuBLAS"} & set(trial.missing):
         return f"The libraries of CUDA {cuda} are missing; no other version will do.", libraries
     if "cuDNN" in trial.missing:
@@ -165,11 +188,12 @@ def _dotted(version: tuple[int, int] | None) -> str | None:
 
 def examine(device: Device, packages: dict[str, str]) -> dict[str, Any]:
     """Whether a device works, and otherwise its problem and the remedy."""
-    fault = _fault_of_install(device, packages)
+    fault, trial = _fault_of_install(device, packages), Trial()
     if fault is None and (trial := _trial(device)).error:
         fault = _fault_of_trial(device, trial, driver(), packages.get("onnxruntime-gpu", "1.*"))
     problem, remedy = fault or (None, None)
-    return {"works": fault is None, "problem": problem, "remedy": remedy}
+    software = {"software": not (fault or trial.is_hardware)} if device == "webgpu" else {}
+    return {"works": fault is None, "problem": problem, "remedy": remedy} | software
 
 
 def doctor() -> dict[str, Any]:
@@ -181,7 +205,9 @@ def doctor() -> dict[str, Any]:
         "cuda": "onnxruntime-gpu" in packages,
         "tensorrt": "onnxruntime-gpu" in packages
         and not packages.keys().isdisjoint(TENSORRT_BUILDS),
+        "webgpu": webgpu.PLUGIN in packages,
     }
+    real = [x for x in ("cuda", "webgpu") if devices[x]["works"] and not devices[x].get("software")]
     return {
         "ok": all(found["works"] for device, found in devices.items() if expected[device]),
         "version": __version__,
@@ -192,7 +218,7 @@ def doctor() -> dict[str, Any]:
         "gpu": nvidia.gpu,
         "driver_cuda": _dotted(nvidia.cuda),
         "devices": devices,
-        "auto": "cuda" if devices["cuda"]["works"] else "cpu",
+        "auto": [*real, "cpu"][0],
         "engine_cache": str(cache_folder()),
     }
 
@@ -210,7 +236,9 @@ def describe_doctor(report: dict[str, Any]) -> str:
         lines.append(f"{device:<9} {'works' if found['works'] else 'no: ' + found['problem']}")
         if not found["works"]:
             lines.append(f"{'':<9} {found['remedy']}")
-    if report["devices"]["tensorrt"]["works"]:
-        lines.append(f"{'':<9} Its engines are kept in {report['engine_cache']}.")
+        elif device == "tensorrt":
+            lines.append(f"{'':<9} Its engines are kept in {report['engine_cache']}.")
+        elif found.get("software"):
+            lines.append(f"{'':<9} Its adapter may be in software, so auto passes it over.")
     verdict = "This install works" if report["ok"] else "This install needs mending"
     return "\n".join([*lines, "", f"{verdict}. --device auto uses {report['auto']}."])
