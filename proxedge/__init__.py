@@ -35,6 +35,7 @@ __all__ = [
     "report",
     "save_calibration",
     "score",
+    "serve",
     "simulate",
     "train",
 ]
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from proxedge.workflows.commands.reconstruct import reconstruct
     from proxedge.workflows.commands.report import report
     from proxedge.workflows.commands.score import score
+    from proxedge.workflows.commands.serve import serve
     from proxedge.workflows.commands.simulate import simulate
     from proxedge.workflows.commands.train import train
     from proxedge.workflows.pipeline import Pipeline, denoiser, reconstruct_array

@@ -1,6 +1,7 @@
 """The command line. Each command parses, calls one workflow, and prints."""
 
 import json
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -218,6 +219,43 @@ def reconstruct(
 ) -> None:
     """Reconstruct scans. The same command resumes a run that was stopped."""
     _wrote(proxedge.reconstruct(**_given(context)))
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    protocol: Protocol,
+    inbox: Annotated[Path, Option(help="The folder to watch. Scans are moved out of it.")],
+    out: Annotated[Path, Option(help="The folder for results, scans, the log and the status.")],
+    calibration: Annotated[Path | None, Option(help="Certify the intervals with this.")] = None,
+    format: Annotated[
+        FormatName | None,
+        Option(case_sensitive=False, help="Written beside npz. Default: dicom with --send."),
+    ] = None,
+    settle: Annotated[float, Option(help="The seconds for which a scan must not grow.")] = 30,
+    listen: Annotated[int | None, Option(help="A port on which to take DICOM.")] = None,
+    send: Annotated[str | None, Option(help="An archive for results: AET@HOST:PORT.")] = None,
+    host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 is all.")] = "127.0.0.1",
+    title: Annotated[str, Option(help="This node's AE title.")] = "PROXEDGE",
+    allow: Annotated[
+        list[str] | None, Option(help="A caller's title, address or network; repeatable.")
+    ] = None,
+    reserve: Annotated[float, Option(help="Refuse scans when so few GiB are free.")] = 1,
+    tls_certificate: Annotated[
+        Path | None, Option(help="This node's. It listens with TLS.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(help="Its key, if that is in another file.")] = None,
+    tls_callers: Annotated[
+        Path | None, Option(help="The authority that must sign callers.")
+    ] = None,
+    tls_archive: Annotated[Path | None, Option(help="The archive's. It sends with TLS.")] = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Reconstruct what arrives in a folder or by DICOM, unattended."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        proxedge.serve(**_given(context))
 
 
 @app.command()

@@ -9,6 +9,8 @@ from proxedge.calib.cases import Case, by_slice
 SUMMARIES = ("interval width", "roughness", "contrast", "brightness", "size", "data residual")
 ALARM = 0.05
 """A scan is called unusual at this p-value, so this share of ordinary scans is, at most."""
+DRIFT_ALARM = 0.001
+"""For a group of scans. It is low, since the group is tried again after each new one."""
 _DEPTH = 16
 _ROWS = 128
 
@@ -66,3 +68,19 @@ def p_value(reference: np.ndarray, summary: np.ndarray, slices: int) -> tuple[fl
     most = int(np.abs(scores[-1]).argmax())
     feature = f"{SUMMARIES[most]} is {'high' if scores[-1, most] > 0 else 'low'}"
     return float(np.mean(distances >= distances[-1] * (1 - 1e-9))), feature
+
+
+def group_p_value(reference: np.ndarray, summaries: np.ndarray, slices: int) -> tuple[float, str]:
+    """The p-value of several subjects' summaries together, and what differs most in them.
+
+    Each summary gets a rank-sum test against the reference subjects, with Bonferroni's correction.
+    That finds a shift which is too small to make any one scan unusual.
+    """
+    from scipy.stats import mannwhitneyu
+
+    before = reference[:, min(slices, reference.shape[1]) - 1]
+    tests = mannwhitneyu(summaries.astype(np.float32), before)
+    chances = np.nan_to_num(tests.pvalue, nan=1)
+    most = int(chances.argmin())
+    way = "high" if 2 * tests.statistic[most] > len(summaries) * len(before) else "low"
+    return min(1.0, len(SUMMARIES) * float(chances[most])), f"{SUMMARIES[most]} is {way}"

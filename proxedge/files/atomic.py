@@ -1,12 +1,14 @@
 """Writing a file so that it is either whole or absent."""
 
 import errno
+import json
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from proxedge.errors import WriteError
 
@@ -47,3 +49,20 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic_write(path) as stream:
+        stream.write(json.dumps(content, indent=2).encode())
+
+
+def flush_names(*folders: Path) -> None:
+    """Make what was created or renamed in these folders outlast a power cut."""
+    if sys.platform == "win32":  # it opens no folder, and NTFS journals names
+        return
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

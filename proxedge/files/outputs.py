@@ -63,7 +63,7 @@ class Output:
         layers = _LAYERS if self.bounds and self.format.name != "npz" else ["image"]
         return [file for layer in layers for file in self._files(layer)]
 
-    def _record(self, file: Path) -> Record | None:
+    def record_in(self, file: Path) -> Record | None:
         try:
             return self._module.read_record(file) if file.is_file() else None
         except Exception:  # whatever cannot be read is no result of ours
@@ -76,7 +76,7 @@ class Output:
         """The record of this run's result, if every file of it is there, whole and this run's."""
         record = None
         for file in self.files():
-            record = self._record(file)
+            record = self.record_in(file)
             if not record or record.get("run") != run or not self._is_whole(file):
                 return None
         return record
@@ -96,7 +96,7 @@ class Output:
         if self.format.name == "npz":
             return is_result(file)
         with file.open("rb") as stream:  # one that was cut short still begins with its record
-            return bool(self._record(file)) or b'"fingerprint"' in stream.read(2**16)
+            return bool(self.record_in(file)) or b'"fingerprint"' in stream.read(2**16)
 
     def check(self, shape: tuple[int, ...], record: Record, source: Mapping) -> None:
         """Refuse now what could not be written once all slices are done."""
@@ -121,7 +121,7 @@ class Output:
             file.name in (".DS_Store", "Thumbs.db")
             or (
                 file.name.partition("-")[0] in _LAYERS
-                and (self._record(file) or (file.is_file() and not file.stat().st_size))
+                and (self.record_in(file) or (file.is_file() and not file.stat().st_size))
             )
             for file in self.path.iterdir()
         )
@@ -167,7 +167,7 @@ class Output:
         single, several = replace(self, slices=1), replace(self, slices=2)
         if self.path != single.path:
             for file in (single._files(layer)[0] for layer in _LAYERS):
-                if self._record(file):
+                if self.record_in(file):
                     file.unlink()
         elif (
             self.path != several.path
@@ -179,7 +179,9 @@ class Output:
     def _replace_files(self, parts: Mapping[Path, Path]) -> None:
         """An earlier run's bounds must never stand beside this run's image, nor the reverse."""
         bounds = {layer: self._files(layer)[0] for layer in _LAYERS[:2]}
-        stale = [f for layer, f in bounds.items() if (self._record(f) or {}).get("array") == layer]
+        stale = [
+            f for layer, f in bounds.items() if (self.record_in(f) or {}).get("array") == layer
+        ]
         if stale or len(parts) > 1:
             for file in (self.file, *stale):
                 file.unlink(missing_ok=True)

@@ -87,6 +87,7 @@ class Record(TypedDict, total=False):
     subject_in_calibration: bool
     scan: str
     run: str
+    edition: int
     slices: list[Status]
     calibration: Verdict
     array: str

@@ -8,6 +8,11 @@ _EFFECTS = {"too low": "keeps noise or artefacts", "too high": "is smoother than
 def doubts_about(record: Record) -> list[str]:
     """The noise is doubted if a third of the slices doubt it."""
     entries, doubts = record.get("slices", []), []
+    if edition := record.get("edition"):
+        doubts.append(
+            f"This is a corrected result, edition {edition}. Slices came late or changed, so it "
+            "replaces the earlier ones."
+        )
     for way, effect in _EFFECTS.items():
         doubtful = [entry for entry in entries if entry.get("noise_assumed") == way]
         if doubtful and 3 * len(doubtful) >= len(entries):

@@ -14,7 +14,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
 from proxedge.runtime.denoising import Denoiser
-from proxedge.runtime.engine.devices import choose_engine
+from proxedge.runtime.engine.devices import choose_engine, try_device
 from proxedge.runtime.estimates import Callback, Request, Solver
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.operators.custom import as_operator
@@ -130,6 +130,12 @@ class Pipeline:
             rank = 3 if data.ndim == 4 or (scanner.data_key, data.ndim) == ("kspace", 3) else 2
         slices = as_slices(data, scanner.data_key, Path("the array"), rank=rank, real=False)
         return Scan(Stack.of(slices), scanner.data_key)
+
+
+def check_device(pipeline: Pipeline) -> None:
+    """Refuse a device that no longer gives a known answer."""
+    pipeline._engine.release()
+    try_device(pipeline._engine.device, pipeline._engine.precision)
 
 
 def job_for(pipeline: Pipeline, scan: Scan) -> Job:

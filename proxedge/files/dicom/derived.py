@@ -134,7 +134,9 @@ def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
         **_patient(layer),
         "Modality": modality,
         "SeriesNumber": references.series_number(layer.source, number),
-        "SeriesDescription": references.description(layer.source, title, method),
+        "SeriesDescription": references.description(
+            layer.source, title, method, "edition" in record
+        ),
         "ProtocolName": f"proxedge {method} {record['fingerprint'][:8]}",
         **references.related_series(layer.source),
         "ImageType": ["DERIVED", "SECONDARY", {"CT": "AXIAL"}.get(modality, "OTHER")],
@@ -206,6 +208,8 @@ def _standing(record: dict[str, Any]) -> str:
 
 def _comments(record: dict[str, Any]) -> str:
     lines = [f"{LABEL}.", f"Protocol fingerprint {record['fingerprint']}."]
+    if edition := record.get("edition"):
+        lines.append(f"Corrected, edition {edition}: it replaces earlier results of this series.")
     if verdict := record.get("calibration"):
         lines.append(f"Certificate {verdict['id']}.")
         lines.append(verdict["statement"] if verdict["covered"] else verdict["reason"])

@@ -17,7 +17,7 @@ def series_number(source: dict[str, Any], layer: int) -> int:
     return 10_000 * (series.get("number", 0) % 200_000) + layer + 10 * (series.get("volume", 1) - 1)
 
 
-def description(source: dict[str, Any], title: str, method: str) -> str:
+def description(source: dict[str, Any], title: str, method: str, corrected: bool = False) -> str:
     """A long one loses its middle, since series often differ in their last word alone.
 
     >>> series = {"description": "Abdomen and pelvis 3.0 B30f, venous"}
@@ -30,9 +30,10 @@ def description(source: dict[str, Any], title: str, method: str) -> str:
     )
     if series.get("volume", 1) > 1:
         own = f"{own} #{series['volume']}".strip()
+    label = "RESEARCH ONLY CORRECTED" if corrected else "RESEARCH ONLY"
     if not own:
-        return f"RESEARCH ONLY proxedge {title}"
-    start = f"RESEARCH ONLY {f'{method} image' if title == 'image' else title}: "
+        return f"{label} proxedge {title}"
+    start = f"{label} {f'{method} image' if title == 'image' else title}: "
     if len(text := own.encode()) > (room := _LONGEST - len(start)):
         text = text[: (room - 4) // 2] + b"..." + text[-((room - 3) // 2) :]
     return start + text.decode(errors="ignore")

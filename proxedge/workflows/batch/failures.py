@@ -17,7 +17,7 @@ def for_each_file(inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
     results, failures = [], []
     for path in inputs:
         try:
-            results.append(_refusing(work, path))
+            results.append(refusing(work, path))
         except ProxedgeError as error:
             if isinstance(error, DeviceError | WriteError):
                 raise
@@ -31,7 +31,7 @@ def for_each_file(inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
     return results
 
 
-def _refusing(work: Callable[[Item], T], item: Item) -> T:
+def refusing(work: Callable[[Item], T], item: Item) -> T:
     """Whatever a file makes a library raise, it is that file's failure alone."""
     try:
         return work(item)

@@ -1,23 +1,12 @@
 """`proxedge reconstruct`: from scans to results."""
 
-import hashlib
-import json
-import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from proxedge.files.images.slices import check_shape
 from proxedge.files.outputs import Output
-from proxedge.runtime.records import Record
-from proxedge.runtime.scan import Scan
-from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.cluster import ClusterPipeline, connected, side_by_side
 from proxedge.workflows.batch.failures import for_each_file
-from proxedge.workflows.batch.inputs import Input, files_of, open_scan, scan_inputs
-from proxedge.workflows.batch.journal import Journal, journal_folder, scratch_for
+from proxedge.workflows.batch.inputs import Input, files_of, scan_inputs
 from proxedge.workflows.batch.paths import (
     PathLike,
     Paths,
@@ -27,63 +16,15 @@ from proxedge.workflows.batch.paths import (
     refuse_sharing,
 )
 from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.batch.writing import checked_job, write_job
 from proxedge.workflows.certify import warn_about
-from proxedge.workflows.job import Job
-from proxedge.workflows.pipeline import Pipeline, job_for
+from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
 
 
-def _digest(scan: Scan) -> str:
-    """A hash of a scan as it was read. Reading it for this also checks every value."""
-    digest = hashlib.sha256(json.dumps([scan.subject, scan.source]).encode())
-    for name, value in vars(scan).items():
-        if isinstance(value, Stack | np.ndarray):
-            digest.update(name.encode())
-            for one in value:
-                digest.update(one.astype(np.result_type(one, np.float32)).tobytes())
-    return digest.hexdigest()[:32]
-
-
-def _run_key(pipeline: Pipeline, record: Record) -> str:
-    """A hash of all that decides a result."""
-    calibration = pipeline.calibration and pipeline.calibration.certificate["id"]
-    objective = getattr(pipeline.protocol.method, "objective", False)
-    return hashlib.sha256(json.dumps([record, calibration, objective]).encode()).hexdigest()[:32]
-
-
-def _fill(journal: Journal, job: Job) -> None:
-    """A volume reports its work step by step, before any slice of it is finished."""
-    if not (missing := journal.missing()):
-        return
-    done = journal.length - len(missing)
-    with progress(None, "Slices", "slices", journal.length, done) as bar:
-        job = replace(job, request=replace(job.request, store=journal, worked=bar.update))
-        for index, (arrays, entry) in zip(missing, job.slices(set(missing)), strict=True):
-            journal.add(index, arrays, entry)
-            done += 1
-            bar.update(max(done - bar.n, 0))
-
-
 def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
-    raw = open_scan(item, pipeline.protocol)
-    check_shape((len(raw.data), 1, 1), item)
-    job = job_for(pipeline, raw)
-    scan, record = job.acquisition.scan, job.record
-    output = replace(output, slices=job.acquisition.shape[0])
-    output.check(job.acquisition.shape, record, scan.source or {})
-    record["scan"] = _digest(raw)
-    record["run"] = _run_key(pipeline, record)
-    if earlier := output.finished(record["run"]):
-        shutil.rmtree(journal_folder(output.file), ignore_errors=True)
-        warn_about(earlier, output.path)
-        return output.path
-    with scratch_for(output.file) as scratch:
-        journal = Journal(scratch, record["run"], output.slices)
-        _fill(journal, job)
-        record = job.whole_record(journal.records())
-        stacks = {**journal.stacks(), "truth": scan.truth, "labels": scan.labels}
-        output.write(stacks, record, scan.subject, scan.source, scratch)
-    warn_about(record, output.path)
+    job, output = checked_job(pipeline, item, output)
+    warn_about(write_job(pipeline, job, output), output.path)
     return output.path
 
 
