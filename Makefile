@@ -21,5 +21,5 @@ lint: .venv/tests-installed
 	touch $@
 
 .venv/tests-installed: .venv/runtime-installed
-	$(BIN)/python -m pip install --quiet --editable ".[cpu,export,cluster,test]"
+	$(BIN)/python -m pip install --quiet --editable ".[cpu,export,cluster,serve,test]"
 	touch $@

@@ -33,12 +33,12 @@ def soak(folder, count, kills):
     lives, memory = [0], []
 
     def send(number):
-        until(lambda: lives[0] > min(kills - 1, 1.5 * kills * number / count - 1), 900)
         until(lambda: store(server.port, scans[number]), 300)
 
     def kill(times):
         for _ in range(times):
-            time.sleep(rng.uniform(0, 2))
+            until(lambda: sum(x.done() for x in sending) >= lives[0] * count / (1.5 * kills), 900)
+            time.sleep(rng.uniform(0, 1))
             server.kill()
             server.start()
             lives[0] += 1

@@ -3,13 +3,15 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.fft
+from threadpoolctl import ThreadpoolController
 
 from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
@@ -85,6 +87,11 @@ class Reconstructor:
         small = _HOST_BATCH_PIXELS // math.prod(shape)
         self._batches = Batches(self._engine, bytes_each, max(1, min(for_each_thread, small)))
 
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        """Its own threads would compete with those that take whole slices."""
+        return ThreadpoolController().select(user_api="blas")
+
     def _prior(self, engine: Engine, shape: Shape) -> Prior | None:
         with self._lock:
             if self._model is not None and (engine, shape) not in self._priors:
@@ -141,7 +148,8 @@ class Reconstructor:
             solving = self._solving(request)
             parts = (self._parts(group) for group in groups)
             stages = partial(self._tasks, solving), solving.solved, partial(self._result, solving)
-            yield from overlapped(parts, *stages, self._engine.threads)
+            with self._blas.limit(limits=1):
+                yield from overlapped(parts, *stages, self._engine.threads)
             return
         for group in groups:
             with scipy.fft.set_workers(self._engine.threads):
@@ -188,7 +196,8 @@ class Reconstructor:
     def _on_threads(self, work: Callable[..., T], *items: Sequence[Any]) -> list[T]:
         """One item alone keeps this thread's workers."""
         threads = min(self._engine.threads, len(items[0]))
-        return list(in_order(lambda each: work(*each), zip(*items, strict=True), threads))
+        with self._blas.limit(limits=1) if threads > 1 else nullcontext():
+            return list(in_order(lambda each: work(*each), zip(*items, strict=True), threads))
 
     def _joined(self, slab: Slab, posed: Sequence[Posed]) -> Posed:
         """The slices of a slab as one problem."""

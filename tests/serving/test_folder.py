@@ -75,7 +75,8 @@ def test_it_starts_only_when_a_series_has_stopped_growing(site, tmp_path, folder
 
 def test_late_slices_give_one_corrected_series_and_copies_give_none(site, tmp_path):
     files = series(tmp_path / "s", slices=5)
-    for sent, folder in [(files[:3], "Doe"), (files[3:], "."), (files, "again")]:
+    (flag := tmp_path / "DONE").touch()
+    for sent, folder in [([*files[:3], flag], "Doe"), (files[3:], "."), (files, "again")]:
         site.drop(sent, folder)
         site.wait()
     assert (site.sizes(), site.sizes("outbox/*/*/*.dcm")) == ([5], [3, 5])

@@ -14,7 +14,7 @@ MODERN = Driver((13, 0), "NVIDIA L4", (8, 9))
 
 def test_this_install_works():
     report = json.loads(json.dumps(doctor.doctor()))
-    assert report["ok"] or "onnxruntime-ep-webgpu" in report["packages"]  # it may have no adapter
+    assert report["ok"]
     assert report["devices"]["cpu"] == {"works": True, "problem": None, "remedy": None}
     assert f"numpy {report['packages']['numpy']}" in describe_doctor(report)
 

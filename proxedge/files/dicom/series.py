@@ -41,12 +41,12 @@ def find_series(files: Iterable[Path], *, any_class: bool = False) -> list[Serie
     that it seems to be part of, or else is a volume by itself, with that fault.
     """
     formats = {file: format_of(file) for file in files}
-    patterns = {_pattern(file) for file, format in formats.items() if format == DICOM}
+    patterns = {name_pattern(file) for file, format in formats.items() if format == DICOM}
     sets: dict[object, list[Frame]] = {}
     unread: dict[Path, str] = {}
     others, empty = [], []
     for file, format in formats.items():
-        if format == DICOM or (format is None and _pattern(file) in patterns):
+        if format == DICOM or (format is None and name_pattern(file) in patterns):
             try:
                 with reading_dicom(file):
                     header = read_header(file)
@@ -133,7 +133,7 @@ def _holding(series: Series, stack: list[Frame], number: int) -> Series:
     return replace(series, number=number, frames=tuple(stack), role=role, fault=fault)
 
 
-def _pattern(file: Path) -> str:
+def name_pattern(file: Path) -> str:
     """What the names of one series' files have in common."""
     return re.sub(r"\d+", "#", file.name)
 
@@ -141,12 +141,14 @@ def _pattern(file: Path) -> str:
 def _with_losses(found: list[Series], unread: dict[Path, str], empty: list[Path]) -> list[Series]:
     """A series with a gap has lost any file that cannot be read. At an end, it has lost one that
     is named like its own files and like no other series'."""
-    named_alike = Counter(_pattern(series.files[0]) for series in found if not series.role)
+    named_alike = Counter(name_pattern(series.files[0]) for series in found if not series.role)
     checked, blamed = [], set()
     for series in found:
-        lost, own = [], _pattern(series.files[0])
+        lost, own = [], name_pattern(series.files[0])
         if (unread or empty) and len(series.files) > 1 and not series.role:
-            at_end = [file for file in unread if _pattern(file) == own and named_alike[own] == 1]
+            at_end = [
+                file for file in unread if name_pattern(file) == own and named_alike[own] == 1
+            ]
             lost = (list(unread) or empty) if gaps(series.frames) else at_end
         checked.append(replace(series, fault=_describe_loss(series, lost)) if lost else series)
         blamed.update(lost)

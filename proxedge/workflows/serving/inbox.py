@@ -14,6 +14,7 @@ from pathlib import Path
 
 from proxedge.errors import WriteError
 from proxedge.files.atomic import atomic_write, flush_names
+from proxedge.files.dicom.series import name_pattern
 from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
 from proxedge.files.raw import scans
 from proxedge.files.volumes import stem_of
@@ -31,7 +32,6 @@ class _Seen:
     signature: tuple[int, int, int]
     since: float
     instance: Instance | None
-    is_damaged: bool
 
 
 def _walk(entry: Path) -> Iterator[Path]:
@@ -126,12 +126,9 @@ class Inbox:
         signature = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if before and before.signature == signature:
             return before
-        is_plain = stat.S_ISREG(status.st_mode)
-        is_visible = not _is_hidden(file.relative_to(self.folder))
-        is_dicom = is_plain and is_visible and format_of(file) == DICOM
-        instance = identify(file) if is_dicom else None
-        is_lost = (is_dicom and not instance and file.name != "DICOMDIR") or not status.st_size
-        return _Seen(signature, self.spool.clock(), instance, is_visible and is_lost)
+        is_visible = stat.S_ISREG(status.st_mode) and not _is_hidden(file.relative_to(self.folder))
+        instance = identify(file) if is_visible and format_of(file) == DICOM else None
+        return _Seen(signature, self.spool.clock(), instance)
 
     def _take_if_quiet(self, group: Path | str, files: list[Path]) -> None:
         if not files:
@@ -142,8 +139,10 @@ class Inbox:
             return
         if not self.spool.has_room(sum(each.signature[0] for each in seen)):
             return
-        # A damaged file may be a slice of any series beside it, so they are judged together.
-        if any(each.instance for each in seen) and not any(each.is_damaged for each in seen):
+        slices = {name_pattern(file) for file in files if self._seen[file].instance}
+        others = {name_pattern(file) for file in files if not self._seen[file].instance}
+        # A file that is named like slices, and is none, may be a damaged one of any series here.
+        if slices and slices.isdisjoint(others):
             self._take_series(files)
         else:
             self._take_whole(Path(group))
