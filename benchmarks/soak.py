@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tests.nodes import Server, by_series, free_port, orthanc, series, store, until
 
+AHEAD = 8  # senders keep near the server, so that kills meet every stage of its work
 TABLES = {"scanner": {"kind": "identity", "noise_std": 30}, "method": {"name": "tv", "steps": 20}}
 
 
@@ -33,11 +34,12 @@ def soak(folder, count, kills):
     lives, memory = [0], []
 
     def send(number):
+        until(lambda: number < len(server.held("done")) + AHEAD, 900)
         until(lambda: store(server.port, scans[number]), 300)
 
     def kill(times):
         for _ in range(times):
-            until(lambda: sum(x.done() for x in sending) >= lives[0] * count / (1.5 * kills), 900)
+            until(lambda: len(server.held("done")) >= lives[0] * count / (1.5 * kills), 900)
             time.sleep(rng.uniform(0, 1))
             server.kill()
             server.start()

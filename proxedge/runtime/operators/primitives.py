@@ -269,7 +269,11 @@ class Sparse(Linear):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         columns = np.ascontiguousarray(x.reshape(-1, math.prod(self.source)).T)
-        product = (self.matrix @ columns.view(columns.real.dtype)).view(columns.dtype)
+        reals = columns.view(columns.real.dtype)
+        if reals.shape[1] == 2 and self.matrix.format == "csr":  # SciPy is twice as slow on both
+            product = np.stack([self.matrix @ column for column in reals.T], 1).view(columns.dtype)
+        else:
+            product = (self.matrix @ reals).view(columns.dtype)
         return np.ascontiguousarray(product.T).reshape(*x.shape[: -len(self.source)], *self.target)
 
     @cached_property
