@@ -145,7 +145,7 @@ def tangled(x):
     return {"x": sum(dot(a, b) * a for a, b in zip(layers, layers[::-1], strict=True))}
 
 
-@pytest.mark.parametrize("mebibytes", [110, 150, 220])
+@pytest.mark.parametrize("mebibytes", [70, 110, 150, 220])
 def test_a_retry_under_a_cap_allocates_nothing_in_a_capture_and_still_replays(mebibytes):
     def work(engine, indices):
         loop = engine.loop(tangled, x=np.ones((len(indices), 1024, 1024), np.float32))

@@ -48,12 +48,11 @@ class Batches:
                 continue
             except MemoryError as error:
                 if min(self.capacity, count) == 1:
-                    other = " If TensorRT's log above gives another cause, use --device cuda."
+                    remedy = "Free some, or use a smaller image or model."
+                    if (device := self.engine.device) == "tensorrt":
+                        remedy += " If TensorRT's log gives another cause, use --device cuda."
                     raise DeviceError(
-                        f"One image does not fit in the {self.engine.device}'s memory. Free some, "
-                        "or use a smaller image or model."
-                        + other
-                        * (self.engine.device == "tensorrt")
+                        f"One image does not fit in the {device}'s memory. {remedy}"
                     ) from error
             self.size = max(1, self._even_size(count) // 2)
             self.workers = max(1, min(self.workers, count) // 2)

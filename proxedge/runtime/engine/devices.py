@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import math
 import os
 import warnings
@@ -136,7 +135,6 @@ class Engine:
     def release(self) -> None:
         """Free the graphs and buffers that were kept."""
         self._loops.clear()
-        gc.collect()  # a failure's traceback holds its session in a cycle
 
 
 def captured(loop: DeviceLoop, example: Mapping[str, np.ndarray]) -> DeviceLoop:

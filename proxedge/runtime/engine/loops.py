@@ -74,7 +74,9 @@ class DeviceLoop:
         self.binding = session.io_binding()
         self.spare = 0
         """How many entries at the end of the batch are only filling."""
-        allocate = onnxruntime().OrtValue.ortvalue_from_shape_and_type
+        # A session's own buffers go with it. Older releases have only a pool that never shrinks.
+        pooled = onnxruntime().OrtValue.ortvalue_from_shape_and_type
+        allocate = getattr(session, "create_ortvalue_from_shape_and_type", pooled)
         place = "cuda" if device == "tensorrt" else device
         with provider_errors(device):
             self.inputs = {

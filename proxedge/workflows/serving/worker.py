@@ -24,7 +24,7 @@ _MOST_STARTS = 10
 _PAUSE_SECONDS = 10
 _BROKE_OFF = (
     "Its transfer broke off and was not taken up again, so slices may be missing. Send it again. "
-    "To reconstruct it as it is, move the folder `scan` into the inbox."
+    "To reconstruct it as it is, move what is in `scan` into the inbox."
 )
 _ENDS_SERVER = (
     f"The server ended {_MOST_STARTS} times while it worked on this scan. It may need more memory "
