@@ -10,7 +10,8 @@ import pytest
 import proxedge
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine import webgpu
-from proxedge.runtime.engine.devices import choose_engine, has_webgpu, relative_error
+from proxedge.runtime.engine.batches import Batches
+from proxedge.runtime.engine.devices import Engine, choose_engine, has_webgpu, relative_error
 from proxedge.runtime.engine.providers import installed, open_session
 from proxedge.runtime.engine.tracing import trace
 from proxedge.workflows.commands.doctor import describe_doctor
@@ -49,6 +50,20 @@ def test_padding_after_the_image_alone_is_not_overlooked(side):
 
     sessions = [open_session(trace(padded, {"x": x.shape}), each) for each in ("webgpu", "cpu")]
     assert relative_error(*(session.run(None, {"x": x})[0] for session in sessions)) < 1e-5
+
+
+def test_no_tensor_of_a_batch_is_larger_than_an_adapter_must_bind(monkeypatch):
+    def work(engine, indices):
+        engine.loop(lambda x: {"x": x + 1}, x=np.ones((len(indices), 250)))
+        return [len(indices)]
+
+    monkeypatch.setattr(webgpu, "LARGEST_BUFFER", 4000)
+    assert Batches(Engine("webgpu", traced=True), 1).map(work, 12) == [4] * 3
+
+
+def test_a_lower_precision_is_refused():
+    with pytest.raises(DeviceError, match="needs a GPU with CUDA"):
+        choose_engine("webgpu", "float16")
 
 
 def test_the_control_is_not_left_to_the_cpu():

@@ -18,7 +18,7 @@ from proxedge.errors import DeviceError, ProxedgeError
 from proxedge.runtime.engine import webgpu
 from proxedge.runtime.engine.engine_cache import cache_folder
 from proxedge.runtime.engine.loops import BoundLoop, DeviceLoop, HostLoop, Step
-from proxedge.runtime.engine.memory import OverBudgetError, working_bytes
+from proxedge.runtime.engine.memory import OverBudgetError, footprint
 from proxedge.runtime.engine.providers import (
     BUILDS,
     PROVIDERS,
@@ -80,6 +80,10 @@ class Engine:
     def provider(self) -> str:
         return PROVIDERS[self.device]
 
+    @property
+    def largest_tensor(self) -> int:
+        return webgpu.LARGEST_BUFFER if self.device == "webgpu" else self.memory
+
     def loop(self, step: Step, *fixed: Any, **values: np.ndarray) -> BoundLoop:
         """A loop over `step(*fixed, **values)`. Every value's first axis is the batch.
 
@@ -103,16 +107,19 @@ class Engine:
     ) -> tuple[DeviceLoop, int]:
         """A new loop, and the bytes that it takes. Older ones make room for it."""
         recording = record(step, {name: value.shape for name, value in values.items()})
-        fixed, working = recording.constant_bytes, working_bytes(recording)
-        if fixed + working > self.memory and batch > 1:
-            raise OverBudgetError(max(1, batch * (self.memory - fixed) // working))
-        kept, room = self._loops, self.memory - fixed - working
+        needs = footprint(recording)
+        share = min(
+            (self.memory - needs.constants) / needs.working, self.largest_tensor / needs.largest
+        )
+        if share < 1 < batch:
+            raise OverBudgetError(max(1, int(batch * share)))
+        kept, room = self._loops, self.memory - needs.constants - needs.working
         while kept and (len(kept) >= _KEPT_GRAPHS or sum(x[1] for x in kept.values()) > room):
             del kept[next(iter(kept))]
         loop = self._new_loop(recording.model(), values)
         if self.device in ("tensorrt", "webgpu"):
             check_against_cpu(loop, step, values, TOLERANCE[self.precision])
-        return loop, fixed + working
+        return loop, needs.constants + needs.working
 
     def _new_loop(self, proto: onnx.ModelProto, example: Mapping[str, np.ndarray]) -> DeviceLoop:
         """A loop that replays a CUDA graph, unless the provider cannot capture this step."""
@@ -237,10 +244,10 @@ def choose_engine(device: str = "auto", precision: Precision = "float32") -> Eng
         raise ProxedgeError(f"There is no device '{device}'. Choose auto, {', '.join(PROVIDERS)}.")
     elif (chosen := device) != "cpu":
         try_device(chosen, precision)
-    if chosen == "cpu" and precision != "float32":
+    if chosen in ("cpu", "webgpu") and precision != "float32":
         raise DeviceError(
-            f"The protocol asks for {precision}, which needs a GPU. Remove `precision` from it, "
-            "or use --device cuda."
+            f"The protocol asks for {precision}, which needs a GPU with CUDA. Remove `precision` "
+            "from it, or use --device cuda."
         )
     return Engine(chosen, precision, traced=chosen != "cpu")
 

@@ -1,6 +1,7 @@
 """How much of a device's memory a graph takes, from its own tensors."""
 
 import math
+from dataclasses import dataclass
 
 from proxedge.runtime.engine.tracing import Recording
 
@@ -27,8 +28,18 @@ def _sizes(recording: Recording) -> dict[str, int]:
     return {name: math.prod(shape) for name, shape in (shapes | known).items()}
 
 
-def working_bytes(recording: Recording) -> int:
-    """Its ports, and the most that is alive at one time. Constants come on top."""
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes."""
+
+    constants: int
+    working: int
+    """The ports, and the most that is alive at one time. This grows with the batch."""
+    largest: int
+    """Of the tensors that are computed."""
+
+
+def footprint(recording: Recording) -> Footprint:
     nodes, sizes = recording.graph.nodes, _sizes(recording)
     last_use = {name: index for index, node in enumerate(nodes) for name in node.input}
     alive: dict[str, int] = {}
@@ -38,4 +49,5 @@ def working_bytes(recording: Recording) -> int:
         most = max(most, sum(alive.values()))
         alive = {name: size for name, size in alive.items() if last_use.get(name, 0) > index}
     ports = sum(map(math.prod, [*recording.inputs.values(), *recording.outputs.values()]))
-    return 4 * (ports + _SLACK * most)
+    largest = 4 * max(sizes.values(), default=1)
+    return Footprint(recording.constant_bytes, 4 * (ports + _SLACK * most), largest)

@@ -10,7 +10,8 @@ from proxedge.errors import DeviceError
 PLUGIN = "onnxruntime-ep-webgpu"
 PROVIDER = "WebGpuExecutionProvider"
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
-NO_ADAPTER = "WebGPU finds no GPU."
+LARGEST_BUFFER = 2**27
+"""What every adapter can bind. Past an adapter's own limit, the plugin's convolutions fail."""
 
 _MAKERS = {0x1002, 0x106B, 0x10DE, 0x5143, 0x8086}  # AMD, Apple, NVIDIA, Qualcomm, Intel
 
@@ -39,7 +40,7 @@ def _entries(runtime: ModuleType) -> list[Any]:
 def adapter(runtime: ModuleType) -> Any:
     """The plugin's entry among ONNX Runtime's devices."""
     if not (entries := _entries(runtime)):
-        raise DeviceError(f"{NO_ADAPTER} Run `proxedge doctor` for the remedy.")
+        raise DeviceError("WebGPU finds no GPU. Run `proxedge doctor` for the remedy.")
     return entries[0]
 
 

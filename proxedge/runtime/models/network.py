@@ -84,7 +84,8 @@ class Network:
         """One output for a batch of any size, which is split to fit the memory budget."""
         pixels = math.prod(inputs[0].shape[-2:])
         on_cpu = self.engine.device == "cpu" and not self.engine.traced
-        at_once = _CPU_PIXELS if on_cpu else self.engine.memory // self.bytes_per_pixel
+        budget = min(self.engine.memory, 4 * self.engine.largest_tensor)
+        at_once = _CPU_PIXELS if on_cpu else budget // self.bytes_per_pixel
         size = self.model.manifest.batch or max(1, at_once // pixels)
         call = self._inline if isinstance(inputs[0], Tensor) else self._run
         count = inputs[0].shape[0]
