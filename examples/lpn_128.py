@@ -118,7 +118,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, model = Path(name), Path(name) / "lpn_128.onnx"
         eager = save_checkpoint(folder, "lpn_128", in_dim=1, hidden=256, beta=100, alpha=1e-6)
-        report = proxedge.export_model(folder, out=model)
+        report = proxedge.export_model(folder, out=model, sigma=0.1)
         print(f"Exported {report['bytes'] / 1e6:.0f} MB, {report['checks']['parity']['detail']}")
         ratio = speed_up(eager, model)
         reconstruct_slice(model, folder)

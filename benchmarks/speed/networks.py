@@ -66,4 +66,5 @@ def networks(bench: Bench) -> Iterator[Row]:
     sides = (512, 1024, 2048) if bench.engine.device == "cpu" else (4096, 8192)
     peak = max(_peak(bench, side) for side in sides[: 1 if bench.small else None])
     for name in bundled_names():
-        yield from _rows(bench, name, peak)
+        if read_model(model_path(name)).manifest.kind != "refiner":  # it is called once a slice
+            yield from _rows(bench, name, peak)
