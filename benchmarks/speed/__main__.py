@@ -13,7 +13,7 @@ from benchmarks.speed import install, networks, processes, reconstructions
 from benchmarks.speed.bench import HEADER, Bench
 from benchmarks.speed.clock import CLOCKS
 from benchmarks.speed.peers import Peers
-from proxedge.runtime.engine.devices import choose_engine
+from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.engine.nvidia import driver
 from proxedge.runtime.engine.providers import BUILDS, PROVIDERS, installed
 

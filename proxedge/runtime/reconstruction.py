@@ -16,7 +16,8 @@ from threadpoolctl import ThreadpoolController
 from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.batches import Batches
-from proxedge.runtime.engine.devices import Engine, choose_engine
+from proxedge.runtime.engine.choosing import choose_engine
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.overlap import overlapped
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.estimates import Estimate, Request

@@ -14,7 +14,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
 from proxedge.runtime.denoising import Denoiser
-from proxedge.runtime.engine.devices import choose_engine, try_device
+from proxedge.runtime.engine.choosing import choose_engine, try_device
 from proxedge.runtime.estimates import Callback, Request, Solver
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.operators.custom import as_operator

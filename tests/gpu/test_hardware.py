@@ -9,7 +9,8 @@ import proxedge
 from proxedge.errors import DeviceError
 from proxedge.files.native.models import bundled_names
 from proxedge.runtime.engine.batches import Batches
-from proxedge.runtime.engine.devices import choose_engine, relative_error
+from proxedge.runtime.engine.choosing import choose_engine
+from proxedge.runtime.engine.devices import relative_error
 from proxedge.runtime.engine.nvidia import driver
 from proxedge.runtime.engine.providers import TENSORRT_BUILDS, installed
 from proxedge.runtime.models.network import Network

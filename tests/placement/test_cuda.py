@@ -15,7 +15,8 @@ from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.engine import providers
 from proxedge.runtime.engine.arrays import dot
 from proxedge.runtime.engine.batches import Batches
-from proxedge.runtime.engine.devices import Engine, choose_engine
+from proxedge.runtime.engine.choosing import choose_engine
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import open_session, placement
 from proxedge.runtime.engine.tracing import trace
 from proxedge.runtime.methods import iteration

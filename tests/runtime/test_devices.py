@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError, WriteError
+from proxedge.runtime.engine import choosing, engine_cache, providers
 from proxedge.runtime.engine import devices as engines
-from proxedge.runtime.engine import engine_cache, providers
 from proxedge.runtime.engine.batches import Batches
-from proxedge.runtime.engine.devices import Engine, check_against_cpu, choose_engine, usable_cpus
+from proxedge.runtime.engine.choosing import choose_engine
+from proxedge.runtime.engine.devices import Engine, check_against_cpu, usable_cpus
 from proxedge.runtime.engine.loops import DeviceLoop
 from proxedge.runtime.engine.nvidia import Driver
 from proxedge.runtime.engine.overlap import overlapped
@@ -56,7 +57,7 @@ def test_a_gpu_request_is_never_served_by_the_cpu(device):
 
 
 def test_both_builds_at_once_are_refused_and_auto_says_that_it_falls_back(monkeypatch):
-    monkeypatch.setattr(engines, "installed", lambda *names: dict.fromkeys(names, "1.32.0"))
+    monkeypatch.setattr(choosing, "installed", lambda *names: dict.fromkeys(names, "1.32.0"))
     with pytest.raises(DeviceError, match="pip uninstall -y onnxruntime onnxruntime-gpu"):
         choose_engine("cuda")
     with pytest.warns(UserWarning, match="cuda provider does not work"):
@@ -93,16 +94,16 @@ def test_precision_is_lowered_only_on_request(precision):
 
 
 def test_a_device_that_rounds_to_tf32_unasked_is_refused(monkeypatch):
-    engines.try_device("cpu")
+    choosing.try_device("cpu")
     load = DeviceLoop.load
 
     def rounded(loop, values):  # float16 has TF32's ten bits of mantissa
         load(loop, {name: x.astype(np.float16) for name, x in values.items()})
 
     monkeypatch.setattr(DeviceLoop, "load", rounded)
-    engines.try_device("cpu", "tf32")
+    choosing.try_device("cpu", "tf32")
     with pytest.raises(DeviceError, match="misses a known answer by 4"):
-        engines.try_device("cpu")
+        choosing.try_device("cpu")
 
 
 def denoiser(function):
@@ -191,7 +192,7 @@ sys.addaudithook(
     lambda event, arguments: event == "import" and arguments[0] == "onnxruntime"
     and seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
 )
-from proxedge.runtime.engine.devices import try_device
+from proxedge.runtime.engine.choosing import try_device
 import proxedge.workflows.commands.reconstruct
 try_device("cpu")
 assert seen == ["1"], seen

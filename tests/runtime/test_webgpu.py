@@ -11,7 +11,8 @@ import proxedge
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine import webgpu
 from proxedge.runtime.engine.batches import Batches
-from proxedge.runtime.engine.devices import Engine, choose_engine, has_webgpu, relative_error
+from proxedge.runtime.engine.choosing import choose_engine, has_webgpu
+from proxedge.runtime.engine.devices import Engine, relative_error
 from proxedge.runtime.engine.providers import installed, open_session
 from proxedge.runtime.engine.tracing import trace
 from proxedge.workflows.commands.doctor import describe_doctor
@@ -83,10 +84,10 @@ def test_auto_never_picks_the_software_adapter():
 def test_a_gpu_with_no_driver_is_not_served_by_the_software_one():
     program = f"""
 import os
-from proxedge.runtime.engine import devices
-devices.has_webgpu()  # the plugin now lists an adapter, as it does for any graphics card
+from proxedge.runtime.engine import choosing
+choosing.has_webgpu()  # the plugin now lists an adapter, as it does for any graphics card
 del os.environ["{webgpu.ALLOW_SOFTWARE}"]
-devices.choose_engine("webgpu")
+choosing.choose_engine("webgpu")
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "DeviceError: The webgpu provider" in done.stderr

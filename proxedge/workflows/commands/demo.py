@@ -11,7 +11,7 @@ from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import write_npz
 from proxedge.files.native.results import Result, read_result, write_result
-from proxedge.runtime.engine.devices import choose_engine
+from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.certify import certify
 from proxedge.workflows.commands.audit import audit, describe_audit

@@ -13,7 +13,8 @@ from typing import Any
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine import webgpu
-from proxedge.runtime.engine.devices import Engine, has_webgpu, try_device, usable_cpus
+from proxedge.runtime.engine.choosing import has_webgpu, try_device
+from proxedge.runtime.engine.devices import Engine, usable_cpus
 from proxedge.runtime.engine.engine_cache import cache_folder
 from proxedge.runtime.engine.nvidia import Driver, driver
 from proxedge.runtime.engine.providers import (

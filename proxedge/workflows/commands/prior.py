@@ -10,7 +10,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.files.images.opening import Images, read_images
 from proxedge.files.native.npz import as_slices
-from proxedge.runtime.engine.devices import choose_engine
+from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.models.manifest import Manifest
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.models.regulariser import evaluate
