@@ -26,13 +26,15 @@ def hiding(prefix, folder):
 
 
 def test_cuda_without_its_libraries_is_refused(tmp_path):
-    program = "from proxedge.runtime.engine.devices import choose_engine; choose_engine('cuda')"
+    program = "from proxedge.runtime.engine.choosing import choose_engine; choose_engine('cuda')"
     output = output_of(program, LD_LIBRARY_PATH=hiding("libcublas", tmp_path))
     assert "DeviceError: The cuda provider" in output
 
 
 def test_tensorrt_without_its_libraries_is_not_served_by_cuda():
-    program = "from proxedge.runtime.engine.devices import choose_engine; choose_engine('tensorrt')"
+    program = (
+        "from proxedge.runtime.engine.choosing import choose_engine; choose_engine('tensorrt')"
+    )
     assert "DeviceError: The tensorrt provider" in output_of(program)
 
 
