@@ -11,7 +11,8 @@ from onnx import TensorProto, compose
 from proxedge.errors import ProxedgeError
 from proxedge.export.conventions import Convention, Scalars
 from proxedge.export.foreign import Answer, Foreign
-from proxedge.export.graphs import Writer, empty_model, evaluate, flatten, reached
+from proxedge.export.graphs import empty_model, evaluate, flatten, reached
+from proxedge.runtime.engine.rewriting import Writer
 from proxedge.runtime.models.manifest import Manifest
 
 Level = Literal["vector", "step", "column", "map", "channel"]

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.graphs import Writer
 from proxedge.export.options import Options, Prediction
+from proxedge.runtime.engine.rewriting import Writer
 
 _EDM_SIGMAS = (0.002, 80.0)
 

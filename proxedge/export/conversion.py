@@ -10,8 +10,9 @@ from proxedge.export.adapting import Adapted
 from proxedge.export.convexity import probe_prox, refuse_unless_prox
 from proxedge.export.foreign import ShapeError
 from proxedge.export.gradients import add_pull_back, expand_pull_backs
-from proxedge.export.graphs import PULL_BACK, Writer, anonymise, cheapen_softplus
+from proxedge.export.graphs import PULL_BACK, anonymise, cheapen_softplus
 from proxedge.export.parity import check_parity, input_shape, random_inputs, reference
+from proxedge.runtime.engine.rewriting import Writer
 from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
 from proxedge.runtime.models.model import Model
 

@@ -10,8 +10,9 @@ from onnx import TensorProto, helper, inliner, version_converter
 from proxedge.errors import ProxedgeError
 from proxedge.export.foreign import Answer, Hints, explained
 from proxedge.export.gradients import add_pull_back
-from proxedge.export.graphs import Writer, evaluate, flatten, replace_nodes
+from proxedge.export.graphs import evaluate, flatten
 from proxedge.runtime.engine.providers import open_session
+from proxedge.runtime.engine.rewriting import Writer, take_nodes
 from proxedge.runtime.engine.tracing import IR_VERSION, OPSET
 from proxedge.runtime.models.manifest import METADATA_KEY, Manifest
 
@@ -24,8 +25,7 @@ def _lengths(port: onnx.ValueInfoProto) -> list[int | None]:
 
 def _with_channels_first(graph: onnx.GraphProto) -> None:
     """Put transposes round a graph whose images are `[batch, rows, columns, channels]`."""
-    inner = onnx.GraphProto(node=graph.node).node
-    del graph.node[:]
+    inner = take_nodes(graph)
     for ports, is_input in ((graph.input, True), (graph.output, False)):
         for port in (each for each in ports if len(_lengths(each)) == 4):
             batch, rows, columns, channels = _lengths(port)
@@ -40,9 +40,8 @@ def _with_channels_first(graph: onnx.GraphProto) -> None:
 
 def _without_gelu(graph: onnx.GraphProto) -> None:
     """It is the one common operator that is newer than proxedge's operator set."""
-    nodes, t = onnx.GraphProto(node=graph.node).node, Writer(graph, "gelu")
-    replace_nodes(graph, [])
-    for node in nodes:
+    t = Writer(graph, "gelu")
+    for node in take_nodes(graph):
         if node.op_type != "Gelu":
             graph.node.append(node)
             continue

@@ -15,7 +15,8 @@ from onnx import TensorProto, helper
 from proxedge.errors import ProxedgeError
 from proxedge.export.gradients import layout, pointwise, products, reductions
 from proxedge.export.gradients.tape import Step, Tape, unsupported
-from proxedge.export.graphs import PULL_BACK, evaluate, replace_nodes
+from proxedge.export.graphs import PULL_BACK, evaluate
+from proxedge.runtime.engine.rewriting import take_nodes
 
 RULES = pointwise.RULES | reductions.RULES | layout.RULES | products.RULES
 
@@ -104,9 +105,7 @@ def add_pull_back(
 
 def expand_pull_backs(proto: onnx.ModelProto, example: Sequence[np.ndarray], tiled: bool) -> None:
     """Write out each gradient that the network itself asks autograd for."""
-    forward = onnx.GraphProto(node=proto.graph.node).node
-    replace_nodes(proto.graph, [])
-    for node in forward:
+    for node in take_nodes(proto.graph):
         if node.op_type == PULL_BACK:
             output, image, cotangent = node.input
             add_pull_back(proto, example, node.output[0], output, image, cotangent, tiled=tiled)

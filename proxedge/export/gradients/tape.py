@@ -9,7 +9,8 @@ import onnx
 from onnx import helper
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.graphs import Writer, where
+from proxedge.export.graphs import where
+from proxedge.runtime.engine.rewriting import Writer
 
 END = 2**62
 """As the end of a slice, past any axis."""

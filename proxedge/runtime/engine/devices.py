@@ -27,7 +27,7 @@ from proxedge.runtime.engine.providers import (
     open_session,
     provider_errors,
 )
-from proxedge.runtime.engine.tracing import record
+from proxedge.runtime.engine.tracing import record, trace
 
 if TYPE_CHECKING:
     import onnx
@@ -95,7 +95,8 @@ class Engine:
         if key not in self._loops or self._loops[key][0].batch < batch:
             self._loops.pop(key, None)  # its memory is needed for the next
             self._loops[key] = self._built(bound, values, batch)
-        loop, _ = self._loops[key] = self._loops.pop(key)
+        self._loops[key] = self._loops.pop(key)  # the last is the last to be dropped
+        loop, _ = self._loops[key]
         loop.spare = loop.batch - batch
         loop.load(values)
         return loop
@@ -166,14 +167,14 @@ def check_against_cpu(
 ) -> None:
     """Refuse a loop whose first image is not the CPU provider's, as with a stale engine."""
     first = {name: value[:1] for name, value in example.items()}
-    proto = record(step, {name: value.shape for name, value in first.items()}).model()
+    proto = trace(step, {name: value.shape for name, value in first.items()})
     reference = DeviceLoop(open_session(proto, "cpu", threads=usable_cpus()), "cpu")
     reference.advance(**first)
     loop.advance(**example)
     error = relative_error(loop[loop.image][:1], reference[loop.image])
     finite = all(np.isfinite(loop[name]).all() for name in loop.results)
     if error > 10 * tolerance or not finite:  # a step is a network and several operator products
-        stale = f"delete {cache_folder()}, " * (loop.device == "tensorrt")
+        stale = f"delete {cache_folder()}, " if loop.device == "tensorrt" else ""
         raise DeviceError(
             f"The {loop.device} engine "
             + (f"differs from the CPU's answer by {error:.1e}. " if finite else "overflows. ")

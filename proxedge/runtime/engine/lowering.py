@@ -1,74 +1,46 @@
 """What WebGPU lacks or gets wrong, written with other operators."""
 
-from __future__ import annotations
+import onnx
+from onnx.helper import get_attribute_value, get_node_attr_value
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-if TYPE_CHECKING:
-    import onnx
-
-UNDOING = ["Pad_Fusion"]
-"""ONNX Runtime's optimisers that would undo this."""
+from proxedge.runtime.engine.rewriting import Writer, take_nodes
 
 _END = 2**31 - 1
 
 
-class _Replacement:
-    def __init__(self, node: onnx.NodeProto) -> None:
-        from onnx.helper import get_attribute_value
-
-        self.inputs, self.name = list(node.input), node.output[0]
-        self.attributes = {each.name: get_attribute_value(each) for each in node.attribute}
-        self.nodes: list[onnx.NodeProto] = []
-
-    def __call__(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        from onnx.helper import make_node
-
-        self.nodes.append(make_node(kind, inputs, [f"{self.name}.{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
-
-    def constant(self, *values: float, kind: type = np.int64) -> str:
-        from onnx.numpy_helper import from_array
-
-        return self("Constant", value=from_array(np.array(values, kind)))
+def _sign(t: Writer, node: onnx.NodeProto) -> str:
+    (x,) = node.input
+    zero, one = t("CastLike", [0.0], x), t("CastLike", [1.0], x)
+    negative = t("Where", t("Less", x, zero), t("Neg", one), zero)
+    return t("Where", t("Greater", x, zero), one, negative)
 
 
-def _sign(op: _Replacement) -> None:
-    (x,) = op.inputs
-    zero, one = (op("CastLike", op.constant(value, kind=np.float32), x) for value in (0, 1))
-    negative = op("Where", op("Less", x, zero), op("Neg", one), zero)
-    op("Where", op("Greater", x, zero), one, negative)
-
-
-def _space_to_depth(op: _Replacement) -> None:
-    (x,), side = op.inputs, op.attributes["blocksize"]
+def _space_to_depth(t: Writer, node: onnx.NodeProto) -> str:
+    (x,), side = node.input, get_node_attr_value(node, "blocksize")
     for axis in (3, 2):  # one at a time, or ONNX Runtime would fuse them again
-        rest = op.constant(_END), op.constant(axis), op.constant(side)
-        x = op("Concat", *(op("Slice", x, op.constant(at), *rest) for at in range(side)), axis=1)
+        parts = [t("Slice", x, [at], [_END], [axis], [side]) for at in range(side)]
+        x = t("Concat", *parts, axis=1)
+    return x
 
 
-def _convolution(op: _Replacement) -> None:
+def _convolution(t: Writer, node: onnx.NodeProto) -> str | None:
     """The plugin's shortcuts overlook padding that comes only after the image."""
-    pads = op.attributes.pop("pads", [])
+    attributes = {each.name: get_attribute_value(each) for each in node.attribute}
+    pads = attributes.pop("pads", [])
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    if any(after) and not any(before):
-        padded = op("Pad", op.inputs[0], op.constant(0, 0, *before, 0, 0, *after))
-        op("Conv", padded, *op.inputs[1:], **op.attributes)
+    if any(before) or not any(after):
+        return None
+    padded = t("Pad", node.input[0], [0, 0, *before, 0, 0, *after])
+    return t("Conv", padded, *node.input[1:], **attributes)
 
 
 _RULES = {"Sign": _sign, "SpaceToDepth": _space_to_depth, "Conv": _convolution}
 
 
 def lower(graph: onnx.GraphProto) -> None:
-    nodes = []
-    for node in graph.node:
-        replacement = _Replacement(node)
-        if node.op_type in _RULES:
-            _RULES[node.op_type](replacement)
-        if replacement.nodes:
-            replacement.nodes[-1].output[0] = replacement.name
-        nodes += replacement.nodes or [node]
-    del graph.node[:]
-    graph.node.extend(nodes)
+    t = Writer(graph, "lowered")
+    for node in take_nodes(graph):
+        if node.op_type in _RULES and (value := _RULES[node.op_type](t, node)):
+            t.call(node.output[0], value)
+        else:
+            graph.node.append(node)

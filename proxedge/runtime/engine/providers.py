@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine import webgpu
 from proxedge.runtime.engine.engine_cache import engine_folder
-from proxedge.runtime.engine.lowering import UNDOING, lower
 from proxedge.runtime.engine.nvidia import driver
 
 if TYPE_CHECKING:
@@ -192,6 +191,8 @@ def open_session(
     runtime: Any = onnxruntime()
     wanted, options = PROVIDERS[device], _options(runtime, device, threads)
     if device == "webgpu":
+        from proxedge.runtime.engine.lowering import lower
+
         lower(proto.graph)
         with provider_errors(device):
             options.add_provider_for_devices([webgpu.adapter(runtime)], {})
@@ -210,7 +211,8 @@ def open_session(
                 options,
                 listed,
                 enable_fallback=0,
-                disabled_optimizers=UNDOING if device == "webgpu" else [],
+                # It would undo the lowering of a convolution.
+                disabled_optimizers=["Pad_Fusion"] if device == "webgpu" else [],
             )
     if session.get_providers()[0] != wanted:
         raise DeviceError(

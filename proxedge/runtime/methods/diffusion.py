@@ -91,7 +91,8 @@ def sample(
             "with --vjp, or choose another sampler."
         )
     start = problem.start
-    noises = noise_fields(streams, start.shape[1:], len(sigmas), engine.traced * engine.threads)
+    spare_threads = engine.threads if engine.traced else 0
+    noises = noise_fields(streams, start.shape[1:], len(sigmas), spare_threads)
 
     def levels(index: int) -> dict[str, np.ndarray]:
         sigma, below = sigmas[index], sigmas[index + 1] if index + 1 < len(sigmas) else 0

@@ -13,8 +13,9 @@ import numpy as np
 from proxedge.errors import DeviceError
 from proxedge.runtime.engine.arrays import Array, concatenate
 from proxedge.runtime.engine.devices import TOLERANCE, Engine, relative_error
+from proxedge.runtime.engine.memory import footprint
 from proxedge.runtime.engine.providers import provider_errors
-from proxedge.runtime.engine.tracing import Shape, Tensor, nested, trace
+from proxedge.runtime.engine.tracing import Recording, Shape, Tensor, nested, record
 from proxedge.runtime.models.manifest import probe_values
 from proxedge.runtime.models.model import Model
 
@@ -65,20 +66,12 @@ class Network:
     @cached_property
     def bytes_per_pixel(self) -> int:
         """A rough bound on the activations: four float32 tensors as large as the largest."""
-        from onnx.shape_inference import infer_shapes
-
         manifest = self.model.manifest
         sides = manifest.tile or [64 * manifest.multiple] * 2
         shape = (manifest.batch or 1, manifest.planes[0], *sides)
         inputs = [shape, shape[:1]] if manifest.sigma_range else [shape]
-        graph = infer_shapes(self.traced(inputs, 0), data_prop=True).graph
-        made = {name for node in graph.node for name in node.output}
-        sizes = [
-            math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim)
-            for value in graph.value_info
-            if value.name in made
-        ]
-        return 16 * max(16, round(max(sizes, default=0) / math.prod(shape[2:])))
+        entries = footprint(self._recorded(inputs, 0)).largest / 4
+        return 16 * max(16, round(entries / math.prod(shape[2:])))
 
     def __call__(self, *inputs: Array, output: int = 0) -> Array:
         """One output for a batch of any size, which is split to fit the memory budget."""
@@ -111,7 +104,10 @@ class Network:
 
     def traced(self, shapes: Sequence[Shape], output: int) -> onnx.ModelProto:
         """The graph of one output, for inputs of these shapes."""
-        return trace(
+        return self._recorded(shapes, output).model()
+
+    def _recorded(self, shapes: Sequence[Shape], output: int) -> Recording:
+        return record(
             lambda **named: {"output": self._inline(list(named.values()), output)},
             {f"input{i}": shape for i, shape in enumerate(shapes)},
         )
