@@ -3,9 +3,11 @@
 import errno
 import json
 import os
+import re
+import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -49,6 +51,22 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_partials(folders: Iterable[Path]) -> None:
+    """Delete what a kill left of an `atomic_write` in these folders."""
+    for file in [file for folder in folders for file in folder.glob(".*.part")]:
+        if re.fullmatch(r"\.[0-9a-f]{32}\.part", file.name):
+            file.unlink()
+
+
+def atomic_copy(source: Path, target: Path) -> None:
+    with source.open("rb") as stream, atomic_write(target) as copy:
+        shutil.copyfileobj(stream, copy)
+
+
+def read_json(path: Path, absent: Any) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else absent
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -196,6 +196,16 @@ def test_a_kill_before_any_rename_loses_nothing_and_repeats_no_series(tmp_path, 
     assert 10 < turn < 99
 
 
+def test_a_restart_removes_half_written_files_and_no_others(site):
+    folder = site.out / "waiting" / "a"
+    (folder / "scan").mkdir(parents=True)
+    for place in (site.out, folder, folder / "scan"):
+        (place / f".{'0' * 32}.part").touch()
+    (theirs := folder / "scan" / ".theirs.part").touch()
+    site.restart()
+    assert list(site.out.rglob("*.part")) == [theirs]
+
+
 def test_a_scan_that_ends_the_server_each_time_is_set_aside(site, tmp_path, monkeypatch):
     def fatal(*_):
         raise Killed

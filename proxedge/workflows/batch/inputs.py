@@ -21,6 +21,8 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.paths import PathLike, Paths, given_paths
 
+SCAN_SUFFIXES = tuple(dict.fromkeys([*scans.SUFFIXES, *SUFFIXES]))
+
 
 def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
     """Each volume of image files and DICOM series, but for localizers and screen captures.
@@ -32,9 +34,9 @@ def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
 
 def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -> list[Input]:
     """As `image_inputs`, with raw data. Pictures beside a CT's or an MRI's data are left alone."""
-    suffixes = list(dict.fromkeys([*scans.SUFFIXES, *SUFFIXES]))
     places = [labs.radiographs_place(path) for path in given_paths(paths)]
-    found = _without_asides(everything_in(places, out, suffixes, pictures=_takes_images(protocol)))
+    pictures = _takes_images(protocol)
+    found = _without_asides(everything_in(places, out, SCAN_SUFFIXES, pictures=pictures))
     return _with_radiographs(found, protocol) if protocol.scanner.data_key == "sinogram" else found
 
 
@@ -100,7 +102,7 @@ def _inside(
     folder: Path, suffixes: Sequence[str], skipped: Path | None, *, pictures: bool
 ) -> Sequence[Input]:
     """JPEG files beside others are previews."""
-    visible = (file for file in sorted(folder.iterdir()) if _is_visible(file.name))
+    visible = (file for file in sorted(folder.iterdir()) if is_visible(file.name))
     files = [file for file in visible if suffix_of(file) in suffixes and file.is_file()]
     if not pictures and (raw := list(filter(may_be_scan, files))):
         return raw
@@ -116,7 +118,7 @@ def _inside(
     return files
 
 
-def _is_visible(name: str) -> bool:
+def is_visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
@@ -125,9 +127,9 @@ def _series_under(root: Path, skipped: Path | None) -> Iterator[Series]:
     for top, folders, names in os.walk(root):
         folder = Path(top)
         folders[:] = sorted(
-            name for name in folders if _is_visible(name) and (folder / name).resolve() != skipped
+            name for name in folders if is_visible(name) and (folder / name).resolve() != skipped
         )
-        files = (folder / name for name in sorted(names) if _is_visible(name))
+        files = (folder / name for name in sorted(names) if is_visible(name))
         for series in find_series(filter(Path.is_file, files)):
             way = folder.relative_to(root).parts
             way = way[:-1] if len(series.files) > 1 else way

@@ -100,9 +100,12 @@ def serve(
     title, archive = checked_title(title), None if send is None else Archive.parsed(send)
     callers = Callers.parsed([allow] if isinstance(allow, str) else allow or ())
     files = (tls_certificate, tls_key, tls_callers, tls_archive)
-    certificate, key, *authorities = (None if x is None else as_path(x, "file") for x in files)
-    tls_in = Credentials(certificate, key).for_listening(authorities[0])
-    tls_out = Credentials(certificate, key).for_sending(authorities[1])
+    certificate, key, callers_signer, archive_signer = (
+        None if file is None else as_path(file, "file") for file in files
+    )
+    credentials = Credentials(certificate, key)
+    tls_in = credentials.for_listening(callers_signer)
+    tls_out = credentials.for_sending(archive_signer)
     if listen is not None or archive:
         require_extra("serve", "DICOM networking", "pynetdicom")
     chosen = output_format("", format or ("dicom" if archive else "npz"))

@@ -1,13 +1,12 @@
 """Whether recent scans, as a group, are still like the calibration set."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from proxedge.calib import Calibration
 from proxedge.calib.novelty import DRIFT_ALARM, SUMMARIES, group_p_value
-from proxedge.files.atomic import write_json
+from proxedge.files.atomic import read_json, write_json
 from proxedge.runtime.records import Verdict
 
 _RECENT = 20
@@ -19,7 +18,7 @@ class Drift:
     def __init__(self, calibration: Calibration, folder: Path) -> None:
         self.reference = calibration.reference
         self.file = folder / f".recent-{calibration.certificate['id']}.json"
-        self.recent = json.loads(self.file.read_bytes()) if self.file.exists() else {}
+        self.recent = read_json(self.file, absent={})
         self.warning = self._warning()
 
     def add(self, subject: str, verdict: Verdict) -> None:

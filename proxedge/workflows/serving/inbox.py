@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxedge.errors import WriteError
-from proxedge.files.atomic import atomic_write, flush_names
+from proxedge.files.atomic import atomic_copy, atomic_write, flush_names
 from proxedge.files.dicom.series import name_pattern
-from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
-from proxedge.files.raw import scans
+from proxedge.files.formats import DICOM, JPEG, format_of, suffix_of
 from proxedge.files.volumes import stem_of
+from proxedge.workflows.batch.inputs import SCAN_SUFFIXES, is_visible
 from proxedge.workflows.serving.instances import Instance, hashed, identify
 from proxedge.workflows.serving.monitor import LOG, cause_of
 from proxedge.workflows.serving.spool import Spool, Transfer
@@ -44,7 +44,7 @@ def _walk(entry: Path) -> Iterator[Path]:
 
 
 def _is_hidden(file: Path) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in file.parts)
+    return not all(map(is_visible, file.parts))
 
 
 def _move(source: Path, target: Path) -> None:
@@ -59,14 +59,13 @@ def _move(source: Path, target: Path) -> None:
             target.unlink(missing_ok=True)
             target.symlink_to(os.devnull)  # it is refused in its turn, and never read
         else:
-            with source.open("rb") as stream, atomic_write(target) as copy:
-                shutil.copyfileobj(stream, copy)
+            atomic_copy(source, target)
         flush_names(target.parent)
         source.unlink()
 
 
 def _may_be_input(file: Path) -> bool:
-    return suffix_of(file) in {*scans.SUFFIXES, *SUFFIXES} - {*JPEG.suffixes}
+    return suffix_of(file) in {*SCAN_SUFFIXES} - {*JPEG.suffixes}
 
 
 def _name(folder: Path, entry: Path) -> None:
@@ -126,8 +125,8 @@ class Inbox:
         signature = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if before and before.signature == signature:
             return before
-        is_visible = stat.S_ISREG(status.st_mode) and not _is_hidden(file.relative_to(self.folder))
-        instance = identify(file) if is_visible and format_of(file) == DICOM else None
+        may_read = stat.S_ISREG(status.st_mode) and not _is_hidden(file.relative_to(self.folder))
+        instance = identify(file) if may_read and format_of(file) == DICOM else None
         return _Seen(signature, self.spool.clock(), instance)
 
     def _take_if_quiet(self, group: Path | str, files: list[Path]) -> None:

@@ -1,6 +1,5 @@
 """Sending results to an archive. Each waits in a folder until all of it has been accepted."""
 
-import json
 import shutil
 import socket
 import ssl
@@ -15,7 +14,7 @@ from pydicom.filereader import read_file_meta_info
 from pynetdicom import AE
 from pynetdicom.status import code_to_category
 
-from proxedge.files.atomic import write_json
+from proxedge.files.atomic import read_json, write_json
 from proxedge.workflows.serving.monitor import LOG
 from proxedge.workflows.serving.peers import Archive
 
@@ -41,7 +40,7 @@ class Outbox:
             shutil.rmtree(sent)
         for parcel in self.parcels():
             file = parcel / "retry.json"
-            retry = json.loads(file.read_bytes()) if file.exists() else {"tries": 0, "due": 0}
+            retry = read_json(file, absent={"tries": 0, "due": 0})
             if ended.is_set():
                 return
             if not 0 < retry["due"] - time.time() <= _LONGEST_WAIT:  # clocks can be set back
@@ -59,13 +58,15 @@ class Outbox:
 
     def _send(self, files: list[Path], ended: threading.Event) -> str:
         """Why it failed, if it did. Sending again is safe, since the UIDs stay the same."""
-        node, (title, host, port) = AE(self.title), vars(self.archive).values()
+        node, archive = AE(self.title), self.archive
         node.connection_timeout = node.acse_timeout = node.dimse_timeout = _SECONDS
         kind = read_file_meta_info(files[0]).MediaStorageSOPClassUID
         node.add_requested_context(kind, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
         try:
-            secured = (self.tls, host) if self.tls else None
-            link = node.associate(host, port, ae_title=title, tls_args=secured)
+            secured = (self.tls, archive.host) if self.tls else None
+            link = node.associate(
+                archive.host, archive.port, ae_title=archive.title, tls_args=secured
+            )
         except (OSError, ValueError):  # its name is unknown
             return _UNREACHABLE
         if not link.is_established:

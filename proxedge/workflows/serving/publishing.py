@@ -4,7 +4,6 @@ The result is first made in that folder, and all that is published is copied or 
 So a step that is taken twice writes the same bytes, under the same UIDs.
 """
 
-import json
 import os
 import shutil
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.arrays import read_arrays
-from proxedge.files.atomic import atomic_write, flush_names, write_json
+from proxedge.files.atomic import atomic_copy, flush_names, read_json, write_json
 from proxedge.files.dicom.series import Series
 from proxedge.files.formats import DICOM, WRITTEN, Format, format_of
 from proxedge.files.native.results import read_source, read_subject
@@ -72,13 +71,14 @@ class Publisher:
         """None if this very scan has been published before. `part` counts a scan's volumes."""
         label = folder.name + (f"-{part}" if part > 1 else "")
         ledger = folder / f"published-{part}.json"
-        before = json.loads(ledger.read_bytes()) if ledger.exists() else {"edition": 0}
+        before = read_json(ledger, absent={"edition": 0})
         made = Output(folder / "work" / f"{label}.npz", _NPZ, 1, False)
         job, made = checked_job(self.pipeline, item, made)
         is_same = before.get("scan") == job.record["scan"]
         if is_same and before["whole"]:
             return None
-        if (edition := before["edition"] + (not is_same)) > 1:
+        edition = before["edition"] if is_same else before["edition"] + 1
+        if edition > 1:
             job.record["edition"] = edition
         entry = {"scan": job.record["scan"], "edition": edition}
         record = write_job(self.pipeline, job, made)
@@ -103,8 +103,7 @@ class Publisher:
         page.unlink(missing_ok=True)
         if self.format != _NPZ:
             _convert(made, record, self.out / name, self.format)
-        with made.file.open("rb") as stream, atomic_write(result) as copy:
-            shutil.copyfileobj(stream, copy)
+        atomic_copy(made.file, result)
         report(result, out=page)
         flush_names(self.out)
 

@@ -5,7 +5,6 @@ waiting/ID/unfinished there while a transfer of it has begun, and not ended well
 done/ID, failed/ID    the same folder, afterwards. More slices bring it back.
 """
 
-import re
 import shutil
 import threading
 import time
@@ -14,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxedge.files.atomic import atomic_write, flush_names
+from proxedge.files.atomic import atomic_write, flush_names, remove_partials
 
 _PATIENCE, _LEAST_PATIENCE = 20, 60
 """A transfer that broke off may be taken up for so many settling times, and so many seconds."""
@@ -46,9 +45,7 @@ class Spool:
         self.root, self.settle, self.reserve, self.clock = root, settle, reserve, clock
         for place in ("waiting", "done", "failed"):
             (root / place).mkdir(parents=True, exist_ok=True)
-        for left in (*root.glob(".*.part"), *root.glob("waiting/*/**/.*.part")):
-            if re.fullmatch(r"\.[0-9a-f]{32}\.part", left.name):  # by a kill during a write
-                left.unlink()
+        remove_partials([root, *root.glob("waiting/*/**/")])
         self._lock = threading.RLock()
         held = sorted((root / "waiting").glob("*/"), key=lambda folder: folder.stat().st_mtime)
         self._waiting = {folder.name: _Waiting(clock()) for folder in held}
@@ -95,7 +92,8 @@ class Spool:
             for scan in transfer.scans & self._waiting.keys():
                 if scan in whole:
                     waiting = self._waiting[scan]
-                    waiting.changed -= settled * self.settle
+                    if settled:
+                        waiting.changed -= self.settle
                     waiting.transfers = {
                         other: latest
                         for other, latest in waiting.transfers.items()
