@@ -23,7 +23,7 @@ def row(kernel: str) -> list[Any]:
     scan = joined(
         simulated(
             subjects("test", "tcga", "sbu")[::2],
-            {"scanner": scanner, "image": {"pixel_mm": 0.7}},
+            {"scanner": scanner, "image": {"pixel_mm": 0.7, "fit": "scale"}},
             1,
         )
     )

@@ -23,7 +23,7 @@ CASES = {
 
 def row(beam: str, photons: float) -> list[Any]:
     scanner, image, count, sampled = CASES[beam]
-    tables = {"scanner": scanner | {"photons": photons}, "image": image}
+    tables = {"scanner": scanner | {"photons": photons}, "image": image | {"fit": "scale"}}
     scan = joined(simulated(subjects("test", "tcga", "sbu")[:count], tables, 1))
 
     def errors(slices: int = count, **method: Any) -> np.ndarray:

@@ -27,7 +27,7 @@ def parallel_ct(size: int, pixel_mm: float, views: int, detectors: int) -> Table
     scanner = {"kind": "ct-parallel", "views": views, "detectors": detectors}
     return {
         "scanner": scanner | {"detector_mm": pixel_mm, "noise_std": 0.02},
-        "image": {"size": size, "pixel_mm": pixel_mm},
+        "image": {"size": size, "pixel_mm": pixel_mm, "fit": "scale"},
     }
 
 

@@ -23,11 +23,11 @@ from proxedge.calib import body_mask
 
 SPARSE = {
     "scanner": {"kind": "ct-parallel", "views": 20, "noise_std": 0.02},
-    "image": {"size": 128, "pixel_mm": 3.5},
+    "image": {"size": 128, "pixel_mm": 3.5, "fit": "scale"},
 }
 LOW_DOSE = {
     "scanner": {"kind": "ct-parallel", "views": 240, "photons": 2e4},
-    "image": {"size": 256, "pixel_mm": 1.4},
+    "image": {"size": 256, "pixel_mm": 1.4, "fit": "scale"},
 }
 LPN = {"name": "pgd", "model": "ct-lpn"}
 METHODS = {

@@ -35,11 +35,20 @@ def fitted(planes: np.ndarray, size: tuple[int, ...], grid: tuple[int, ...]) -> 
 def middle_part(
     planes: np.ndarray, size: Sequence[int], grid: Sequence[int], pixel_mm: float
 ) -> np.ndarray:
-    """The planes of a `grid` of such pixels, about the centres of slices of `size`."""
-    steps = planes[:, 1:] * (pixel_mm / spacing(planes)[:, :1, None])
+    """The planes of a `grid` of such square pixels, about the centres of slices of `size`."""
+    steps = planes[:, 1:] * (pixel_mm / spacing(planes)[..., None])
     centres = planes[:, 0] + (np.array(size[::-1]) - 1) / 2 @ planes[:, 1:]
     corners = centres - (np.array(grid[::-1]) - 1) / 2 @ steps
     return np.concatenate([corners[:, None], steps], axis=1)
+
+
+def restacked(planes: np.ndarray, slices: int, slice_mm: float) -> np.ndarray:
+    """So many planes, `slice_mm` apart, about the middle of several evenly spaced ones."""
+    step = planes[-1, 0] - planes[0, 0]
+    step *= slice_mm / abs(step @ normal(planes[0]))
+    moved = np.tile(planes.mean(0), (slices, 1, 1))
+    moved[:, 0] += (np.arange(slices)[:, None] - (slices - 1) / 2) * step
+    return moved
 
 
 def spacing(planes: np.ndarray) -> np.ndarray:

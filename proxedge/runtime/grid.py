@@ -73,7 +73,8 @@ class ImageTable(Settings):
     slice_mm: Length | None = None
     centre_mm: Annotated[float, Field(ge=-1e7, le=1e7)] | None = None
     fit: Literal["scale", "crop"] | None = None
-    """How `simulate` puts an image on the grid. A scan states it, and no fingerprint holds it."""
+    """How `simulate` puts an image on the grid: by default "crop" if the image states its pixel
+    size, and else "scale". A scan states it, and no fingerprint holds it."""
 
     @field_validator("size", mode="before")
     @classmethod

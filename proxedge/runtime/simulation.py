@@ -42,11 +42,13 @@ def simulate_scan(
     pixel_mm: np.ndarray | None = None,
     lesions: Sequence[float] = (),
     slice_mm: float | None = None,
+    aspect: float = 1,
 ) -> Scan:
     """Measure grey or colour images, and add noise.
 
-    Each is scaled to fill the protocol's grid, and padded with air if it has another aspect ratio.
-    With `fit = "crop"` it keeps its size, by its own `pixel_mm`: one for all slices, or for each.
+    Each keeps its size, by its own `pixel_mm` (one for all slices, or for each) and its pixels'
+    `aspect`, their height over their width. Without that, or with `fit = "scale"`, it is scaled to
+    fill the protocol's grid, and padded with air if it has another shape.
     `lesions` are the diameters in mm of those to put into each slice first. For a cone beam the
     images are adjacent slices, `slice_mm` apart, and are fitted along the axis in the same way.
     """
@@ -63,11 +65,11 @@ def simulate_scan(
         )
     size = protocol.image.size or images.shape[-2:]
     image = protocol.image.replace(size=size, units=units, channels=channels)
+    spans, depth = _spans(image, images.shape, pixel_mm, aspect), float(len(images))
     if protocol.scanner.volumetric:
         image, depth = _with_slices(image, len(images), slice_mm)
     geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
-    spans = _spans(protocol.image, size, pixel_mm, len(images))
 
     def placed(one: np.ndarray, span: Span) -> np.ndarray:
         if span is None or np.allclose(span, one.shape[-2:], rtol=1e-4):
@@ -94,7 +96,11 @@ def simulate_scan(
         )
     if lesions:
         fitted, notes["lesions"] = with_lesions(fitted, geometry.grid, lesions, seed)
-    notes["simulation"] = physics_of(geometry.scanner) | {"fit": protocol.image.fit or "scale"}
+    notes["simulation"] = physics_of(geometry.scanner)
+    # A scan that either fit would have given names none, so a calibration of either covers it.
+    is_cropped = any(spans) or (protocol.image.slices and not np.isclose(depth, len(images), 1e-3))
+    if image.fit or is_cropped:
+        notes["simulation"]["fit"] = image.fit or "crop"
     truth = fitted.map(lambda one: resample(one, size))
     marked = None if labels is None else on_grid(labels, placed_label).map(np.asarray)
     if isinstance(geometry, ConeGeometry):
@@ -120,8 +126,9 @@ def simulate_scan(
 
 def _with_slices(image: ImageTable, count: int, step_mm: float | None) -> tuple[ImageTable, float]:
     """A volume's table, and how many of `count` slices, `step_mm` apart, its grid covers."""
+    is_cropped = image.fit == "crop" or (image.fit is None and step_mm is not None)
     step_mm = step_mm or image.slice_mm or image.pixel_mm
-    if image.slice_mm and step_mm and (image.fit == "crop" or image.slices is None):
+    if image.slice_mm and step_mm and (is_cropped or image.slices is None):
         slices = image.slices or max(round(count * step_mm / image.slice_mm), 1)
         return image.replace(slices=slices), slices * image.slice_mm / step_mm
     slices = image.slices or count
@@ -135,14 +142,18 @@ def physics_of(scanner: Scanner) -> dict[str, Any]:
 
 
 def _spans(
-    image: ImageTable, size: tuple[int, ...], pixel_mm: np.ndarray | None, slices: int
+    image: ImageTable, shape: tuple[int, ...], pixel_mm: np.ndarray | None, aspect: float
 ) -> list[Span]:
-    if image.fit != "crop" or image.pixel_mm is None:
-        return [None] * slices
-    if pixel_mm is None:
+    filling: list[Span] = [None] * shape[0]
+    if image.fit == "crop" and image.pixel_mm and pixel_mm is None:
         raise ProxedgeError(
             'fit = "crop" keeps each image\'s true size, and this one states no pixel size. Save '
             'one with it, or set fit = "scale" under [image].'
         )
-    zooms = image.pixel_mm / np.broadcast_to(pixel_mm, slices).astype(float)
-    return [[side * zoom for side in size] for zoom in zooms]
+    if image.fit == "scale" or image.pixel_mm is None or pixel_mm is None:
+        return filling
+    size = np.array(image.size)
+    spans = size * image.pixel_mm / np.outer(np.broadcast_to(pixel_mm, shape[0]), [aspect, 1])
+    if image.fit is None and np.allclose(spans, size * max(shape[-2:] / size), rtol=1e-4):
+        return filling
+    return spans.tolist()

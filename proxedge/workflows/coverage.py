@@ -35,9 +35,12 @@ def simulation_of(record: Record) -> dict[str, Any] | None:
 
 
 def physics_differences(expected: dict[str, Any], found: dict[str, Any]) -> str:
+    """Scans that either `fit` would have given name none."""
+    either = set() if "fit" in expected and "fit" in found else {"fit"}
     return "; ".join(
         f"{key} is {found.get(key, 'unset')}, not {expected.get(key, 'unset')}"
-        for key in sorted(expected.keys() | found.keys())
+        + (f' (set fit = "{expected[key]}" under [image] to match)' if key == "fit" else "")
+        for key in sorted((expected.keys() | found.keys()) - either)
         if expected.get(key) != found.get(key)
     )
 

@@ -95,7 +95,7 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
 def _is_fine_enough(images: Images, protocol: Protocol) -> bool:
     """An enlarged image has no fine detail to learn from."""
     grid = protocol.image
-    if grid.fit == "crop" and grid.pixel_mm and images.pixel_mm is not None:
+    if grid.fit != "scale" and grid.pixel_mm and images.pixel_mm is not None:
         return float(images.pixel_mm[0]) <= _COARSEST * grid.pixel_mm
     return _COARSEST * max(images.values.shape[-2:]) >= max(grid.size or ())
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from proxedge.calib import Case, calibrated_quantiles
 from proxedge.errors import ProxedgeError
+from proxedge.files.layers import pixel_of
 from proxedge.files.native.results import RECORD_FORMAT, Result, read_result
 from proxedge.runtime.records import Record
 from proxedge.workflows.batch.progress import progress
@@ -56,7 +57,7 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
             np.array(residual) if known else None,
             direct=None if result.misfit is None else result.direct,
             misfit=result.misfit,
-            pixel_mm=record.get("pixel_mm"),
+            pixel_mm=pixel_of(lower.shape, record, result.source or {}),
             lesions=record.get("notes", {}).get("lesions"),
         )
     except ProxedgeError as error:

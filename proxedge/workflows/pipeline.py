@@ -158,6 +158,8 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
         "notes": dict(acquisition.scan.notes),
         "subject_seen_in": seen_in(protocol.method.networks, scan.subject, images),
     }
+    if scan.key != "sinogram" and "pixel_mm" in scan.image:  # no protocol resizes such data
+        record["pixel_mm"] = scan.image["pixel_mm"]
     if calibration is not None:
         check_protocol(calibration, record, "this reconstruction")
         record["subject_in_calibration"] = is_calibration_subject(calibration, scan.subject, images)

@@ -153,8 +153,7 @@ def test_images_are_not_taken_for_raw_data(tmp_path, series):
     protocol = small_protocol("direct")
     with pytest.raises(ProxedgeError, match="proxedge simulate"):
         proxedge.reconstruct(series, protocol=protocol, out=tmp_path / "out")
-    with pytest.warns(UserWarning, match="true size"):
-        (scan,) = proxedge.simulate(series, protocol=protocol, out=tmp_path / "scans")
+    (scan,) = proxedge.simulate(series, protocol=protocol, out=tmp_path / "scans")
     Image.new("L", (8, 8)).save(scan.with_name("preview.png"))
     assert len(proxedge.reconstruct(scan.parent, protocol=protocol, out=tmp_path / "out")) == 1
 

@@ -82,12 +82,6 @@ def test_identity_and_direct_pass_an_image_through(tmp_path):
     np.testing.assert_array_equal(np.load(path)["image"], phantoms(1))
 
 
-def test_simulate_says_when_it_changes_an_image_s_size(tmp_path):
-    np.savez(tmp_path / "x.npz", hu=phantoms(1, 64), pixel_mm=[2.0])
-    with pytest.warns(UserWarning, match="200% of their true size"):
-        proxedge.simulate(tmp_path / "x.npz", protocol=PGD, out=tmp_path / "scans")
-
-
 def test_a_truth_is_never_set_beside_an_image_of_another_pixel_size(scan, tmp_path):
     protocol = {"scanner": {"kind": "ct-parallel"}, "image": {"pixel_mm": 3}}
     with pytest.raises(proxedge.ProxedgeError, match="would not lie over the image"):

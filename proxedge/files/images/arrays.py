@@ -53,7 +53,7 @@ def open_headers(volume: Volume) -> Images[Stack]:
     subject = as_text(stored["subject"].read(), "subject", path) if "subject" in stored else None
     images = Images(values, UNITS_OF_KEY.get(key, "image"), subject or path.stem, labels=labels)
     if "record" in stored and (record := read_record(path)):
-        return replace(images, source=_source_of_result(path, values), **stated_by(record))
+        return replace(images, source=_source_of_result(path, values, record), **stated_by(record))
     pixel_mm = _lengths(stored, "pixel_mm")
     return _placed(replace(images, pixel_mm=pixel_mm, guessed=key not in UNITS_OF_KEY), stored)
 
@@ -62,12 +62,14 @@ def with_pixels_seen(images: Images[Stack], volume: Volume) -> Images[Stack]:
     return with_units_guessed(images)
 
 
-def _source_of_result(path: Path, values: Stack) -> dict[str, Any] | None:
+def _source_of_result(
+    path: Path, values: Stack, record: Mapping[str, Any]
+) -> dict[str, Any] | None:
     """A result is an image too, and lies where its own source did."""
     source, size = read_source(path), values.shape[-2:]
     if not source or "size" not in source:
         return source
-    planes = planes_of(values.shape, {"pixel_mm": None}, source)
+    planes = planes_of(values.shape, record, source)
     if "planes" in source:
         source["planes"] = planes.tolist()
     elif source.get("spacing", [None])[0]:

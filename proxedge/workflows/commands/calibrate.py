@@ -214,7 +214,7 @@ def _calibrate_results(
 
 def _shared_physics(records: Mapping[str, Record]) -> dict[str, Any] | None:
     stated = {name: own for name, record in records.items() if (own := simulation_of(record))}
-    first = next(iter(stated), "")
+    first = min(stated, key=lambda name: "fit" not in stated[name], default="")
     for name, own in stated.items():
         if differences := physics_differences(stated[first], own):
             raise ProxedgeError(

@@ -16,6 +16,7 @@ from proxedge.files.layers import knows_step, planes_of
 from proxedge.files.locks import locked
 from proxedge.files.raw.scans import write_scan
 from proxedge.files.replacing import is_made_scan, refuse_replacing
+from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
@@ -27,24 +28,19 @@ from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.recipes import ProtocolLike, load_protocol
 
 
-def _zoom(images: Images, scan: Scan) -> np.ndarray:
-    """How much larger each slice has become, in millimetres. Empty where that is unknown."""
-    is_scaled = scan.notes["simulation"]["fit"] == "scale"
-    if images.pixel_mm is None or "pixel_mm" not in scan.image or not is_scaled:
-        return np.empty(0)
-    pixels = min(np.divide(scan.image["size"], images.values.shape[-2:]))
-    return pixels * scan.image["pixel_mm"] / images.pixel_mm
+def _aspect(images: Images) -> float:
+    """A pixel's height over its width."""
+    width, height = planes.spacing(planes_of(images.values.shape, {}, images.source or {})[0])
+    return float(height / width)
 
 
-def _warn_if_oblong(images: Images, item: Input) -> None:
-    if images.source and "planes" in images.source:
-        width, height = planes.spacing(np.array(images.source["planes"][0]))
-        if abs(width / height - 1) > 0.01:
-            warnings.warn(
-                f"The pixels of {item} are {width:.3g} by {height:.3g} mm, and were scanned as if "
-                "they were square.",
-                stacklevel=2,
-            )
+def _warn_if_oblong(images: Images, grid: ImageTable, item: Input) -> None:
+    if abs((aspect := _aspect(images)) - 1) > 0.01 and (grid.fit == "scale" or not grid.pixel_mm):
+        warnings.warn(
+            f"The pixels of {item} are {aspect:.3g} times as high as wide, and were scanned as if "
+            'they were square. To keep their shape, set pixel_mm and fit = "crop" under [image].',
+            stacklevel=2,
+        )
 
 
 def write_made_scan(output: Path, scan: Scan) -> None:
@@ -70,35 +66,22 @@ def simulate(
 ) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
-    Unless the protocol has `fit = "crop"`, each image is scaled to fill its grid, and a warning
-    says if that changed its size. `lesions` are diameters in mm, of lesions to put in for
-    `audit`. Returns the files written.
+    An image that states its pixel size keeps its true size, unless the protocol has
+    `fit = "scale"`. Any other is scaled to fill the grid. `lesions` are diameters in mm, of lesions
+    to put in for `audit`. Returns the files written.
     """
     loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
-    zooms = []
     with progress(None, "Simulating", "files", total=len(inputs)) as bar:
 
         def one(item: Input) -> Path:
             source = open_images(item)
-            scan = simulate_source(source, loaded, seed, lesions or ())
-            write_made_scan(outputs[item], scan)
-            zooms.append(_zoom(source, scan))
-            _warn_if_oblong(source, item)
+            write_made_scan(outputs[item], simulate_source(source, loaded, seed, lesions or ()))
+            _warn_if_oblong(source, loaded.image, item)
             bar.update()
             return outputs[item]
 
-        written = for_each_file(inputs, one)
-    if changed := [zoom for zoom in zooms if (abs(zoom - 1) > 0.01).any()]:
-        every = np.concatenate(changed)
-        warnings.warn(
-            f"The pixel size of {len(changed)} of {len(inputs)} file(s) differs from the "
-            f"protocol's. They were scaled to fill its grid, to between {every.min():.0%} and "
-            f"{every.max():.0%} of their true size. To keep that, set "
-            'fit = "crop" under [image].',
-            stacklevel=2,
-        )
-    return written
+        return for_each_file(inputs, one)
 
 
 def simulate_source(
@@ -106,7 +89,6 @@ def simulate_source(
 ) -> Scan:
     """The scan of an image file. Where the protocol gives no pixel size, the file's is kept."""
     grid, source = protocol.image, source.taken_as(protocol.image.units)
-    is_cropped = grid.fit == "crop" and grid.pixel_mm is not None
     if grid.pixel_mm is None and (pixel_mm := source.pixel_for(protocol.scanner.data_key)):
         shape = source.values.shape[-2:]
         fine = max(np.divide(shape, grid.size or shape))
@@ -121,10 +103,12 @@ def simulate_source(
         pixel_mm=source.pixel_mm,
         lesions=lesions,
         slice_mm=_step_mm(source) if protocol.scanner.volumetric else None,
+        aspect=_aspect(source) if grid.pixel_mm else 1,
     )
+    is_cropped = grid.pixel_mm and scan.notes["simulation"].get("fit") == "crop"
     place = _cropped(source.source, scan) if is_cropped and source.source else source.source
     if place and protocol.scanner.volumetric:
-        place = _restacked(place, scan, is_true_size=grid.fit == "crop" or grid.slices is None)
+        place = _restacked(place, scan)
     return replace(scan, source=place, notes={**source.notes, **scan.notes})
 
 
@@ -146,7 +130,7 @@ def _step_mm(images: Images) -> float | None:
     place, shape = images.source or {}, images.values.shape
     if not knows_step(place) or shape[0] < 2:
         return None
-    own = planes_of(shape, {"pixel_mm": None}, place)
+    own = planes_of(shape, {}, place)
     if (step := planes.even_step(own)) is None:
         raise ProxedgeError(
             "A cone beam scans a volume, and these slices are not evenly spaced. Give adjacent "
@@ -155,16 +139,13 @@ def _step_mm(images: Images) -> float | None:
     return float(abs(step @ planes.normal(own[0])))
 
 
-def _restacked(place: dict[str, Any], scan: Scan, *, is_true_size: bool) -> dict[str, Any]:
+def _restacked(place: dict[str, Any], scan: Scan) -> dict[str, Any]:
     """Where the grid's slices lie. Each may be a mix of several images, so it refers to none."""
     kept = {key: x for key, x in place.items() if key != "planes"}
     if "series" in kept:
         kept["series"] = {key: x for key, x in kept["series"].items() if key != "instances"}
     if len(own := np.array(place.get("planes", []), float)) < 2:
         return kept
-    slices, step = scan.image["slices"], (own[-1, 0] - own[0, 0]) / (len(own) - 1)
-    across = abs(step @ planes.normal(own[0]))
-    zoom = scan.image["slice_mm"] / across if is_true_size else len(own) / slices
-    moved = np.tile(own.mean(0), (slices, 1, 1))
-    moved[:, 0] += (np.arange(slices)[:, None] - (slices - 1) / 2) * zoom * step
-    return kept | {"planes": moved.tolist(), "thickness": float(zoom * across)}
+    slices, slice_mm = scan.image["slices"], scan.image["slice_mm"]
+    moved = planes.restacked(own, slices, slice_mm)
+    return kept | {"planes": moved.tolist(), "thickness": slice_mm}

@@ -118,7 +118,6 @@ def _images(
         for x in listing.used
     ]
     faults = [message for _, message in listing.faulty] + _misfits(listing.used, protocol)
-    _warn_of_scaling(listing.used, protocol)
     return Archive(entries, listing.passed_over), faults
 
 
@@ -135,9 +134,9 @@ def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
         remedy = "Set size under [image]."
         faults += _unlike_most(used, lambda one: "{} x {} pixels".format(*one.shape[-2:]), remedy)
     if grid.pixel_mm is None and not protocol.scanner.any_pixel:
-        faults += _unlike_most(used, pixel, 'Set pixel_mm and fit = "crop" under [image].')
+        faults += _unlike_most(used, pixel, "Set pixel_mm under [image].")
     if protocol.scanner.volumetric and not (grid.slices and grid.slice_mm):
-        remedy = 'Set slices, slice_mm and fit = "crop" under [image].'
+        remedy = "Set slices and slice_mm under [image]."
         faults += _unlike_most(used, _height, remedy)
     if grid.pixel_mm and grid.fit == "crop":
         unknown = (one.item for one in used if one.pixel_mm is None)
@@ -150,23 +149,6 @@ def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
 def _height(one: Listed) -> str:
     steps = np.abs(np.diff(one.positions_mm or ()))
     return f"{one.shape[0]} slices" + (f" of {steps.mean():.5g} mm" if steps.size else "")
-
-
-def _warn_of_scaling(used: Sequence[Listed], protocol: Protocol) -> None:
-    grid = protocol.image
-    if grid.fit is not None or grid.pixel_mm is None:
-        return
-    zooms = [
-        min(np.divide(grid.size or x.shape[-2:], x.shape[-2:])) * grid.pixel_mm / x.pixel_mm[0]
-        for x in used
-        if x.pixel_mm
-    ]
-    if not np.allclose(zooms, 1, atol=0.01):
-        warnings.warn(
-            f"To fill the protocol's grid, the images are scaled to between {min(zooms):.0%} and "
-            f'{max(zooms):.0%} of their true size. To keep that, set fit = "crop" under [image].',
-            stacklevel=2,
-        )
 
 
 def _unlike_most(
