@@ -54,7 +54,7 @@ def planes_of(
     """
     size, pixel_mm = shape[-2:], record.get("pixel_mm")
     planes = _over_source(shape, pixel_mm or 1.0, source)
-    if record.get("origin") != "simulated" and "simulation" not in record.get("notes", {}):
+    if not is_simulated(record):
         return planes
     if pixel_mm and not np.allclose(geometry.spacing(planes)[:, 0], pixel_mm, rtol=1e-5, atol=0):
         planes = geometry.middle_part(planes, size, size, pixel_mm)
@@ -62,6 +62,11 @@ def planes_of(
     if slice_mm and "planes" in source and len(planes) > 1:
         planes = geometry.restacked(planes, len(planes), slice_mm)
     return planes
+
+
+def is_simulated(record: Mapping[str, Any]) -> bool:
+    """A run that was stopped has another origin, and a scan of release 0.1.0 has no such note."""
+    return record.get("origin") == "simulated" or "simulation" in record.get("notes", {})
 
 
 def _over_source(shape: tuple[int, ...], pixel_mm: float, source: Mapping[str, Any]) -> np.ndarray:

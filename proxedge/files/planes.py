@@ -51,6 +51,11 @@ def restacked(planes: np.ndarray, slices: int, slice_mm: float) -> np.ndarray:
     return moved
 
 
+def evened(planes: np.ndarray) -> np.ndarray:
+    """The same number of planes, evenly spaced from the first to the last."""
+    return np.linspace(planes[0], planes[-1], len(planes))
+
+
 def spacing(planes: np.ndarray) -> np.ndarray:
     """The distance between columns and between rows, for each slice."""
     return np.linalg.norm(planes[..., 1:, :], axis=-1)

@@ -178,7 +178,7 @@ def affine(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any
     planes = planes_of(shape, record, source)
     if "heights" in source and shape[0] > 1 and geometry.even_step(planes) is None:
         warnings.warn("NIfTI cannot hold the uneven 'z_mm'. Use DICOM or npz for it.", stacklevel=2)
-        planes[:, 0, 2] = np.linspace(planes[0, 0, 2], planes[-1, 0, 2], shape[0])
+        planes = geometry.evened(planes)
     thickness = source.get("thickness") or geometry.spacing(planes)[0, 0]
     return _TO_DICOM @ geometry.affine(planes, thickness)
 
