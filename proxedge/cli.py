@@ -45,6 +45,7 @@ Format = Annotated[
     FormatName | None,
     Option(case_sensitive=False, help="Default: by the suffix of --out, or else npz."),
 ]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace even another scan's output.")]
 Pair = tuple[float, float] | None
 
 
@@ -200,6 +201,7 @@ def simulate(
     lesions: Annotated[
         list[float] | None, Option("--lesion", help="Put in lesions of so many mm; repeatable.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make noisy scans of known images."""
     _wrote(proxedge.simulate(**_given(context)))
@@ -216,6 +218,7 @@ def reconstruct(
     format: Format = None,
     seed: Seed = 0,
     cluster: Cluster = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct scans. The same command resumes a run that was stopped."""
     _wrote(proxedge.reconstruct(**_given(context)))
@@ -326,9 +329,16 @@ def calibrate(
 
 
 @app.command()
-def apply(results: Results, calibration: Calibration, out: Out, format: Format = None) -> None:
+def apply(
+    context: typer.Context,
+    results: Results,
+    calibration: Calibration,
+    out: Out,
+    format: Format = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Give results their calibrated intervals, in any format."""
-    _wrote(proxedge.apply(results, calibration=calibration, out=out, format=format))
+    _wrote(proxedge.apply(**_given(context)))
 
 
 @app.command()

@@ -20,7 +20,9 @@ from proxedge.files.images.opening import open_images
 from proxedge.files.layers import Layer, span_of
 from proxedge.files.locks import locked
 from proxedge.files.native.npz import write_npz
-from proxedge.files.replacing import is_result, refuse_replacing
+from proxedge.files.native.results import scans_in
+from proxedge.files.native.sealing import sealed_source, sealed_subject
+from proxedge.files.replacing import is_result, refuse_other_scan, refuse_replacing, scan_of
 from proxedge.files.volumes import stem_of
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
@@ -116,6 +118,24 @@ class Output:
                 "or choose another --out."
             )
 
+    def refuse_other_scan(self, record: Record) -> None:
+        """Refuse to replace or remove any file of another scan's result."""
+        if self.format.name == "npz":
+            refuse_other_scan(self.file, scans_in(self.file), scan_of(record))
+            return
+        folder, files = replace(self, slices=2).path, {*self.files(), *self._earlier_files()}
+        files.update(folder.iterdir() if folder.is_dir() else ())
+        for file in sorted(files):
+            if earlier := self.record_in(file):
+                place = folder if file.parent == folder else file
+                refuse_other_scan(place, [scan_of(earlier)], scan_of(record))
+
+    def _earlier_files(self) -> list[Path]:
+        """Those of an earlier result of this name that is no folder. The image comes first."""
+        single = replace(self, slices=1)
+        files = {layer: single._files(layer)[0] for layer in reversed(_LAYERS)}
+        return [f for layer, f in files.items() if (self.record_in(f) or {}).get("array") == layer]
+
     def _is_earlier_series(self) -> bool:
         return self.path.is_dir() and all(
             file.name in (".DS_Store", "Thumbs.db")
@@ -137,8 +157,8 @@ class Output:
         """Write everything in `scratch`, a folder on the same disk, and then move it into place."""
         about = dict(source or {})
         if self.format.name == "npz":
-            texts = {"subject": subject, "source": about or None, "record": record}
-            write_npz(self.file, {**stacks, **texts}, scratch)
+            texts = {"subject": sealed_subject(subject), "source": sealed_source(about)}
+            write_npz(self.file, {**stacks, **texts, "record": record}, scratch)
             return
         layers = {name: stack for name in _LAYERS if (stack := stacks.get(name)) is not None}
         span = span_of(list(layers.values()))
@@ -166,9 +186,8 @@ class Output:
         """An earlier result of this name with one slice where this has several, or the reverse."""
         single, several = replace(self, slices=1), replace(self, slices=2)
         if self.path != single.path:
-            for file in (single._files(layer)[0] for layer in _LAYERS):
-                if self.record_in(file):
-                    file.unlink()
+            for file in self._earlier_files():
+                file.unlink()
         elif (
             self.path != several.path
             and several._is_earlier_series()
@@ -178,10 +197,7 @@ class Output:
 
     def _replace_files(self, parts: Mapping[Path, Path]) -> None:
         """An earlier run's bounds must never stand beside this run's image, nor the reverse."""
-        bounds = {layer: self._files(layer)[0] for layer in _LAYERS[:2]}
-        stale = [
-            f for layer, f in bounds.items() if (self.record_in(f) or {}).get("array") == layer
-        ]
+        stale = [file for file in self._earlier_files() if file != self.file]
         if stale or len(parts) > 1:
             for file in (self.file, *stale):
                 file.unlink(missing_ok=True)

@@ -1,14 +1,19 @@
-"""An output takes the place of an earlier output of its own kind, and of nothing else."""
+"""An output takes the place of an earlier output of its own kind and scan, and of nothing else."""
 
+import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.models import read_model
 from proxedge.files.native.npz import array_names, read_npz
+from proxedge.runtime.stack import Stack
 
 
 def refuse_replacing(path: Path, kind: str, is_one: Callable[[Path], bool]) -> None:
@@ -25,6 +30,37 @@ def refuse_replacing(path: Path, kind: str, is_one: Callable[[Path], bool]) -> N
     )
 
 
+def refuse_other_scan(path: Path, earlier: Iterable[str | None], scan: str | None) -> None:
+    """`earlier` has the `scan_of` each file that would be replaced."""
+    if any(other is None or other != scan for other in earlier):
+        raise ProxedgeError(
+            f"{path} is there already, and was made from another scan, perhaps another patient's. "
+            "Choose another --out, or add --overwrite to replace it."
+        )
+
+
+def scan_of(record: Mapping[str, Any]) -> str | None:
+    """All simulations of the same images count as one scan, whatever their protocol and seed."""
+    return record.get("notes", {}).get("simulated_from") or record.get("scan")
+
+
+def is_simulated(record: Mapping[str, Any], source: Mapping[str, Any]) -> bool:
+    """Whether a result shows what no scanner measured, or was made from one that does."""
+    noted = record.get("notes", {}).keys() & {"simulation", "undersampled"}
+    return bool(record.get("origin") == "simulated" or noted or source.get("simulated"))
+
+
+def digest_of(content: Mapping[str, Any]) -> str:
+    """A hash of the arrays, `subject` and `source` among the fields of a scan, result or images."""
+    digest = hashlib.sha256(json.dumps([content["subject"], content["source"]]).encode())
+    for name, value in content.items():
+        if isinstance(value, Stack | np.ndarray):
+            digest.update(name.encode())
+            for one in value:
+                digest.update(one.astype(np.result_type(one, np.float32)).tobytes())
+    return digest.hexdigest()[:32]
+
+
 def is_calibration(path: Path) -> bool:
     return _is_cut_short(path, "certificate") or "certificate" in array_names(path)
 
@@ -35,8 +71,19 @@ def is_result(path: Path) -> bool:
 
 def is_made_scan(path: Path) -> bool:
     """Simulated, or prepared for a calibration from a scan that is kept elsewhere."""
-    about = json.loads(read_npz(path, ["scan"])["scan"].item())
+    about = _about_scan(path)
     return about["origin"] == "simulated" or "for_calibration" in about.get("notes", ())
+
+
+def refuse_other_simulation(path: Path, images: str) -> None:
+    """`images` is the digest of those that are about to be simulated."""
+    refuse_replacing(path, "simulated scan", is_made_scan)
+    if path.exists() and path.stat().st_size:
+        refuse_other_scan(path, [scan_of(_about_scan(path))], images)
+
+
+def _about_scan(path: Path) -> dict[str, Any]:
+    return json.loads(read_npz(path, ["scan"])["scan"].item())
 
 
 def is_model(path: Path) -> bool:

@@ -2,9 +2,12 @@
 
 import hmac
 import os
+import re
 import secrets
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_config_path
 
@@ -15,14 +18,37 @@ VARIABLE = "PROXEDGE_SUBJECT_KEY"
 
 def subject_of(patient_id: str) -> str:
     """Patient IDs are few enough to try them all, so a hash without a key would hide nothing."""
-    key = os.environ.get(VARIABLE, "").strip() or _stored_key()
-    return hmac.new(key.encode(), patient_id.encode(), "sha256").hexdigest()[:20]
+    return hmac.new(site_key(), patient_id.encode(errors="replace"), "sha256").hexdigest()[:20]
 
 
-def _stored_key() -> str:
+def is_pseudonym(subject: str) -> bool:
+    """Whether it is what `subject_of` gives."""
+    return bool(re.fullmatch("[0-9a-f]{20}", subject))
+
+
+def pseudonym(subject: str) -> str:
+    return subject if is_pseudonym(subject) else subject_of(subject)
+
+
+def with_pseudonyms(run: Mapping[str, Any]) -> dict[str, Any]:
+    """A training run, and those before it, with no subject listed by name."""
+    hidden = dict(run)
+    if "data" in run:
+        lists = {key: x for key, x in run["data"].items() if key.endswith("_subjects")}
+        hidden["data"] = run["data"] | {key: sorted(map(pseudonym, x)) for key, x in lists.items()}
+    if "earlier" in run:
+        hidden["earlier"] = [with_pseudonyms(each) for each in run["earlier"]]
+    return hidden
+
+
+def site_key(*, create: bool = True) -> bytes:
+    return (os.environ.get(VARIABLE, "").strip() or _stored_key(create)).encode()
+
+
+def _stored_key(create: bool) -> str:
     path = user_config_path("proxedge", appauthor=False, roaming=True) / "subject-key" / "key.txt"
     try:
-        if not path.exists():
+        if create and not path.exists():
             _create(path)
         if key := path.read_text("utf-8-sig").strip():
             return key
@@ -30,7 +56,7 @@ def _stored_key() -> str:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "it is not text"
     raise ProxedgeError(
-        f"Cannot use {path}, the key that hides patients' IDs: {cause}. Restore it, or set "
+        f"Cannot use {path}, the key that hides who patients are: {cause}. Restore it, or set "
         f"{VARIABLE} to your site's key."
     )
 

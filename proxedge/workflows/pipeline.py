@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
+from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
 from proxedge.runtime.engine.choosing import choose_engine, try_device
 from proxedge.runtime.estimates import Callback, Request, Solver
@@ -96,7 +97,8 @@ class Pipeline:
 
         No calibration covers a run that was stopped, or given its start.
         """
-        job = job_for(self, self._opened(scan))
+        job = job_for(self, raw := self._opened(scan))
+        job.record["scan"] = digest_of(vars(raw))
         acquisition, request = job.acquisition, job.request
         if start is not None and not isinstance(self.protocol.method, Iterative):
             raise ProxedgeError("A direct method starts from no image. Leave start out.")

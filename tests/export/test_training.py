@@ -5,6 +5,7 @@ import torch
 import proxedge
 from proxedge.export.checkpoints import read_checkpoint
 from proxedge.export.training import Trainer
+from proxedge.files.subjects import subject_of
 from proxedge.workflows.commands import train as workflow
 from tests.toys import phantoms, small_protocol
 
@@ -28,7 +29,8 @@ def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, met
     report = proxedge.export_model(tmp_path / "60.pt", out=model, credit="Phantoms")
     assert (report["vjp"], report["provenance"]["credit"]) == (kind == "diffusion", "Phantoms")
     data = report["provenance"]["data"]
-    assert sorted(data["training_subjects"] + data["validation_subjects"]) == ["s0", "s1", "s2"]
+    listed = data["training_subjects"] + data["validation_subjects"]
+    assert sorted(listed) == sorted(map(subject_of, ["s0", "s1", "s2"]))
     assert str(tmp_path).encode() not in model.read_bytes()
     assert b"site-packages" not in model.read_bytes()
     protocol = small_protocol(method, model=str(model), steps=4)

@@ -37,6 +37,7 @@ def convert(source, out, format=None, protocol=UNCHANGED, **options):
 
 
 def as_dicom(tmp_path, **arrays):
+    tmp_path.mkdir(exist_ok=True)
     np.savez(tmp_path / "a.npz", **arrays)
     return datasets(convert(tmp_path / "a.npz", tmp_path / "out", "dicom"))
 
@@ -88,6 +89,9 @@ def certified(tmp_path_factory):
     for format in ("npz", "dicom", "nifti", "tiff", "png"):
         options = {"calibration": folder / "calibration.npz"}
         convert(folder / "scans" / "s.npz", folder / "out", format, protocol, **options)
+    (measured,) = proxedge.reconstruct(folder / "in" / "s", protocol=protocol, out=folder / "plain")
+    for format in ("npz", "dicom"):
+        proxedge.apply(measured, out=folder / "measured", format=format, **options)
     return folder
 
 
@@ -136,13 +140,13 @@ def test_identifiers_missing_or_inconsistent(tmp_path):
         assert image.SOPInstanceUID == image.file_meta.MediaStorageSOPInstanceUID
         assert image.SOPInstanceUID.is_valid
     assert images[0].PatientID == "RESEARCH-a"
-    other = as_dicom(tmp_path, hu=FRACTIONS + 1)
+    other = as_dicom(tmp_path / "other", hu=FRACTIONS + 1)
     assert other[0].SeriesInstanceUID != images[0].SeriesInstanceUID
 
 
 def test_the_patient_and_the_certificate_reach_three_derived_series(certified):
-    result = read_result(certified / "out" / "s.npz")
-    series = [datasets(certified / "out" / "s", layer) for layer in ("image", "lower", "upper")]
+    result = read_result(certified / "measured" / "s.npz")
+    series = [datasets(certified / "measured" / "s", x) for x in ("image", "lower", "upper")]
     assert (
         len({image.SeriesInstanceUID for images in series for image in images} - {"1.2.3.2"}) == 3
     )
@@ -243,8 +247,8 @@ def test_dciodvfy_finds_no_error(certified, tmp_path):
     np.savez(given / "grey.npz", image=FRACTIONS[0] * 1e-4, pixel_mm=0.1)
     np.savez(given / "colour.npz", image=FRACTIONS[None, :, :5, :5])
     files = proxedge.reconstruct(given, protocol=UNCHANGED, out=tmp_path / "out", format="dicom")
-    files += (certified / "out" / "s").glob("*-0002.dcm")
-    assert len(files) == 10
+    files += certified.glob("*/s/*-0002.dcm")
+    assert len(files) == 13
     assert {file.name: errors for file in files if (errors := errors_of(file))} == {}
 
 

@@ -25,7 +25,11 @@ def racer(folder, value, barrier, outcomes):
         try:
             source, format = folder / f"{value}" / "a.npz", FORMATS[race % len(FORMATS)]
             proxedge.reconstruct(
-                source, protocol=UNCHANGED, out=folder / f"race-{race}", format=format
+                source,
+                protocol=UNCHANGED,
+                out=folder / f"race-{race}",
+                format=format,
+                overwrite=True,
             )
             outcomes.put((race, value, "done"))
         except Exception as error:
@@ -136,7 +140,11 @@ def test_an_earlier_series_does_not_stay_beside_the_new_one(tmp_path, first, sec
     for count in (first, second):
         np.savez(tmp_path / "a.npz", hu=phantoms(count))
         proxedge.reconstruct(
-            tmp_path / "a.npz", protocol=UNCHANGED, out=tmp_path / "o", format="DICOM"
+            tmp_path / "a.npz",
+            protocol=UNCHANGED,
+            out=tmp_path / "o",
+            format="DICOM",
+            overwrite=True,
         )
     assert len(list((tmp_path / "o").rglob("*.dcm"))) == second
 

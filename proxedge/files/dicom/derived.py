@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import uuid
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from pydicom.valuerep import validate_value
 
 from proxedge.errors import ProxedgeError
 from proxedge.files import planes as geometry
-from proxedge.files.dicom import references
+from proxedge.files.dicom import carried, descriptions, references, text
 from proxedge.files.dicom.headers import read_header, reading_dicom
-from proxedge.files.layers import LABEL, Layer, knows_pixel, planes_of
+from proxedge.files.layers import Layer, knows_pixel, planes_of
+from proxedge.files.replacing import is_simulated
+from proxedge.files.subjects import VARIABLE
 
 _PRIVATE = (0x0071, "proxedge")  # its element 01 holds the record
-_SERIES = {"image": (9001, "image"), "lower": (9002, "lower bound"), "upper": (9003, "upper bound")}
+_NUMBERS = {"image": 9001, "lower": 9002, "upper": 9003}
 _CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
 _EMPTY_IF_UNKNOWN = (
     *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime"),
@@ -32,7 +36,12 @@ _ACQUISITION: dict[str, dict[str, Any]] = {
     | dict.fromkeys(["ScanOptions", "MRAcquisitionType", "EchoTrainLength"])
     | dict.fromkeys(["RepetitionTime", "EchoTime"]),
 }
-_CHOICES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R")}
+_CHOICES = {
+    "PatientSex": ("M", "F", "O"),
+    "Laterality": ("L", "R"),
+    "LossyImageCompression": ("00", "01"),
+    **dict.fromkeys(["BurnedInAnnotation", "RecognizableVisualFeatures"], ("YES", "NO")),
+}
 
 
 def decimal(value: float) -> str:
@@ -41,8 +50,8 @@ def decimal(value: float) -> str:
     >>> decimal(-100 / 3), decimal(1 / 32767)
     ('-33.333333333333', '3.0518509476e-05')
     """
-    texts = (f"{value + 0.0:.{digits}g}" for digits in range(15, 0, -1))
-    return next(text for text in texts if len(text) <= 16)
+    forms = (f"{value + 0.0:.{digits}g}" for digits in range(15, 0, -1))
+    return next(form for form in forms if len(form) <= 16)
 
 
 def rescale_for(low: float, high: float, whole: bool) -> tuple[float, float]:
@@ -61,6 +70,12 @@ def _uid(*parts: object) -> str:
 
 
 def check(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any]) -> None:
+    if "sealed" in source and not is_simulated(record, source):
+        raise ProxedgeError(
+            "DICOM needs the patient and the study, and this machine lacks the key that they were "
+            "sealed with, or the file was changed. Run this at the site that read the scan, set "
+            f"{VARIABLE} to that site's key, or use --format nifti or npz."
+        )
     plane = planes_of(shape, record, source)[0]
     if abs(plane[1] @ plane[2]) > 1e-3 * geometry.spacing(plane).prod():
         raise ProxedgeError(
@@ -70,6 +85,8 @@ def check(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any]
 
 
 def write(layer: Layer, files: Sequence[Path]) -> None:
+    if is_simulated(layer.record, layer.source):
+        layer = replace(layer, source=_without_patient(layer.source))
     digest, whole = hashlib.sha256(), True
     for one in layer.values:
         digest.update(one.tobytes())
@@ -83,7 +100,7 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
         slope, intercept = (high - low or 1) / 255, low
     planes = planes_of(layer.values.shape, layer.record, layer.source)
     # A source's identifiers are copied even where they break a rule, or it would not be found.
-    with config.disable_value_validation():
+    with config.disable_value_validation(), warnings.catch_warnings(action="ignore"):
         image = _series(layer, planes, colour)
         image.SeriesInstanceUID = _uid(layer.record["run"], layer.name, digest.hexdigest())
         if not colour:
@@ -101,11 +118,25 @@ def write(layer: Layer, files: Sequence[Path]) -> None:
             image.SOPInstanceUID = _uid(image.SeriesInstanceUID, index)
             if "FrameOfReferenceUID" in image:
                 _place(image, planes[index])
+            if image.SOPClassUID == uid.CTImageStorage:
+                _set_exposure(image, layer.source, index)
             if sources:
                 image.SourceImageSequence = sources[index]
             block = image.private_block(*_PRIVATE, create=True)
             block.add_new(0x01, "UT", json.dumps(layer.embedded(index)))
             image.save_as(path, enforce_file_format=True)
+
+
+def _without_patient(source: dict[str, Any]) -> dict[str, Any]:
+    """What was simulated lies where its images did, but is of no patient, study or exposure."""
+    kept = {key: x for key, x in source.items() if key not in ("dicom", "by_slice")}
+    series = {
+        key: x
+        for key, x in source.get("series", {}).items()
+        if key in ("number", "volume", "description")
+    }
+    tags = {key: x for key, x in source.get("dicom", {}).items() if key in carried.OF_THE_PIXELS}
+    return kept | {"series": series} | ({"dicom": tags} if "dicom" in source else {})
 
 
 def _modality(layer: Layer) -> str:
@@ -124,30 +155,26 @@ def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
     placed, method = "planes" in layer.source, record["protocol"]["method"]["name"]
     # CT and MR images must have a position, and one that is made up stays out of a real study.
     kind = modality if placed or "dicom" not in layer.source else "capture"
-    number, title = _SERIES[layer.name]
-    if layer.name != "image":
-        title += f", {_standing(record)}"
     tags: dict[str, Any] = {
-        "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": _CLASSES.get(kind, uid.SecondaryCaptureImageStorage),
         **dict.fromkeys(_EMPTY_IF_UNKNOWN),
         **_patient(layer),
         "Modality": modality,
-        "SeriesNumber": references.series_number(layer.source, number),
-        "SeriesDescription": references.description(
-            layer.source, title, method, "edition" in record
-        ),
+        "SeriesNumber": references.series_number(layer.source, _NUMBERS[layer.name]),
+        "SeriesDescription": descriptions.series_description(layer),
         "ProtocolName": f"proxedge {method} {record['fingerprint'][:8]}",
         **references.related_series(layer.source),
         "ImageType": ["DERIVED", "SECONDARY", {"CT": "AXIAL"}.get(modality, "OTHER")],
-        "ImageComments": _comments(record),
-        "DerivationDescription": f"{method} reconstruction: {title}",
+        "ImageComments": descriptions.comments(layer),
+        "DerivationDescription": f"{method} reconstruction: {descriptions.title(layer)}",
         "Manufacturer": "proxedge",
         "SoftwareVersions": record["version"],
     }
     tags = _ACQUISITION.get(kind, {"ConversionType": "WSD"}) | tags
-    if kind != "MR":
-        tags = {key: x for key, x in tags.items() if key not in ("RepetitionTime", "EchoTime")}
+    if declared := text.character_set(layer.source):
+        tags["SpecificCharacterSet"] = declared
+    foreign = (carried.CT_ONLY if kind != "CT" else ()) + (carried.MR_ONLY if kind != "MR" else ())
+    tags = {key: x for key, x in tags.items() if key not in foreign}
     if modality != "CT" or not placed:
         tags.pop("GantryDetectorTilt", None)
     if placed or kind in _CLASSES:
@@ -177,44 +204,42 @@ def _series(layer: Layer, planes: np.ndarray, colour: bool) -> Dataset:
 
 def _patient(layer: Layer) -> dict[str, Any]:
     """The source's patient and study, or else ones that no archive can take for a real patient."""
-    scan = layer.record["scan"]
-    study = {"StudyInstanceUID": _uid("study", scan), "StudyID": None}
-    if "dicom" in layer.source:
-        valid = {key: text for key, text in layer.source["dicom"].items() if _is_valid(key, text)}
-        return {"PatientID": None, **study, **valid}
+    scan, source = layer.record["scan"], layer.source
+    tags: dict[str, Any] = {"StudyInstanceUID": _uid("study", scan), "StudyID": None}
+    for keyword, value in source.get("dicom", {}).items():
+        if _is_valid(keyword, value):
+            tags[keyword] = _copied(source, keyword, value)
+    if is_simulated(layer.record, source):
+        tags["StudyDescription"] = descriptions.simulation(layer.record)
+    elif "dicom" in source:
+        return {"PatientID": None, **tags}
     name = f"RESEARCH-{layer.subject or scan[:12]}"
     name = "".join(c if c.isprintable() and c not in "\\^=" else "_" for c in name)
     name = name.encode()[:63].decode(errors="ignore")
-    return study | {"PatientID": name, "PatientName": f"{name}^", "StudyID": scan[:8]}
+    return tags | {"PatientID": name, "PatientName": f"{name}^", "StudyID": scan[:8]}
 
 
-def _is_valid(keyword: str, text: str) -> bool:
+def _copied(source: dict[str, Any], keyword: str, value: str) -> str | bytes | float:
+    if keyword in text.TEXTS:
+        return text.copied(source, keyword, value)
+    return float(value) if dictionary_VR(keyword) == "FD" else value
+
+
+def _is_valid(keyword: str, value: str) -> bool:
     """Anonymisers leave words such as REMOVED where a date or a code belongs."""
     if (vr := dictionary_VR(keyword)) not in ("CS", "DA", "DS", "IS", "TM"):
         return True
     try:
-        for part in text.split("\\"):
+        for part in value.split("\\"):
             validate_value(vr, part, config.RAISE)
     except ValueError:
         return False
-    return text in _CHOICES.get(keyword, [text])
+    return value in _CHOICES.get(keyword, [value])
 
 
-def _standing(record: dict[str, Any]) -> str:
-    if "calibration" not in record:
-        return "uncalibrated"
-    return "calibrated" if record["calibration"]["covered"] else "not covered"
-
-
-def _comments(record: dict[str, Any]) -> str:
-    lines = [f"{LABEL}.", f"Protocol fingerprint {record['fingerprint']}."]
-    if edition := record.get("edition"):
-        lines.append(f"Corrected, edition {edition}: it replaces earlier results of this series.")
-    if verdict := record.get("calibration"):
-        lines.append(f"Certificate {verdict['id']}.")
-        lines.append(verdict["statement"] if verdict["covered"] else verdict["reason"])
-        lines.append(verdict.get("unusual") or "")
-    return " ".join(lines).strip()
+def _set_exposure(image: Dataset, source: dict[str, Any], index: int) -> None:
+    for keyword, values in source.get("by_slice", {}).items():
+        setattr(image, keyword, values[index] and _copied(source, keyword, values[index]))
 
 
 def _set_scale(image: Dataset, layer: Layer, slope: float, intercept: float) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.dicom import mosaics
-from proxedge.files.dicom.headers import Tags
+from proxedge.files.dicom import carried, mosaics
+from proxedge.files.dicom.headers import Tags, has_lossy_syntax
 from proxedge.files.images.slices import check_shape
 from proxedge.files.native.npz import MAX_BYTES
 from proxedge.runtime.units import Units
@@ -58,6 +58,8 @@ class Frame:
     """Frames of two kinds never share a volume."""
     marks: tuple[str, ...]
     """What may tell apart the frames at one position, the most telling first."""
+    own_tags: dict[str, str]
+    """Its flags and its exposure, which a derived series keeps."""
 
     @property
     def plane(self) -> np.ndarray | None:
@@ -143,6 +145,7 @@ def _frame(header: "Dataset", file: Path, index: int) -> Frame:
             *(str(tags.get(tag)) for tag in _APART_AT_ONE_POSITION),
             *map(str, np.ravel(tags.get("DimensionIndexValues"))),
         ),
+        carried.of_slice(tags, is_lossy=has_lossy_syntax(header)),
     )
 
 

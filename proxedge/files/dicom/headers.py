@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 _LARGE_BYTES = 2**20
+_LOSSY = [f"1.2.840.10008.1.2.4.{n}" for n in (50, 51, 81)]  # JPEG, and near-lossless JPEG-LS
 _GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
     *("PixelValueTransformationSequence", "RealWorldValueMappingSequence", "FrameContentSequence"),
     *("MRImageFrameTypeSequence", "CTImageFrameTypeSequence", "MREchoSequence"),
     *("MRDiffusionSequence", "MRModifierSequence", "CardiacSynchronizationSequence"),
+    *("CTXRayDetailsSequence", "CTExposureSequence", "CTReconstructionSequence"),
 )
 
 
@@ -40,6 +42,10 @@ def reading_dicom(path: Path) -> Iterator[None]:
             f"{path} is not a readable DICOM image: it is damaged or cut short. Export or copy it "
             "again."
         ) from None
+
+
+def has_lossy_syntax(header: "Dataset") -> bool:
+    return header.file_meta.get("TransferSyntaxUID") in _LOSSY
 
 
 def read_header(path: Path, *, to_end: bool = False) -> "Dataset":

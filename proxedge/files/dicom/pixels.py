@@ -13,13 +13,12 @@ from pydicom.pixels.decoders.base import Decoder
 from proxedge.errors import ProxedgeError
 from proxedge.files.dicom import jpeg, mosaics
 from proxedge.files.dicom.frames import Frame
-from proxedge.files.dicom.headers import Tags, read_header, reading_dicom
+from proxedge.files.dicom.headers import Tags, has_lossy_syntax, read_header, reading_dicom
 from proxedge.files.images.slices import AIR_HU
 
 _BELOW_ANY_AIR_HU = AIR_HU - 100
 _SCATTER_HU = 50
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 
 
 def slices_of(file: Path, frames: Sequence[Frame]) -> Iterator[np.ndarray]:
@@ -120,8 +119,7 @@ def _padding(stored: np.ndarray, values: np.ndarray, header: Dataset, floor: int
     padding = _declared_padding(stored, header)
     corners = values[:: max(1, len(values) - 1), :: max(1, values.shape[1] - 1)]
     in_corners = floor == AIR_HU and corners.max() < _BELOW_ANY_AIR_HU
-    is_lossy = header.get("LossyImageCompression") == "01"
-    is_lossy |= header.file_meta.get("TransferSyntaxUID") in _LOSSY
+    is_lossy = header.get("LossyImageCompression") == "01" or has_lossy_syntax(header)
     is_scattered = in_corners and 0 < np.ptp(corners) <= _SCATTER_HU
     if is_scattered or (is_lossy and (in_corners or (values[padding] < floor).any())):
         return padding | (values < floor)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.multival import MultiValue
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.dicom import carried, descriptions, text
 from proxedge.files.dicom.frames import Frame, shape_of
 from proxedge.files.dicom.headers import Tags, read_header, reading_dicom
 from proxedge.files.dicom.pixels import slices_of
@@ -19,16 +19,6 @@ from proxedge.files.images.slices import Images, check_shape, finite
 from proxedge.files.subjects import subject_of
 from proxedge.runtime.stack import Stack
 
-CARRIED = (
-    *("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"),
-    *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription"),
-    *("AccessionNumber", "ReferringPhysicianName", "Modality", "Laterality"),
-    *("FrameOfReferenceUID", "PatientPosition", "GantryDetectorTilt", "PatientOrientation"),
-    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "AcquisitionNumber"),
-    *("ContentDate", "ContentTime", "ContrastBolusAgent", "RepetitionTime", "EchoTime"),
-    "LossyImageCompression",
-)
-"""The tags that a derived series takes from its source."""
 _DETECTOR_SPACINGS = ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
 
 
@@ -44,8 +34,15 @@ def open_headers(series: Series) -> Images[Stack]:
         header = read_header(first.file)
         shape = (len(frames), *shape_of(header, first.file)[1:])
         tags = Tags(header, first.index)
-        source = {"dicom": _carried(tags), "size": list(shape[-2:]), **_geometry(frames, tags)}
-        source["series"] = _references(header, series)
+        source = {
+            **carried.of_series(tags, [frame.own_tags for frame in frames]),
+            "size": list(shape[-2:]),
+            **_geometry(frames, tags),
+            "series": _references(header, series),
+            "bytes": text.stored_bytes(first.file),
+        }
+    if series.description.startswith(descriptions.SIMULATED):
+        source["simulated"] = True
     check_shape(shape, series)
     patient, found = source["dicom"].get("PatientID"), gaps(frames)
     more = f", and in {len(found) - 3} more places" if len(found) > 3 else ""
@@ -69,19 +66,6 @@ def with_pixels_seen(images: Images[Stack], series: Series) -> Images[Stack]:
 def _slices(frames: Sequence[Frame]) -> Iterator[np.ndarray]:
     for file, own in groupby(frames, lambda frame: frame.file):
         yield from slices_of(file, list(own))
-
-
-def _carried(tags: Tags) -> dict[str, str]:
-    values = {keyword: tags.get(keyword) for keyword in CARRIED}
-    if agents := tags.get("ContrastBolusAgentSequence"):
-        values["ContrastBolusAgent"] = values["ContrastBolusAgent"] or agents[0].get("CodeMeaning")
-    if moment := str(tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDateTime") or ""):
-        values |= {"AcquisitionDate": moment[:8], "AcquisitionTime": moment[8:14]}
-    return {
-        keyword: "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
-        for keyword, value in values.items()
-        if value is not None and str(value).strip()
-    }
 
 
 def _geometry(frames: Sequence[Frame], tags: Tags) -> dict[str, Any]:

@@ -17,28 +17,6 @@ def series_number(source: dict[str, Any], layer: int) -> int:
     return 10_000 * (series.get("number", 0) % 200_000) + layer + 10 * (series.get("volume", 1) - 1)
 
 
-def description(source: dict[str, Any], title: str, method: str, corrected: bool = False) -> str:
-    """A long one loses its middle, since series often differ in their last word alone.
-
-    >>> series = {"description": "Abdomen and pelvis 3.0 B30f, venous"}
-    >>> description({"series": series}, "lower bound, calibrated", "pgd")
-    'RESEARCH ONLY lower bound, calibrated: Abdomen an...30f, venous'
-    """
-    series = source.get("series", {})
-    own = "".join(
-        c if c.isprintable() and c != "\\" else " " for c in series.get("description", "")
-    )
-    if series.get("volume", 1) > 1:
-        own = f"{own} #{series['volume']}".strip()
-    label = "RESEARCH ONLY CORRECTED" if corrected else "RESEARCH ONLY"
-    if not own:
-        return f"{label} proxedge {title}"
-    start = f"{label} {f'{method} image' if title == 'image' else title}: "
-    if len(text := own.encode()) > (room := _LONGEST - len(start)):
-        text = text[: (room - 4) // 2] + b"..." + text[-((room - 3) // 2) :]
-    return start + text.decode(errors="ignore")
-
-
 def related_series(source: dict[str, Any]) -> dict[str, Any]:
     study = source.get("dicom", {}).get("StudyInstanceUID", "")
     series = source.get("series", {}).get("uid", "")

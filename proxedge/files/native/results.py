@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +11,19 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
-from proxedge.files.replacing import is_result, refuse_replacing
+from proxedge.files.native.sealing import (
+    opened_source,
+    opened_subject,
+    sealed_source,
+    sealed_subject,
+)
+from proxedge.files.replacing import (
+    digest_of,
+    is_result,
+    refuse_other_scan,
+    refuse_replacing,
+    scan_of,
+)
 from proxedge.runtime.records import Record
 
 RECORD_FORMAT = 1
@@ -50,16 +63,41 @@ class Result:
     raw_upper: np.ndarray | None = None
     """In a certified result, the ends before the calibration widened them."""
     source: dict[str, Any] | None = field(default=None, repr=False)
-    """Whose images these are and where they lie. It can identify a patient."""
+    """Whose images these are and where they lie. It can identify a patient, so files hold
+    that part sealed with the site's key."""
     direct: np.ndarray | None = None
     """Beside an iterative method's image, the direct reconstruction of the same data."""
     misfit: np.ndarray | None = None
     """After a single run, its residual, weighted and back-projected, in the image's units."""
 
-    def save(self, out: str | os.PathLike[str]) -> None:
-        """Write it as an .npz file, which every command and `proxedge.load_result` reads."""
+    def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it as an .npz file, which every command and `proxedge.load_result` reads.
+
+        It replaces an earlier result of the same scan or, with `overwrite`, of any.
+        """
         refuse_replacing(path := Path(out).expanduser(), "result", is_result)
+        if not overwrite:
+            refuse_other_scan(path, scans_in(path), scan_of_result(self))
         write_result(path, self)
+
+
+def scan_of_result(result: Result) -> str:
+    """One whose record names no scan is known by what no calibration changes in it."""
+    if scan := scan_of(result.record or {}):
+        return scan
+    lower = result.lower if result.raw_lower is None else result.raw_lower
+    known = {"image": result.image, "lower": lower, "samples": result.samples}
+    return digest_of({"subject": result.subject, "source": None, **known})
+
+
+def scans_in(path: Path) -> list[str]:
+    """The scan of the result at `path`, unless there is none or it was cut short."""
+    if not zipfile.is_zipfile(path):
+        return []
+    try:
+        return [scan_of(read_record(path) or {}) or scan_of_result(read_result(path))]
+    except ProxedgeError:
+        return ["unknown"]
 
 
 def read_result(path: Path) -> Result:
@@ -102,9 +140,10 @@ def _slices(array: np.ndarray, name: str, path: Path, rank: int) -> np.ndarray:
 
 def _source(stored: dict[str, np.ndarray], path: Path) -> dict[str, Any] | None:
     try:
-        return dict(json.loads(stored["source"].item())) if "source" in stored else None
+        source = dict(json.loads(stored["source"].item())) if "source" in stored else None
     except (TypeError, ValueError):
         raise ProxedgeError(f"'source' in {path} is damaged. Make the file again.") from None
+    return source and opened_source(source)
 
 
 def read_source(path: Path) -> dict[str, Any] | None:
@@ -117,11 +156,13 @@ def read_subject(path: Path) -> str | None:
 
 
 def _subject(stored: dict[str, np.ndarray], path: Path) -> str | None:
-    return (as_text(stored["subject"], "subject", path) or None) if "subject" in stored else None
+    subject = as_text(stored["subject"], "subject", path) if "subject" in stored else ""
+    return opened_subject(subject) or None
 
 
 def write_result(path: Path, result: Result) -> None:
-    write_npz(path, vars(result))
+    sealed = {"subject": sealed_subject(result.subject), "source": sealed_source(result.source)}
+    write_npz(path, vars(result) | sealed)
 
 
 def read_record(path: Path) -> Record | None:

@@ -13,6 +13,12 @@ from proxedge.files.arrays import BARE, only_array, read_arrays
 from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.slices import guess_units
 from proxedge.files.native.npz import as_json, write_npz
+from proxedge.files.native.sealing import (
+    opened_source,
+    opened_subject,
+    sealed_source,
+    sealed_subject,
+)
 from proxedge.files.raw import hdf5, sinograms, trajectories
 from proxedge.files.raw.kspace import kspace_scan, read_mask
 from proxedge.files.raw.kspace_volumes import volume_scan
@@ -67,7 +73,7 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
             )
     if scan.truth is not None:
         scan = replace(scan, image={"size": scan.truth.shape[-2:], **scan.image})
-    subject = as_word(arrays["subject"]) if "subject" in arrays else None
+    subject = opened_subject(as_word(arrays["subject"])) if "subject" in arrays else None
     return replace(scan, subject=subject or None)
 
 
@@ -87,12 +93,13 @@ def write_scan(path: Path, scan: Scan) -> None:
     scanner = dict(scan.scanner)
     angles = scanner.pop("angles_deg", None)
     about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
-    about |= {name: dict(value) for name in ("notes", "source") if (value := getattr(scan, name))}
+    about |= {"notes": dict(scan.notes)} if scan.notes else {}
+    about |= {"source": sealed_source(scan.source)} if scan.source else {}
     about |= {"corrected": True} if scan.corrected else {}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
-    whole = ("mask", "trajectory", "coil_noise", "subject")
+    whole = ("mask", "trajectory", "coil_noise")
     arrays |= {name: getattr(scan, name) for name in (*_CARRIED, *whole)}
-    write_npz(path, arrays | {"scan": about})
+    write_npz(path, arrays | {"subject": sealed_subject(scan.subject), "scan": about})
 
 
 def _data_among(arrays: Mapping[str, Stored], key: str | None, path: Path) -> tuple[str, str]:
@@ -137,6 +144,8 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
     }
     if not all(isinstance(table, dict) for table in tables.values()):
         raise ProxedgeError(f"{arrays['scan']} is damaged. Make the file again.")
+    if "source" in tables:
+        tables["source"] = opened_source(tables["source"])
     if "angles_deg" in arrays:
         tables["scanner"] = {
             **about.get("scanner", {}),

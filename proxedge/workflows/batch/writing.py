@@ -5,29 +5,15 @@ import json
 import shutil
 from dataclasses import replace
 
-import numpy as np
-
 from proxedge.files.images.slices import check_shape
 from proxedge.files.outputs import Output
+from proxedge.files.replacing import digest_of
 from proxedge.runtime.records import Record
-from proxedge.runtime.scan import Scan
-from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import Input, open_scan
 from proxedge.workflows.batch.journal import Journal, journal_folder, scratch_for
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.job import Job
 from proxedge.workflows.pipeline import Pipeline, job_for
-
-
-def _digest(scan: Scan) -> str:
-    """A hash of a scan as it was read. Reading it for this also checks every value."""
-    digest = hashlib.sha256(json.dumps([scan.subject, scan.source]).encode())
-    for name, value in vars(scan).items():
-        if isinstance(value, Stack | np.ndarray):
-            digest.update(name.encode())
-            for one in value:
-                digest.update(one.astype(np.result_type(one, np.float32)).tobytes())
-    return digest.hexdigest()[:32]
 
 
 def _run_key(pipeline: Pipeline, record: Record) -> str:
@@ -57,7 +43,7 @@ def checked_job(pipeline: Pipeline, item: Input, output: Output) -> tuple[Job, O
     job = job_for(pipeline, raw)
     output = replace(output, slices=job.acquisition.shape[0])
     output.check(job.acquisition.shape, job.record, job.acquisition.scan.source or {})
-    job.record["scan"] = _digest(raw)
+    job.record["scan"] = digest_of(vars(raw))  # reading it for this also checks every value
     return job, output
 
 

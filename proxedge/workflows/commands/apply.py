@@ -8,7 +8,7 @@ import numpy as np
 
 from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
-from proxedge.files.native.results import Result, read_result
+from proxedge.files.native.results import Result, read_result, scan_of_result
 from proxedge.files.outputs import Output
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
@@ -30,11 +30,16 @@ from proxedge.workflows.site.provenance import with_subject_checked
 
 
 def apply(
-    results: Results, *, calibration: CalibrationLike, out: PathLike, format: str | None = None
+    results: Results,
+    *,
+    calibration: CalibrationLike,
+    out: PathLike,
+    format: str | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a certified copy of each result. Every input is checked before any is written.
 
-    The `format` is chosen as by `reconstruct`.
+    The `format` is chosen, and `overwrite` is understood, as by `reconstruct`.
     """
     stored, chosen = load_calibration(calibration), output_format(out, format)
     with as_files(results) as paths:
@@ -46,35 +51,39 @@ def apply(
         refuse_overwriting([*files, *files_among(calibration)], places)
         pairs = list(zip(files, outputs, strict=True))
         for file, output in progress(pairs, "Checking", "results"):
-            _check(read_result(file), stored, output, str(file))
+            _check(read_result(file), stored, output, str(file), overwrite)
         return [
             _write(certify(with_subject_checked(read_result(file), stored), stored)[0], output)
             for file, output in progress(pairs, "Certifying", "results")
         ]
 
 
-def _check(result: Result, calibration: Calibration, output: Output, name: str) -> None:
+def _check(
+    result: Result, calibration: Calibration, output: Output, name: str, overwrite: bool
+) -> None:
     shape, record = matching_case(result, calibration, name).lower.shape, record_of(result)
     if output.format.name != "npz" and "slices" not in record:
         raise ProxedgeError(
             f"{name} is another program's, and does not say what {output.format.name} must: its "
             "units and pixel size. Use --format npz."
         )
-    replace(output, slices=shape[0]).check(shape, record, result.source or {})
+    output = replace(output, slices=shape[0])
+    output.check(shape, record, result.source or {})
+    if not overwrite:
+        output.refuse_other_scan({"scan": scan_of_result(result), **record})
 
 
 def _write(result: Result, output: Output) -> Path:
     stacks = {name: Stack.of(x) for name, x in vars(result).items() if isinstance(x, np.ndarray)}
-    output, record = replace(output, slices=len(stacks["lower"])), _as_new_run(record_of(result))
+    output, record = replace(output, slices=len(stacks["lower"])), _as_new_run(result)
     with output.locked(), scratch_for(output.file) as scratch:
         output.write(stacks, record, result.subject, result.source, scratch)
     warn_about(record, output.path)
     return output.path
 
 
-def _as_new_run(record: Record) -> Record:
+def _as_new_run(result: Result) -> Record:
     """The run's key names a DICOM series, and tells `reconstruct` that an output is finished."""
-    if "run" not in record:
-        return record
-    key = f"{record['run']} {record['calibration']['id']}"
+    record: Record = {"scan": scan_of_result(result), **record_of(result)}
+    key = f"{record.get('run', record['scan'])} {record['calibration']['id']}"
     return {**record, "run": hashlib.sha256(key.encode()).hexdigest()[:32]}

@@ -84,14 +84,19 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
     protocols = _write_inputs(out)
     scans = {
         group: simulate(
-            out / "images" / group, protocol=protocols["fbp"], out=out / "scans" / group
+            out / "images" / group,
+            protocol=protocols["fbp"],
+            out=out / "scans" / group,
+            overwrite=True,
         )
         for group in (*_PHANTOMS, "real")
     }
 
     def run(inputs: list[Path], method: str, folder: str, **options: Any) -> list[Path]:
         target = out / "results" / folder
-        return reconstruct(inputs, protocol=protocols[method], out=target, device=device, **options)
+        return reconstruct(
+            inputs, protocol=protocols[method], out=target, device=device, overwrite=True, **options
+        )
 
     calibration = out / "calibration.npz"
     raw = run(scans["calibration"], "refined", "calibration")

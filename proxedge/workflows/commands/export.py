@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.models import write_model
 from proxedge.files.replacing import is_model, refuse_replacing
+from proxedge.files.subjects import with_pseudonyms
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.inspect import inspect
 from proxedge.workflows.requirements import require_extra
@@ -93,5 +95,7 @@ def export_model(
             vjp=vjp,
             credit=credit,
         )
-    write_model(out, model)
+    # Checkpoints of release 0.2.0 and before list their subjects by name.
+    hidden = {"provenance": with_pseudonyms(model.manifest.provenance)}
+    write_model(out, replace(model, manifest=model.manifest.model_copy(update=hidden)))
     return inspect(out)

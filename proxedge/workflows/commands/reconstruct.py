@@ -22,8 +22,10 @@ from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
 
 
-def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output) -> Path:
+def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output, overwrite: bool) -> Path:
     job, output = checked_job(pipeline, item, output)
+    if not overwrite:
+        output.refuse_other_scan(job.record)
     warn_about(write_job(pipeline, job, output), output.path)
     return output.path
 
@@ -38,12 +40,14 @@ def reconstruct(
     format: str | None = None,
     seed: int = 0,
     cluster: str | int | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a result for each scan file, image file or DICOM series, and return their paths.
 
     Without `format`, the suffix of `out` decides, and a folder gets npz. Several slices in DICOM
     or PNG make a folder. Slices stream through. A run that was stopped goes on where it was, and
     skips finished results. `cluster` is a Dask scheduler's address, or a number of local workers.
+    An earlier result of another scan is replaced only with `overwrite`.
     """
     chosen, loaded = output_format(out, format), load_protocol(protocol)
     inputs = scan_inputs(scans, loaded, out)
@@ -63,7 +67,7 @@ def reconstruct(
         def one(item: Input) -> Path:
             try:
                 with outputs[item].locked():
-                    return _reconstruct_one(pipeline, item, outputs[item])
+                    return _reconstruct_one(pipeline, item, outputs[item], overwrite)
             finally:
                 bar.update()
 

@@ -15,7 +15,12 @@ from proxedge.files.images.opening import Images, open_images
 from proxedge.files.layers import knows_step, planes_of
 from proxedge.files.locks import locked
 from proxedge.files.raw.scans import write_scan
-from proxedge.files.replacing import is_made_scan, refuse_replacing
+from proxedge.files.replacing import (
+    digest_of,
+    is_made_scan,
+    refuse_other_simulation,
+    refuse_replacing,
+)
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
@@ -63,12 +68,14 @@ def simulate(
     out: PathLike,
     seed: int = 0,
     lesions: Sequence[float] | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a simulated scan of each image file or DICOM series, with its truth.
 
     An image that states its pixel size keeps its true size, unless the protocol has
     `fit = "scale"`. Any other is scaled to fill the grid. `lesions` are diameters in mm, of lesions
-    to put in for `audit`. Returns the files written.
+    to put in for `audit`. A scan of other images is replaced only with `overwrite`. Returns the
+    files written.
     """
     loaded, inputs = load_protocol(protocol), image_inputs(images, out)
     outputs = dict(zip(inputs, output_files(inputs, out), strict=True))
@@ -76,7 +83,12 @@ def simulate(
 
         def one(item: Input) -> Path:
             source = open_images(item)
-            write_made_scan(outputs[item], simulate_source(source, loaded, seed, lesions or ()))
+            digest = digest_of(vars(source))
+            if not overwrite:
+                refuse_other_simulation(outputs[item], digest)
+            scan = simulate_source(source, loaded, seed, lesions or ())
+            notes = {**scan.notes, "simulated_from": digest}
+            write_made_scan(outputs[item], replace(scan, notes=notes))
             _warn_if_oblong(source, loaded.image, item)
             bar.update()
             return outputs[item]

@@ -16,6 +16,7 @@ from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.images.opening import Images, read_images
+from proxedge.files.subjects import with_pseudonyms
 from proxedge.runtime.refining import range_of
 from proxedge.runtime.units import Scale, scale_of
 from proxedge.workflows.batch.inputs import image_inputs
@@ -199,12 +200,14 @@ def train(
     if start:
         trainer.start_from(start["weights"])
         earlier = [*start["earlier"], {key: start[key] for key in ("recipe", "step", "data")}]
+    origin = with_pseudonyms({"data": data, "earlier": earlier})
     # A run that saved no step, such as one that diverged at once, holds nothing to keep.
     if out.exists() and (saved := read_checkpoint(out))["step"]:
-        if (saved["recipe"], saved["data"], saved["earlier"]) != (recipe.stored(), data, earlier):
+        before = with_pseudonyms({"data": saved["data"], "earlier": saved["earlier"]})
+        if (saved["recipe"], before) != (recipe.stored(), origin):
             raise ProxedgeError(
-                f"{out} holds a run with other images or settings. Choose another --out, and add "
-                f"--start-from {out} to build on its weights."
+                f"{out} holds a run with other images or settings, or under another site's key. "
+                f"Choose another --out, and add --start-from {out} to build on its weights."
             )
         trainer.restore(saved)
         log = saved.get("log", [])
@@ -212,7 +215,7 @@ def train(
     def save() -> float:
         psnr = trainer.validate()
         with atomic_write(out) as stream:
-            described = {"data": data, "earlier": earlier, "validation_psnr": psnr, "log": log}
+            described = {**origin, "validation_psnr": psnr, "log": log}
             write_checkpoint(stream, trainer.state() | described)
         if log:
             write_log(out, log, "Gain (dB)" if kind == "refiner" else "Validation PSNR (dB)")

@@ -117,7 +117,9 @@ class Preparation:
 
             scans = for_each_file(wanted, made)
         options: dict[str, Any] = {"device": device, "seed": seed, "cluster": cluster}
-        return reconstruct(scans, protocol=protocol, out=work / "results", **options)
+        return reconstruct(
+            scans, protocol=protocol, out=work / "results", overwrite=True, **options
+        )
 
     def _forecast(self, waiting: list[_Wanted]) -> dict[str, Any]:
         """The time is that of one slice, tried now, for each that is waiting."""

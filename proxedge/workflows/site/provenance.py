@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ import numpy as np
 
 from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
+from proxedge.files.subjects import is_pseudonym, pseudonym
 from proxedge.workflows.intervals import record_of
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def subject_digests(subject: str | None) -> list[int]:
 
     Other subjects are named after their files, and such names are used again for other people.
     """
-    if not subject or not re.fullmatch("[0-9a-f]{20}", subject):
+    if not subject or not is_pseudonym(subject):
         return []
     return [int.from_bytes(hashlib.sha256(subject.encode()).digest()[:8])]
 
@@ -66,10 +66,12 @@ def seen_by(models: Iterable[Model], subject: str | None, digests: Iterable[int]
 
     if not (names := listed("training_subjects")):
         return None
-    slices = listed("training_slices")
-    if subject in names or any(f"{digest:016x}" in slices for digest in digests):
+    slices, known_as = listed("training_slices"), {subject}
+    if subject and any(map(is_pseudonym, names)):
+        known_as.add(pseudonym(subject))
+    if known_as & names or any(f"{digest:016x}" in slices for digest in digests):
         return "training"
-    return "validation" if subject in listed("validation_subjects") else "neither"
+    return "validation" if known_as & listed("validation_subjects") else "neither"
 
 
 def refuse_trained_on(seen: Mapping[str, str | None]) -> None:
