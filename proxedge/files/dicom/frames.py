@@ -33,6 +33,7 @@ _NUCLEAR_AXES = ("EnergyWindow", "Detector", "Phase", "Rotation", "RRInterval", 
 _COMPONENTS = {"P": "P", "PHASE": "P", "R": "R", "REAL": "R", "I": "I", "IMAGINARY": "I"}
 _LOCALIZER = re.compile(r"locali[sz]er|scout|survey|(?<![a-z])loc(?![a-z])", re.IGNORECASE)
 _SECONDARY_CAPTURE = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.7(\.\d)?")
+_PAGES = {"SCREEN SAVE", "CT_SOM5 PROT", "DOSE_INFO", "DOSE INFO", "DOSE_REPORT", "DOSE REPORT"}
 _STORED_AS_CAPTURES = ("NM", "PT", "US", "CR", "DX", "MG", "XA", "RF")
 
 
@@ -156,7 +157,7 @@ def _role(tags: Tags, types: list[str]) -> str:
         return "localizer"
     is_capture = _SECONDARY_CAPTURE.fullmatch(str(tags.get("SOPClassUID")))
     is_image = modality in _STORED_AS_CAPTURES or tags.get("Manufacturer") == "proxedge"
-    if (is_capture and not is_image) or {"SCREEN SAVE", "CT_SOM5 PROT"} & set(types):
+    if (is_capture and not is_image) or _PAGES & set(types):
         return "screen capture"
     return ""
 

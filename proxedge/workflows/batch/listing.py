@@ -13,6 +13,7 @@ from proxedge.files.layers import knows_pixel, planes_of
 from proxedge.files.volumes import Input
 from proxedge.workflows.batch.inputs import asides_among, everything_in
 from proxedge.workflows.batch.paths import PathLike, Paths
+from proxedge.workflows.terminal import as_line
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def list_images(paths: Paths, series: str | None = None, out: PathLike | None = 
     """
     listing, chosen = Listing([], [], []), []
     for item in everything_in(paths, out):
-        if series is not None and (reason := _why_not(item, series)):
+        if series is not None and (reason := why_not_picked(item, series)):
             listing.passed_over.append((item, reason))
         else:
             chosen.append(item)
@@ -67,14 +68,14 @@ def list_images(paths: Paths, series: str | None = None, out: PathLike | None = 
     return listing
 
 
-def _why_not(item: Input, text: str) -> str:
+def why_not_picked(item: Input, text: str) -> str:
     """A damaged file may have been one of the wanted series, so it is not passed over."""
     if not isinstance(item, Series):
         return "it is not DICOM, so it has no series description"
     if not item.frames:
         return f"it is a {item.role}" if item.role else ""
     wanted, own = (" ".join(words.casefold().split()) for words in (text, item.description))
-    return "" if wanted in own else f"its description is '{item.description}'"
+    return "" if wanted in own else f"its description is '{as_line(item.description)}'"
 
 
 def _listed(item: Input) -> Listed:

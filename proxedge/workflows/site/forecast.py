@@ -10,6 +10,7 @@ from typing import Any
 from proxedge.calib.plan import Plan
 from proxedge.errors import CancelledError
 from proxedge.workflows.job import Job
+from proxedge.workflows.terminal import as_line
 
 _TRIAL_S = 1.0
 _USEFUL = 3
@@ -74,4 +75,4 @@ def describe_forecast(report: dict[str, Any]) -> str:
     if report["slices_to_sample"]:
         time = timedelta(seconds=round(report["seconds"]))
         summary.append(f"Reconstructing {{slices_to_sample}} slices takes about {time} (h:mm:ss).")
-    return "\n".join([*lines, "\n".join(summary).format_map(report)])
+    return "\n".join([*map(as_line, lines), "\n".join(summary).format_map(report)])
