@@ -22,7 +22,6 @@ from proxedge.files.layers import planes_of
 from proxedge.files.native.npz import as_text
 from proxedge.files.native.results import read_record, read_source
 from proxedge.files.native.sealing import opened_subject
-from proxedge.files.replacing import is_simulated
 from proxedge.files.stored import Stored, as_numbers
 from proxedge.files.volumes import Volume
 from proxedge.runtime.stack import Stack
@@ -56,10 +55,7 @@ def open_headers(volume: Volume) -> Images[Stack]:
     subject = opened_subject(subject)
     images = Images(values, UNITS_OF_KEY.get(key, "image"), subject or path.stem, labels=labels)
     if "record" in stored and (record := read_record(path)):
-        source = _source_of_result(path, values, record)
-        if is_simulated(record, {}):
-            source = {**(source or {}), "simulated": True}
-        return replace(images, source=source, **stated_by(record))
+        return replace(images, source=_source_of_result(path, values, record), **stated_by(record))
     pixel_mm = _lengths(stored, "pixel_mm")
     return _placed(replace(images, pixel_mm=pixel_mm, guessed=key not in UNITS_OF_KEY), stored)
 
