@@ -408,10 +408,11 @@ def report(
     slices: Annotated[
         str | None, Option(help="Picture only FIRST,LAST, from 0, and so in more detail.")
     ] = None,
+    title: Annotated[str | None, Option(help="The page's heading. By default, an id.")] = None,
 ) -> None:
     """Write one HTML page about a result or a calibration."""
     ends = None if slices is None else _numbers(slices, "FIRST,LAST")
-    _wrote([proxedge.report(file, out=out, scan=scan, slices=ends)])
+    _wrote([proxedge.report(file, out=out, scan=scan, slices=ends, title=title)])
 
 
 @app.command()

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import proxedge
 from proxedge.errors import ProxedgeError
 from proxedge.workflows.commands.report import report
 from proxedge.workflows.report import slices as report_slices
+from tests.dicoms import NAME, PATIENT_ID, UNCHANGED, ct_series, ramp
 from tests.toys import phantoms, small_protocol
 
 TESTS = Path(__file__).parents[1]
@@ -66,10 +68,17 @@ def test_a_slice_too_large_for_a_page_is_thinned(tmp_path, monkeypatch):
     assert "one row and column in 3" in page
 
 
-def test_no_subject_is_named(tmp_path):
-    page = page_of(tmp_path, image=np.ones((4, 4)), subject="MRN-47", source='{"name": "Doe^Jo"}')
-    assert "MRN-47" not in page
-    assert "Doe^Jo" not in page
+def test_no_page_names_a_patient_unless_its_title_does(tmp_path):
+    series = ct_series(tmp_path / "Doe_Jo", ramp(2, 8, 8))
+    (result,) = proxedge.reconstruct(series, protocol=UNCHANGED, out=tmp_path / "Roe")
+    calibration = shutil.copy(TESTS / "formats/calibration-1.npz", tmp_path / "Doe_Jo-c.npz")
+    assert "Doe_Jo" in result.name
+    for file in (result, calibration):
+        page = report(file, out=tmp_path / "Doe_Jo.html").read_text("utf-8")
+        assert [x for x in ("Doe_Jo", "Roe", NAME[:5], PATIENT_ID) if x in page] == []
+    assert "MRN-47" not in page_of(tmp_path, image=np.ones((4, 4)), subject="MRN-47")
+    page = report(result, out=tmp_path / "page.html", title="Doe <1>").read_text("utf-8")
+    assert "<h1>Doe &lt;1&gt;</h1>" in page
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,8 @@ def test_the_pointer_the_slider_and_the_window(show):
     box = page.locator("#width").bounding_box()
     page.mouse.move(box["x"] + 0.35 * box["width"], box["y"] + 2.5 / 8 * box["height"])
     assert page.inner_text("#readout") == (
-        "Row 2, column 3: 103 HU, with an interval from 98 to 110 HU. The truth is 206 HU, above "
-        "the interval."
+        "Slice 2 of 2, row 2, column 3: 103 HU, with an interval from 98 to 110 HU. The interval "
+        "is not calibrated. The truth is 206 HU, above the interval."
     )
     assert page.inner_text("#value-width") == "12 HU"
     assert "3 times the expected noise" in page.inner_text("#fit-words")
@@ -85,7 +85,7 @@ def test_the_pointer_the_slider_and_the_window(show):
     page.fill("#slice", "0")
     page.wait_for_selector("body[data-ready='0']")
     page.press("#image", "ArrowRight")
-    assert page.inner_text("#readout").startswith("Row 2, column 4: 24 HU")
+    assert page.inner_text("#readout").startswith("Slice 1 of 2, row 2, column 4: 24 HU")
     page.fill("#level", "50")
     page.fill("#window", "100")
     assert pixel(page, "image", 2, 0) == pixel(page, "direct", 2, 0) == [51] * 3
@@ -99,6 +99,9 @@ def test_another_programs_samples_in_colour(show):
     assert pixel(page, "image", 0, 0) == [255, 128, 0]
     assert "from (0.75, 0.25, −0.25) to (1.25, 0.75, 0.25)" in page.inner_text("#readout")
     assert "unverified" in page.inner_text("header")
+    page.click("button:text('Disc')")
+    page.fill("#diameter", "3")
+    assert "Mean (1, 0.5, 0)" in page.inner_text("#tip")
 
 
 def test_text_stays_text(show):
@@ -137,10 +140,12 @@ def point_at(page, layer, x, y):
 
 @pytest.fixture(scope="module")
 def certified(tmp_path_factory):
-    """A certified volume with slices 20 mm apart, and its calibration."""
+    """A certified volume with slices 20 mm apart, and its calibration. `simulate` scaled its pixels
+    from 11 mm to 8."""
     folder, tables = tmp_path_factory.mktemp("site"), small_protocol("tv", steps=5)
+    tables["image"] = tables["image"] | {"fit": "scale"}
     for seed in range(16):
-        np.savez(folder / f"p{seed}.npz", hu=phantoms(4, seed=seed), spacing_mm=[20, 8, 8])
+        np.savez(folder / f"p{seed}.npz", hu=phantoms(4, seed=seed), spacing_mm=[20, 11, 11])
     *known, new = sorted(folder.iterdir())
     asked = {"epsilon": 0.5, "delta": 0.3, "discs": [24, 40], "tissues": ["bone"]}
     proxedge.calibrate(known, protocol=tables, out=folder / "c.npz", **asked)
@@ -157,6 +162,9 @@ def test_the_wheel_and_the_page_keys_change_the_slice(show, certified):
     for _ in range(2):
         page.keyboard.press("PageUp")
     assert "slice 2 of 4" in page.inner_text("#where")
+    page.fill("#level", "50")
+    page.keyboard.press("PageDown")
+    assert "slice 3 of 4" in page.inner_text("#where")
     assert page.evaluate("scrollY") == 0
 
 
@@ -200,19 +208,36 @@ def test_other_planes_have_the_head_up_and_true_proportions(show, certified, pla
     np.testing.assert_allclose(np.reshape(shades, (4, 32, 4))[..., 0], expected, atol=1)
 
 
-@pytest.mark.parametrize("diameter", [24, 40])
-def test_a_disc_reads_what_measure_gives_and_a_click_pins_it(show, certified, diameter):
+def ring_mean(page, result, index):
+    """The mean of a slice within the ring, as that is drawn on the screen."""
+    image = np.kron(proxedge.load_result(result).image[index], np.ones((8, 8)))
+    box, ring = page.locator("#image").bounding_box(), page.locator("#image + i").bounding_box()
+    points = (np.arange(len(image)) + 0.5) / len(image)
+    x, y = (
+        (box[start] + points * box[side] - ring[start]) / ring[side] - 0.5
+        for start, side in (("x", "width"), ("y", "height"))
+    )
+    return image[np.hypot(x, y[:, None]) <= 0.5].mean()
+
+
+@pytest.mark.parametrize("diameter", [24, 40, 13, 61])
+def test_a_disc_s_ring_and_numbers_are_what_measure_gives_and_a_click_pins_it(
+    show, certified, diameter
+):
     page = show(certified[0])
     page.click("button:text('Disc')")
     page.fill("#diameter", str(diameter))
-    x, y = point_at(page, "image", 14.5 / 32, 17.5 / 32)
+    x, y = point_at(page, "image", 8.5 / 32, 11.5 / 32)
     (row,) = proxedge.measure(
-        certified[0], calibration=certified[1], at=(2, 17, 14), diameter=diameter
+        certified[0], calibration=certified[1], at=(2, 11, 8), diameter=diameter
     )
     words = page.inner_text("#tip")
     shown = [float(x) for x in re.findall(r"-?\d+\.\d", words.replace("−", "-"))]
-    assert shown == pytest.approx([row["value"], row["lower"], row["upper"]], abs=0.1)
-    assert row["promise"] in page.inner_text("#readout")
+    measured = [row[key] for key in ("value", "lower", "upper") if row[key] is not None]
+    assert len(measured) == (3 if diameter in (24, 40) else 1)
+    assert shown == pytest.approx(measured, abs=0.1)
+    assert (row["promise"] if row["covered"] else "no interval") in page.inner_text("#readout")
+    assert ring_mean(page, certified[0], 2) == pytest.approx(row["value"], abs=1)
     tip, window = page.locator("#tip").bounding_box(), page.input_value("#window")
     assert abs(tip["x"] - x) + abs(tip["y"] - y) < 80
     page.mouse.down()
@@ -224,23 +249,115 @@ def test_a_disc_reads_what_measure_gives_and_a_click_pins_it(show, certified, di
     assert "No disc of this size was certified" in page.inner_text("#readout")
 
 
+def test_a_diameter_that_gives_no_disc_gives_a_message(show, certified):
+    page = show(certified[0])
+    page.click("button:text('Disc')")
+    for diameter in ("0", "", "-3", "257"):
+        page.fill("#diameter", "24")
+        page.fill("#diameter", diameter)
+        assert page.inner_text("#tip") == "Give a diameter above 0, and up to 256 mm."
+
+
+def test_a_disc_is_dragged_and_a_pin_stays_put_under_zoom(show, certified):
+    page = show(certified[0])
+    page.click("button:text('Disc')")
+    window = page.input_value("#window")
+    point_at(page, "image", 0.5, 0.5)
+    page.mouse.down()
+    point_at(page, "image", 4.5 / 32, 27.5 / 32)
+    page.mouse.up()
+    point_at(page, "image", 0.5, 0.5)
+    assert "disc at 2,27,4 " in page.inner_text("#readout")
+    assert page.input_value("#window") == window
+
+    def pin():
+        box = page.locator("#image + i").bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    before = pin()
+    page.keyboard.press("+")
+    page.click("#zoom-in")
+    assert "zoom 2.3×" in page.inner_text("#where")
+    assert pin() == pytest.approx(before, abs=1)
+
+
+def test_another_plane_passes_through_where_the_pointer_rested(show, certified):
+    page = show(certified[0])
+    point_at(page, "image", 0.4, 20.5 / 32)
+    page.eval_on_selector(  # in one go, since a busy machine would rest on the way
+        "#image",
+        """canvas => {
+            const box = canvas.getBoundingClientRect();
+            for (const share of [0.4, 0.2, 0.01]) {
+                const at = { clientX: box.x + 50, clientY: box.y + share * box.height };
+                canvas.parentNode.dispatchEvent(new PointerEvent("pointermove", at));
+            }
+            canvas.parentNode.dispatchEvent(new PointerEvent("pointerleave"));
+        }""",
+    )
+    page.click("button:text('Coronal')")
+    assert page.inner_text("#where").startswith("Coronal, row 20 ")
+    assert page.inner_text("#readout").startswith("Slice 3 of 4, row 20,")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "label", "words"),
+    [
+        ({}, "certified", "are missed"),
+        ({"unusual": "It is odd."}, "IN DOUBT", "It is odd."),
+        ({"doubts": ["It is odd.", "It is noisy."]}, "IN DOUBT", "It is odd. It is noisy."),
+        ({"covered": False, "reason": "It is other."}, "NOT covered", "It is other."),
+    ],
+)
+def test_the_verdict_stands_beside_each_number(show, certified, verdict, label, words):
+    arrays = dict(np.load(certified[0]))
+    record = json.loads(arrays["record"].item())
+    record["calibration"] |= {"unusual": None, "doubts": []} | verdict
+    page = show(**arrays | {"record": json.dumps(record)})
+    assert ("covers these intervals" in page.inner_text("#guarantee")) == (not verdict)
+    for tool in ("Window", "Disc"):
+        page.click(f"button:text('{tool}')")
+        point_at(page, "image", 0.5, 0.5)
+        assert page.inner_text("#tip").split("\n")[-1].startswith(label)
+        assert words in page.inner_text("#readout")
+        point_at(page, "image", 0.02, 0.02)
+        assert page.inner_text("#tip").endswith("NOT covered")
+
+
 def test_a_printed_page_is_a_whole_record(show, certified, tmp_path):
     if not shutil.which("pdftotext"):
         pytest.skip("there is no pdftotext on PATH")
     certificate = proxedge.load_calibration(certified[1]).certificate
-    for file, own in zip(certified, ("slice 3 of 4", "mean of a 24 mm disc"), strict=True):
+    for file, own in zip(certified, ("slice 3 of 4", "Risk against shift"), strict=True):
         show(file).pdf(path=tmp_path / "page.pdf")
         printed = subprocess.check_output(
             ["pdftotext", "-raw", tmp_path / "page.pdf", "-"], text=True
         )
         wanted = [
             own,
+            "mean of a 24 mm disc",
+            "mean of a 40 mm disc",
             certificate["id"],
             str(date.today().year),
             "scanner.views",
             *certificate["assumptions"],
         ]
         assert [x for x in wanted if "".join(x.split()) not in "".join(printed.split())] == []
+
+
+def test_a_chart_s_text_is_printed_at_one_size_from_any_window(show, certified, tab, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("there is no pdftotext on PATH")
+    heights = []
+    for width in (375, 1200):
+        tab.set_viewport_size({"width": width, "height": 1400})
+        show(certified[0]).pdf(path=tmp_path / "page.pdf")
+        boxes = subprocess.check_output(
+            ["pdftotext", "-bbox", tmp_path / "page.pdf", "-"], text=True
+        )
+        for top, bottom in re.findall(r'yMin="(\S+)".*yMax="(\S+)">(?:Column|Step)<', boxes):
+            heights.append(float(bottom) - float(top))
+    assert heights == pytest.approx([10.5] * 4, abs=2)  # 12 pixels, in points
 
 
 def test_a_narrow_window_hides_nothing(show, certified, tab):
@@ -257,7 +374,7 @@ def test_a_narrow_window_hides_nothing(show, certified, tab):
         tab.set_viewport_size({"width": 1200, "height": 1400})
 
 
-def test_back_returns_to_the_same_view(show, certified):
+def test_back_returns_to_the_same_view_unless_the_page_was_written_anew(show, certified, tmp_path):
     page = show(certified[0])
     page.fill("#slice", "0")
     shade = pixel(page, "image", 16, 16)
@@ -267,6 +384,13 @@ def test_back_returns_to_the_same_view(show, certified):
     page.go_back()
     page.wait_for_selector("body[data-ready='0']")
     assert pixel(page, "image", 16, 16) == shade != [0, 0, 0]
+    page.fill("#slice", "3")
+    while page.evaluate("history.state?.voxel[0]") != 3:
+        page.wait_for_timeout(50)
+    report(certified[0], out=tmp_path / "page.html", slices=(0, 1))
+    page.reload()
+    page.wait_for_selector("body[data-ready='1']")
+    assert "slice 2 of 4" in page.inner_text("#where")
 
 
 def test_a_guaranteed_tissue_s_bound_is_drawn(show, certified):

@@ -35,11 +35,13 @@ def report(
     out: PathLike,
     scan: PathLike | None = None,
     slices: Sequence[int] | None = None,
+    title: str | None = None,
 ) -> Path:
     """Write the page of a result or of a calibration to `out`, and return that path.
 
     With the `scan` that a result came from, the page also shows the data's residual as a picture.
     With `slices`, the first and the last from 0, it pictures those alone, and so in more detail.
+    Its heading is the `title`, or else an id: a file's name may be a patient's.
     """
     if isinstance(file, Result | Calibration):
         with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +50,7 @@ def report(
                 file.save(path)
             else:
                 save_calibration(file, path)
-            return report(path, out=out, scan=scan, slices=slices)
+            return report(path, out=out, scan=scan, slices=slices, title=title)
     file, out = Path(file).expanduser(), Path(out).expanduser()
     source = None if scan is None else Path(scan).expanduser()
     refuse_overwriting([file], [out])
@@ -69,7 +71,8 @@ def report(
     content |= {
         name: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" for name, moment in moments.items()
     }
-    page = _rendered(kind, content | {"name": file.name, "facts": dict(_flat(content["facts"]))})
+    content |= {"title": title or content["title"], "facts": dict(_flat(content["facts"]))}
+    page = _rendered(kind, content)
     with atomic_write(out) as stream:
         stream.write(page.encode(errors="replace"))
     return out
@@ -81,7 +84,8 @@ def _calibration_page(file: Path) -> dict[str, Any]:
     data = {key: certificate.get(key) for key in ("epsilon", "losses", "curve")}
     data |= {"unit": unit, "shift_unit": "" if certificate.get("shift") == "scale" else unit}
     facts = {"fingerprint": certificate["fingerprint"], **(certificate["protocol"] or {})}
-    return {"c": certificate, "data": data, "facts": facts}
+    title = f"Calibration {certificate['id'][:8]}"
+    return {"title": title, "c": certificate, "data": data, "facts": facts}
 
 
 def _flat(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from typing import Any
 from proxedge.calib import Case
 from proxedge.calib.measures.measuring import ANYWHERE, OUTSIDE, STANDS_OUT, Measures, disc_maps
 from proxedge.workflows.report.slices import Slice, packed
+from proxedge.workflows.report.standing import standing
 
 _CENTRES_ACROSS = 5
 _MAPS = 4
@@ -17,16 +18,14 @@ _MAPS = 4
 class Discs:
     measures: Measures
     pixel_mm: float
-    uncovered: str | None
-    """Why the calibration covers nothing of this result."""
+    verdict: Mapping[str, Any]
 
     @classmethod
-    def of(cls, record: Mapping[str, Any], region: str) -> "Discs":
+    def of(cls, record: Mapping[str, Any], region: str, pixel_mm: float | None) -> "Discs":
         verdict = record.get("calibration") or {}
-        promises = verdict.get("measures", []) if record.get("pixel_mm") else []
+        promises = verdict.get("measures", []) if pixel_mm else []
         measures = Measures(promises, verdict.get("epsilon", 0), region, record.get("units"))
-        reason = None if verdict.get("covered", True) else verdict["reason"]
-        return cls(measures, record.get("pixel_mm") or 1, reason)
+        return cls(measures, pixel_mm or 1, verdict)
 
     def spacings(self, *, sparse: bool, stride: int = 1) -> list[int]:
         """Between the centres of each size of disc, in the page's pixels."""
@@ -37,16 +36,14 @@ class Discs:
         return sum(_MAPS / spacing**2 for spacing in self.spacings(sparse=sparse))
 
     def described(self, spacings: list[int]) -> list[dict[str, Any]]:
-        """`promises` has whether it is covered, and the words, for each kind of place."""
+        """`standings` has one for each kind of place."""
         return [
             {
                 "diameter": size,
                 "spacing": spacing,
-                "promises": [
-                    (False, self.uncovered)
-                    if self.uncovered
-                    else self.measures.disc_promise(size, x)
-                    for x in (OUTSIDE, ANYWHERE, STANDS_OUT)
+                "standings": [
+                    standing(self.verdict, *self.measures.disc_promise(size, place))
+                    for place in (OUTSIDE, ANYWHERE, STANDS_OUT)
                 ],
             }
             for size, spacing in zip(self.measures.diameters, spacings, strict=True)

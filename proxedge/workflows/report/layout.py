@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.files import planes as geometry
-from proxedge.files.layers import knows_pixel, knows_step, planes_of
+from proxedge.files.layers import knows_step, pixel_of, planes_of
 
 _ACROSS_AXIS = ("Sagittal", "Coronal", "Axial")
 
@@ -21,7 +21,8 @@ class Layout:
     """Of each slice, above the first. No position in the patient goes into a page."""
     names: list[str]
     """Of the slices' own plane, and of those along a row and along a column."""
-    in_mm: bool
+    pixel_mm: float | None
+    """The width that discs are measured by, if it is known."""
     knows_step: bool
 
     @property
@@ -30,7 +31,6 @@ class Layout:
 
 
 def layout_of(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, Any]) -> Layout:
-    record = {"pixel_mm": record.get("pixel_mm")}
     planes = planes_of(shape, record, source)
     width, height = geometry.spacing(planes[0]).tolist()
     heights = geometry.heights(planes)
@@ -40,6 +40,6 @@ def layout_of(shape: tuple[int, ...], record: dict[str, Any], source: dict[str, 
         (width, height),
         heights - heights[0] if is_stack else width * np.arange(shape[0]),
         [_ACROSS_AXIS[np.abs(normal).argmax()] for normal in normals],
-        knows_pixel(record, source),
+        pixel_of(shape, record, source),
         bool(is_stack and knows_step(source)),
     )

@@ -9,7 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from proxedge.calib.regions import choose_region
+from proxedge.calib import Case
+from proxedge.calib.regions import choose_region, counted_pixels
 from proxedge.errors import ProxedgeError
 from proxedge.files.arrays import read_arrays
 from proxedge.files.native.npz import as_json
@@ -29,6 +30,7 @@ from proxedge.workflows.report.slices import (
     result_slices,
     thinning,
 )
+from proxedge.workflows.report.standing import doubts_in, pixel_standings
 
 _CT_WINDOWS = [("Soft tissue", (40, 400)), ("Lung", (-600, 1500)), ("Bone", (400, 1800))]
 _METHODS = {
@@ -44,7 +46,7 @@ _MAX_POINTS = 400
 
 
 def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> dict[str, Any]:
-    """The values for `result.html`. None of them names a subject."""
+    """The values for `result.html`. None names a subject, or a file, whose name may be theirs."""
     arrays = read_arrays(path)
     count, slices = result_slices(arrays, path)
     record: dict[str, Any] = {}
@@ -61,8 +63,9 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
     first = next(slices)
     shape = first["image"].shape
     layout = layout_of((count, *shape), record, (read_source(path) or {}) if record else {})
-    discs, wanted = Discs.of(record, region), _wanted(ends, count)
-    layers = sum(x.size for x in _layers(first).values()) / math.prod(shape[-2:])
+    discs, wanted = Discs.of(record, region, layout.pixel_mm), _wanted(ends, count)
+    certified = region if calibration else None
+    layers = sum(x.size for x in _layers(first, certified).values()) / math.prod(shape[-2:])
     extra = MAX_SIDE**2 * (scan is not None)
     for sparse in (False, True):
         total = layers + discs.layers(sparse=sparse)
@@ -76,7 +79,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
     for index, one in enumerate(progress(chain([first], slices), "Slices", "slices", count)):
         if index in shown:
-            own = _layers(one).items()
+            own = _layers(one, certified).items()
             pictures.append({name: x[..., ::stride, ::stride].copy() for name, x in own})
             disc_maps.append(discs.maps(one, [stride * spacing for spacing in spacings]))
             images |= {index: one["image"].astype(np.float32)} if scan else {}
@@ -105,9 +108,10 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
             for one in pictures
         ],
         "pixel": [stride * side for side in layout.pixel],
-        "length_unit": "mm" if layout.in_mm else "pixels",
+        "length_unit": "mm" if layout.pixel_mm else "pixels",
         "heights": layout.heights[shown].round(4).tolist(),
         "planes": layout.names if len(shown) > 1 else layout.names[:1],
+        "standings": pixel_standings(calibration),
         "discs": discs.described(spacings),
         "disc_maps": disc_maps,
         **_ranges(pictures, units),
@@ -116,12 +120,15 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         else None,
         "runs": [_run(entries[index]) for index in shown] if "steps" in entries[0] else None,
     }
+    doubts = doubts_in(calibration or {})
     return {
+        "title": f"Result {record.get('run', '')[:8]}".strip(),
         "data": data,
-        "summary": list(_summary(record, count, shape)),
+        "summary": list(_summary(record, count, shape, layout)),
         "panels": _panels(pictures[0], _METHODS.get(method, "Image")),
         "limits": list(_limits(thinned, len(wanted), layout, spacings)),
-        "doubts": doubts_about(cast(Record, record)),
+        "doubts": doubts,
+        "cautions": [x for x in doubts_about(cast(Record, record)) if x not in doubts],
         "intervals": "lower" in first,
         "residual": scan is not None,
         "calibration": calibration,
@@ -149,7 +156,7 @@ def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int])
         cuts.append("discs at fewer centres")
     if cuts:
         yield (
-            f"To keep this page small, it shows {', and '.join(cuts)}. A disc's mean and the "
+            f"To keep this page small, it shows {', and '.join(cuts)}. Certified discs and the "
             "tables are still of every pixel. For more detail, make a report with --slices "
             "FIRST,LAST."
         )
@@ -157,8 +164,12 @@ def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int])
         yield "The distance between slices is not known, so other planes are not to scale."
 
 
-def _layers(one: Slice) -> Slice:
+def _layers(one: Slice, certified_region: str | None) -> Slice:
     layers = {name: one[name] for name in PICTURES if name in one}
+    if certified_region:
+        image, mask = one["image"][None], one["region"][None] if "region" in one else None
+        counted = counted_pixels(Case(image, image, image=image, region=mask), certified_region)
+        layers["counted"] = counted.reshape(-1, *image.shape[-2:]).all(0)
     if "truth" in one and "lower" in one:
         # Misses are decided here, on exact values. In colour, a pixel misses if a channel does.
         size = one["truth"].shape[-2:]
@@ -183,13 +194,15 @@ def _panels(one: Slice, method: str) -> dict[str, str]:
     return {layer: title for layer, needs, title in panels if needs in one}
 
 
-def _summary(record: dict[str, Any], count: int, shape: tuple[int, ...]) -> Iterator[str]:
+def _summary(
+    record: dict[str, Any], count: int, shape: tuple[int, ...], layout: Layout
+) -> Iterator[str]:
     yield f"{count} slice{'s' * (count > 1)} of {shape[-2]} × {shape[-1]}"
     if not record.get("fingerprint"):
         yield "from another program, so its origin is unverified"
         return
-    if record.get("pixel_mm"):
-        yield f"{record['pixel_mm']:.4g} mm pixels"
+    if layout.pixel_mm:
+        yield " × ".join(dict.fromkeys(f"{side:.4g}" for side in layout.pixel)) + " mm pixels"
     protocol, model = record["protocol"], record.get("model")
     yield f"{record['origin']} {protocol['scanner']['kind']} scan"
     yield protocol["method"]["name"] + (f" with {model['name']}" if model else "")

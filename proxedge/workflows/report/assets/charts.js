@@ -47,25 +47,25 @@ function chart(id, marks, { xLabel, yLabel, height = 210, log, whole, span, tick
   box.replaceChildren();
   const legend = add(box, "div", { class: "legend" });
   add(legend, "span", {}, yLabel);
-  const width = Math.max(200, box.clientWidth);
-  const label = `${yLabel} against ${xLabel}`;
-  const svg = add(box, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  // Only the marks stretch with the box, so that text keeps its size on paper of any width.
+  const width = Math.max(140, Math.min(600, box.clientWidth - 66));
+  const svg = add(box, "svg", { height, role: "img", "aria-label": `${yLabel} against ${xLabel}` });
   const bars = marks.filter((mark) => mark.style === "bars");
   const xs = [...marks.flatMap((m) => m.x ?? []), ...bars.flatMap((m) => m.x.flatMap((v) => [v - 0.6, v + 0.6]))];
   const ys = [...marks.flatMap((m) => [m.y ?? [], m.base ?? []].flat()), ...bars.map(() => 0)];
-  const x = axis(xs, 54, width - 12, { whole, tight: true, gap: 60 });
+  const x = axis(xs, 0, width, { whole, tight: true, gap: 60 });
   const y = axis(span ?? ys, height - 38, 8, { log, tight: !!span, gap: 34 });
   for (const value of y.ticks) {
-    add(svg, "path", { class: "grid", d: `M${x.from} ${y.at(value)}H${x.to}` });
-    add(svg, "text", { x: x.from - 8, y: y.at(value), dy: 4, "text-anchor": "end" }, tick(value));
+    add(svg, "line", { class: "grid", x2: "100%", y1: y.at(value), y2: y.at(value) });
+    add(svg, "text", { x: -8, y: y.at(value), dy: 4, "text-anchor": "end" }, tick(value));
   }
   for (const value of x.ticks) {
-    add(svg, "text", { x: x.at(value), y: y.from + 17, "text-anchor": "middle" }, number(value, 5));
+    add(svg, "text", { x: `${(100 * x.at(value)) / width}%`, y: y.from + 17, "text-anchor": "middle" }, number(value, 5));
   }
-  add(svg, "text", { x: (x.from + x.to) / 2, y: height - 3, "text-anchor": "middle" }, xLabel);
+  add(svg, "text", { x: "50%", y: height - 3, "text-anchor": "middle" }, xLabel);
   // Marks are drawn in a viewport of their own, which clips them to the axes.
-  const frame = { x: x.from, y: y.to - 1, width: x.to - x.from, height: y.from - y.to + 2 };
-  const plot = add(svg, "svg", { ...frame, viewBox: Object.values(frame).join(" ") });
+  const frame = { y: y.to - 1, height: y.from - y.to + 2, preserveAspectRatio: "none" };
+  const plot = add(svg, "svg", { ...frame, viewBox: `0 ${frame.y} ${width} ${frame.height}` });
   for (const mark of marks) {
     const look = { class: `${mark.style ?? "line"} ${mark.colour}` };
     add(plot, "path", { ...look, d: outline(mark, x, y) });

@@ -1,15 +1,24 @@
 /** The mouse, touch and keys, as DICOM viewers have them. */
 const SLIP = 6; // a press that moves fewer pixels than this is a click
 const MOST_ZOOM = 32;
+const REST_MS = 150;
 const within = (value, low, high) => Math.max(low, Math.min(high, value));
 
 let saving;
+let resting;
+/** The last voxel that was meant, and not just passed over. The mark returns there when the pointer
+ * leaves for a button, or else every other plane would pass through the picture's edge. */
+let rested = view.voxel;
+
 /** Changes the view. It is kept in the browser's history, so that Back returns to it. */
-function change(changes, { repaint = true } = {}) {
+function change(changes, { repaint = true, passing = false } = {}) {
   Object.assign(view, changes);
   showControls();
   if (repaint) showSlice();
   showProbe();
+  clearTimeout(resting);
+  if (passing) resting = setTimeout(() => (rested = view.voxel), REST_MS);
+  else rested = view.voxel;
   clearTimeout(saving);
   saving = setTimeout(() => history.replaceState(view, ""), 100);
 }
@@ -25,9 +34,9 @@ function moved(steps) {
   return voxel;
 }
 
-/** The point of the picture under the pointer, as shares of the picture. */
-function pointed(event, canvas) {
-  const box = canvas.getBoundingClientRect();
+/** The point under the pointer, as shares of a picture or a panel. */
+function pointed(event, element) {
+  const box = element.getBoundingClientRect();
   return [(event.clientX - box.left) / box.width, (event.clientY - box.top) / box.height];
 }
 
@@ -39,9 +48,9 @@ function voxelAt([x, y]) {
 }
 
 /** The point `about` stays where it is. */
-function zoomBy(factor, about = view.centre) {
+function zoomBy(factor, about = view.pinned ? pointOf(view.voxel) : view.centre) {
   const zoom = within(view.zoom * factor, 1, MOST_ZOOM);
-  const centre = about.map((at, axis) => (zoom === 1 ? 0.5 : at + ((view.centre[axis] - at) * view.zoom) / zoom));
+  const centre = about.map((at, axis) => (zoom === 1 ? 0.5 : within(at + ((view.centre[axis] - at) * view.zoom) / zoom, 0, 1)));
   change({ zoom, centre }, { repaint: false });
 }
 
@@ -51,12 +60,15 @@ function dragTo(event, canvas, drag) {
     const box = canvas.getBoundingClientRect();
     const centre = [drag.centre[0] - x / box.width, drag.centre[1] - y / box.height];
     change({ centre: centre.map((at) => within(at, 0, 1)) }, { repaint: false });
+  } else if (hasDisc()) {
+    change({ voxel: voxelAt(pointed(event, canvas)), pinned: true, panel: canvas.id }, { repaint: false });
   } else if (event.pointerType !== "touch") {
     change({ level: drag.level + (drag.width * y) / 300, width: drag.width * 2 ** (x / 150) });
   }
 }
 
 let drag = null;
+let isEntering = false;
 let wheeled = 0;
 for (const canvas of canvases) {
   const frame = canvas.parentNode;
@@ -69,9 +81,14 @@ for (const canvas of canvases) {
       drag.isDrag ||= Math.hypot(event.clientX - drag.x, event.clientY - drag.y) >= SLIP;
       if (drag.isDrag) dragTo(event, canvas, drag);
     } else if (!view.pinned) {
-      change({ voxel: voxelAt(pointed(event, canvas)), panel: canvas.id }, { repaint: false });
+      // A pointer that first shows well inside the panel was put there, as a pen is.
+      const landed = isEntering && pointed(event, frame).every((at) => Math.abs(at - 0.5) < 0.35);
+      change({ voxel: voxelAt(pointed(event, canvas)), panel: canvas.id }, { repaint: false, passing: !landed });
     }
+    isEntering = false;
   };
+  frame.onpointerenter = () => (isEntering = true);
+  frame.onpointerleave = () => change({ voxel: rested }, { repaint: false });
   frame.onpointerup = (event) => {
     if (!drag || drag.isDrag || event.button > 0) return;
     const voxel = voxelAt(pointed({ clientX: drag.x, clientY: drag.y }, canvas));
@@ -102,15 +119,16 @@ for (const canvas of canvases) {
 
 addEventListener("keydown", (event) => {
   const box = $("panels").getBoundingClientRect();
-  if (event.ctrlKey || event.metaKey || event.target.type === "number" || box.bottom < 0 || box.top > innerHeight) return;
+  if (event.ctrlKey || event.metaKey || box.bottom < 0 || box.top > innerHeight) return;
   const through = { PageUp: -1, PageDown: 1 }[event.key];
   if (through && sides[PLANES[view.plane].through] > 1) {
     event.preventDefault();
     change({ voxel: moved({ through }) });
   }
+  if (event.key === "Escape") change({ pinned: false }, { repaint: false });
+  if (event.target.type === "number") return; // where + and - are signs
   if ("+=".includes(event.key)) zoomBy(1.5);
   if (event.key === "-") zoomBy(1 / 1.5);
-  if (event.key === "Escape") change({ pinned: false }, { repaint: false });
 });
 
 data.windows.forEach(([, [level, width]], i) => ($("presets").children[i].onclick = () => change({ level, width })));
@@ -126,5 +144,5 @@ $("zoom-fit").onclick = () => zoomBy(0);
 $("controls").onsubmit = (event) => event.preventDefault();
 $("level").oninput = ({ target }) => Number.isNaN(target.valueAsNumber) || change({ level: target.valueAsNumber });
 $("window").oninput = ({ target }) => target.valueAsNumber > 0 && change({ width: target.valueAsNumber });
-$("diameter").oninput = ({ target }) => target.valueAsNumber > 0 && change({ diameter: target.valueAsNumber }, { repaint: false });
+$("diameter").oninput = ({ target }) => change({ diameter: target.valueAsNumber || 0 }, { repaint: false });
 $("slice").oninput = ({ target }) => change({ voxel: view.voxel.with(PLANES[view.plane].through, target.valueAsNumber) });

@@ -32,5 +32,5 @@ function showSlice() {
   document.body.dataset.ready = index;
 }
 
-for (const event of ["resize", "pageshow", "afterprint"]) addEventListener(event, () => change({}));
+for (const event of ["resize", "pageshow"]) addEventListener(event, () => change({}));
 change({});

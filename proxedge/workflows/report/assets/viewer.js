@@ -1,6 +1,9 @@
 /** What the panels show. They all follow one `view`. */
 const canvases = [...document.querySelectorAll(".frame canvas")];
+// A page may be written again with other content, and then the view in its history does not fit.
+const content = JSON.stringify([data.shown, data.shape, data.pixel, data.windows, canvases.map(({ id }) => id)]);
 const view = {
+  content,
   plane: 0,
   voxel: sides.map((side) => side >> 1),
   zoom: 1,
@@ -11,7 +14,7 @@ const view = {
   diameter: data.discs[data.discs.length >> 1]?.diameter ?? 20,
   pinned: false,
   panel: "image",
-  ...history.state,
+  ...(history.state?.content === content && history.state),
 };
 
 /** Colour maps, as evenly spaced stops. */
@@ -67,13 +70,21 @@ function placement() {
   return { left: 0.5 - view.centre[0] * width, top: 0.5 - view.centre[1] * height, width, height, gain };
 }
 
-const hasDisc = () => view.tool === "disc" && view.plane === 0;
+const widestDisc = Math.max(rows, columns) * data.pixel[0];
+const wantsDisc = () => view.tool === "disc" && view.plane === 0;
+const hasDisc = () => wantsDisc() && view.diameter > 0 && view.diameter <= widestDisc;
+
+/** Where a voxel lies in the picture, as shares of it. */
+function pointOf(voxel) {
+  const { across, down, lines } = PLANES[view.plane];
+  const line = (lines.indexOf(voxel[down]) + lines.lastIndexOf(voxel[down]) + 1) / 2;
+  return [(voxel[across] + 0.5) / sides[across], line / lines.length];
+}
 
 /** Where a voxel lies in a panel, as shares of it. */
 function placeOf(voxel) {
-  const [{ across, down, lines }, box] = [PLANES[view.plane], placement()];
-  const line = (lines.indexOf(voxel[down]) + lines.lastIndexOf(voxel[down]) + 1) / 2;
-  return [box.left + (box.width * (voxel[across] + 0.5)) / sides[across], box.top + (box.height * line) / lines.length];
+  const [[x, y], box] = [pointOf(voxel), placement()];
+  return [box.left + box.width * x, box.top + box.height * y];
 }
 
 function placePanels(marked) {
@@ -82,12 +93,14 @@ function placePanels(marked) {
   const across = PLANES[0].size[0] / gain;
   const decade = 10 ** Math.floor(Math.log10(across / 3));
   const ruler = decade * [5, 2, 1].find((m) => m * decade <= across / 3);
+  // A disc is round in pixels, so its ring has their shape.
+  const ring = hasDisc() ? { width: `${(100 * view.diameter) / across}%`, aspectRatio: data.pixel.join(" / ") } : { width: "", aspectRatio: "" };
   for (const canvas of canvases) {
     const [, mark, bar] = canvas.parentNode.children;
     canvas.parentNode.style.aspectRatio = PLANES[0].size.join(" / ");
     for (const [side, share] of Object.entries(box)) canvas.style[side] = `${100 * share}%`;
     mark.className = `probe ${view.pinned ? "pinned" : ""}`;
-    Object.assign(mark.style, { left: `${100 * x}%`, top: `${100 * y}%`, width: hasDisc() ? `${(100 * view.diameter) / across}%` : "" });
+    Object.assign(mark.style, { left: `${100 * x}%`, top: `${100 * y}%`, ...ring });
     bar.style.width = `${(100 * ruler) / across}%`;
     bar.textContent = `${number(ruler)} ${data.length_unit}`;
   }
@@ -102,8 +115,11 @@ function probed(name) {
   for (let i = view.voxel[1] * columns + view.voxel[2]; i < length; i += rows * columns) {
     values.push(number(Math.round(layer[i] / unit) * unit, 4));
   }
-  return values.length > 1 ? `(${values.join(", ")})` : values[0];
+  return listed(values);
 }
+
+const listed = (values) => (values.length > 1 ? `(${values.join(", ")})` : values[0]);
+const sliceName = () => `Slice ${data.shown[view.voxel[0]] + 1} of ${data.count}`;
 
 const unit = data.unit && ` ${data.unit}`;
 
@@ -112,28 +128,26 @@ function pixelWords() {
   const [slice, [, row, column]] = [volume[view.voxel[0]], view.voxel];
   const side = slice.misses?.[row * columns + column];
   const verdict = side > 0.5 ? "above the interval" : side < -0.5 ? "below the interval" : "inside the interval";
-  let [short, words] = [probed("image") + unit, `Row ${row * data.stride}, column ${column * data.stride}: ${probed("image")}${unit}`];
+  let short = probed("image") + unit;
+  let words = `${sliceName()}, row ${row * data.stride}, column ${column * data.stride}: ${short}`;
   if (slice.lower) {
-    short += `\n${probed("lower")} to ${probed("upper")}${unit}`;
-    words += `, with an interval from ${probed("lower")} to ${probed("upper")}${unit}`;
-  }
-  if (slice.truth) words += `. The truth is ${probed("truth")}${unit}${slice.misses ? `, ${verdict}` : ""}`;
-  return [short, `${words}.`];
+    const interval = `${probed("lower")} to ${probed("upper")}${unit}`;
+    const standing = data.standings[Math.round(slice.counted?.[row * columns + column] ?? 0)];
+    short += `\n${interval}\n${standing.label}`;
+    words += `, with an interval from ${interval}. ${standing.words}`;
+  } else words += ".";
+  if (slice.truth) words += ` The truth is ${probed("truth")}${unit}${slice.misses ? `, ${verdict}` : ""}.`;
+  return [short, words];
 }
 
-function discWords({ centre, value, lower, upper, covered, promise }) {
+function discWords({ centre, means, lower, upper, standing }) {
   const exact = (x) => (data.unit ? x.toFixed(1).replace("-", "−") : number(x, 4));
   const at = [data.shown[centre[0]], centre[1] * data.stride, centre[2] * data.stride];
-  const name = `${view.diameter} ${data.length_unit} disc at ${at} (slice, row and column from 0)`;
-  if (!promise) {
-    const roughly = data.stride > 1 ? "about " : "";
-    return [`Mean ${roughly}${exact(value)}${unit}\nno interval`, `${name}: the mean is ${roughly}${exact(value)}${unit}. No disc of this size was certified, so it has no interval.`];
-  }
+  const mean = `${!standing && data.stride > 1 ? "about " : ""}${listed(means.map(exact))}${unit}`;
+  const words = `${sliceName()}, ${view.diameter} ${data.length_unit} disc at ${at} (slice, row and column from 0): the mean is ${mean}`;
+  if (!standing) return [`Mean ${mean}\nno interval`, `${words}. No disc of this size was certified, so it has no interval.`];
   const interval = `${exact(lower)} to ${exact(upper)}${unit}`;
-  return [
-    `Mean ${exact(value)}${unit}\n${interval}\n${covered ? "certified" : "NOT covered"}`,
-    `${name}: the mean is ${exact(value)}${unit}, with an interval from ${interval}. ${covered ? "" : "It is NOT covered. "}${promise}`,
-  ];
+  return [`Mean ${mean}\n${interval}\n${standing.label}`, `${words}, with an interval from ${interval}. ${standing.words}`];
 }
 
 /** Beside the mark in the panel that was last pointed at, on whichever side has room. */
@@ -169,9 +183,11 @@ function showProfile() {
 
 function showProbe() {
   const disc = hasDisc() && discNear(view.voxel, view.diameter);
-  const [marked, [short, words]] = disc ? [disc.centre, discWords(disc)] : [view.voxel, pixelWords()];
+  const marked = disc ? disc.centre : view.voxel;
+  const advice = `Give a diameter above 0, and up to ${number(widestDisc, 4)} ${data.length_unit}.`;
+  const [short, words] = disc ? discWords(disc) : wantsDisc() ? [advice, advice] : pixelWords();
   for (const { id } of canvases) $(`value-${id}`).value = id === "misses" ? "" : probed(id) + unit;
-  $("readout").textContent = words + (view.tool === "disc" && !disc ? ` Discs lie in the ${data.planes[0].toLowerCase()} plane.` : "");
+  $("readout").textContent = words + (view.tool === "disc" && view.plane ? ` Discs lie in the ${data.planes[0].toLowerCase()} plane.` : "");
   placePanels(marked);
   showTip(short, marked);
   showProfile();

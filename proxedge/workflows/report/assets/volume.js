@@ -75,27 +75,35 @@ function cut(name, plane, voxel) {
   return Object.assign(values, { shape: [height, width] });
 }
 
-/** The mean of the page's own pixels, for a size of disc that was not certified. */
-function plainMean([slice, row, column], diameter) {
-  const radius = diameter / 2 / data.pixel[0];
-  const reach = Math.ceil(radius);
-  let [sum, area] = [0, 0];
-  for (let r = Math.max(0, row - reach); r <= Math.min(rows - 1, row + reach); r++) {
-    for (let c = Math.max(0, column - reach); c <= Math.min(columns - 1, column + reach); c++) {
-      const share = Math.max(0, Math.min(1, radius + 0.5 - Math.hypot(r - row, c - column)));
-      [sum, area] = [sum + share * volume[slice].image[r * columns + c], area + share];
-    }
-  }
-  return sum / area;
+/** The share of a pixel that lies in a disc, as `disc_weights` in discs.py counts it. */
+function shareIn(radius, down, across) {
+  const apart = Math.hypot(down, across) - radius;
+  if (Math.abs(apart) > Math.SQRT1_2) return +(apart < 0);
+  const points = [-7, -5, -3, -1, 1, 3, 5, 7].map((sixteenths) => sixteenths / 16);
+  return points.flatMap((y) => points.filter((x) => Math.hypot(down + y, across + x) <= radius)).length / 64;
 }
 
-/** The disc nearest to a voxel: its centre, its mean and, if its size was certified, its interval. */
+/** Each channel's mean of the page's own pixels, for a size of disc that was not certified. */
+function plainMeans([slice, row, column], diameter) {
+  const [{ image }, radius] = [volume[slice], Math.max(diameter / 2 / data.pixel[0], 0.1)];
+  const [sums, reach] = [Array(image.length / (rows * columns)).fill(0), Math.ceil(radius)];
+  let area = 0;
+  for (let r = Math.max(0, row - reach); r <= Math.min(rows - 1, row + reach); r++) {
+    for (let c = Math.max(0, column - reach); c <= Math.min(columns - 1, column + reach); c++) {
+      const share = shareIn(radius, r - row, c - column);
+      for (const channel of sums.keys()) sums[channel] += share * image[(channel * rows + r) * columns + c];
+      area += share;
+    }
+  }
+  return sums.map((sum) => sum / area);
+}
+
+/** The disc nearest to a voxel: its centre, its means and, if its size was certified, its interval. */
 function discNear(voxel, diameter) {
   const which = data.discs.findIndex((disc) => disc.diameter === diameter);
-  if (which < 0) return { centre: voxel, value: plainMean(voxel, diameter) };
-  const [{ spacing, promises }, maps] = [data.discs[which], discMaps[voxel[0]][which]];
+  if (which < 0) return { centre: voxel, means: plainMeans(voxel, diameter) };
+  const [{ spacing, standings }, maps] = [data.discs[which], discMaps[voxel[0]][which]];
   const [row, column] = [1, 2].map((axis) => Math.min(Math.round(voxel[axis] / spacing), maps.value.shape[axis - 1] - 1));
-  const [value, lower, upper, place] = ["value", "lower", "upper", "place"].map((name) => maps[name][row * maps.value.shape[1] + column]);
-  const [covered, promise] = promises[Math.round(place)];
-  return { centre: [voxel[0], row * spacing, column * spacing], value, lower, upper, covered, promise };
+  const [mean, lower, upper, place] = ["value", "lower", "upper", "place"].map((name) => maps[name][row * maps.value.shape[1] + column]);
+  return { centre: [voxel[0], row * spacing, column * spacing], means: [mean], lower, upper, standing: standings[Math.round(place)] };
 }
