@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -6,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.operators.primitives import (
-    Diagonal,
-    Fourier,
-    RealPart,
-    Sparse,
-    mirrored_filter,
-)
+from proxedge.runtime.engine.tracing import record
+from proxedge.runtime.operators.fan import Fan, FanBeam
+from proxedge.runtime.operators.fourier import Fourier, mirrored_filter
+from proxedge.runtime.operators.primitives import Complex, Diagonal, RealPart
+from proxedge.runtime.operators.sparse import Sparse
+from proxedge.runtime.operators.weighted import CountWeighted
 from tests.toys import TRACED
+
+COPIES = {"Concat", "Gather", "Identity", "Pad", "Reshape", "Slice", "Transpose"}
 
 
 def traced(linear, x, engine=TRACED):
@@ -41,6 +44,53 @@ def test_fourier_has_one_meaning_in_both_forms(axis, size, before, after, half):
     back = RealPart() @ fourier.adjoint @ Diagonal(weights) @ fourier
     assert np.vdot(x, back(x)) == pytest.approx(np.vdot(y, weights * y).real, abs=2e-3, rel=1e-4)
     np.testing.assert_allclose(traced(back, x), back(x), atol=1e-3)
+
+
+@given(
+    axis=st.sampled_from([-1, -2]),
+    period=st.sampled_from([97, 121, 128, 134, 225, 360]),
+    margins=st.tuples(st.integers(0, 40), st.integers(0, 40)),
+    half=st.booleans(),
+    kept=st.none() | st.integers(30, 200),
+    real=st.booleans(),
+)
+def test_a_long_transform_and_its_adjoint_are_traced_rightly(
+    axis, period, margins, half, kept, real
+):
+    fourier = Fourier(axis, period - sum(margins), period, margins[0], half, kept)
+    x = np.random.default_rng(0).standard_normal((2, 2, fourier.size, 3), np.float32)
+    x = x.swapaxes(-2, axis)
+    for linear, is_real in [(fourier, real or half), (fourier.adjoint, real)]:
+        linear = linear @ RealPart() if is_real else linear
+        on_parts = Complex().adjoint @ linear @ Complex()
+        y = on_parts(x)
+        np.testing.assert_allclose(traced(on_parts, x), y, atol=2e-6 * abs(y).max())
+        x = y
+
+
+def operations(linear, shape):
+    """The FLOPs of its graph: 2 for each term of a matrix product, and 1 for other arithmetic."""
+    graph = record(lambda x: {"y": linear(x)}, {"x": shape}).graph
+    shapes = graph.shapes | {name: x.shape for name, x in graph.constants.items()} | {"x": shape}
+    total = 0
+    for node in graph.nodes:
+        if node.op_type == "MatMul":
+            total += 2 * shapes[node.input[0]][-1] * math.prod(shapes[node.output[0]])
+        elif node.op_type not in COPIES:
+            total += max(math.prod(shapes[name]) for name in [*node.input, *node.output])
+    return total
+
+
+def test_a_prime_length_takes_the_whole_matrix_and_a_square_one_two_stages():
+    assert operations(RealPart() @ Fourier(-1, 251, 251), (1, 251)) == 4 * 251**2
+    assert operations(RealPart() @ Fourier(-1, 256, 256), (1, 256)) == (4 + 8) * 16 * 256
+
+
+def test_a_fan_s_gram_at_full_size_takes_under_8_gflop():
+    angles, fan = np.arange(240) * 1.5, Fan(600, 1.2 / 1100)
+    even = FanBeam((512, 512), fan, angles_deg=angles, detectors=768, pixel_mm=0.7, rebins=False)
+    for operator in (even, CountWeighted(even, even.overlap, exposure=None)):
+        assert operations(operator.gram, (1, 512, 512)) < 8e9
 
 
 @given(rows=st.integers(2, 9), columns=st.integers(2, 9))

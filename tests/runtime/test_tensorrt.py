@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from proxedge.files.native.models import bundled_names
@@ -9,6 +10,7 @@ from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import trace
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.models.prior import Prior
+from proxedge.runtime.operators.fourier import convolution
 from tests.graphs import SLOW_CHECKS, graphs_of, model_named
 from tests.tensorrt import objections
 from tests.toys import TRACED
@@ -36,6 +38,11 @@ def test_a_tiled_denoiser_builds_for_a_whole_slice():
     prior, shapes = Prior(model_named("tiled"), (512, 512), TRACED), [(1, 512, 512), (1, 1, 1)]
     proto = trace(lambda x, s: {"x": prior(x, s)}, dict(zip("xs", shapes, strict=True)))
     assert not objections([proto])
+
+
+def test_transforms_in_two_stages_build_for_a_whole_slice():
+    blur = convolution((512, 512), (1024, 1080), np.ones((1024, 541)))
+    assert not objections([trace(lambda x: {"x": blur(x)}, {"x": (2, 512, 512)})])
 
 
 @pytest.mark.parametrize("op", ["Det", "DFT"])

@@ -15,6 +15,7 @@ from proxedge.runtime.engine.choosing import choose_engine, has_webgpu
 from proxedge.runtime.engine.devices import Engine, relative_error
 from proxedge.runtime.engine.providers import installed, open_session
 from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.operators.fourier import convolution
 from proxedge.workflows.commands.doctor import describe_doctor
 from tests.graphs import SLOW_CHECKS, assert_same_results, reconstructed
 from tests.toys import HOST, small_protocol
@@ -38,6 +39,16 @@ def test_a_refiner_matches_and_the_record_names_the_provider():
     )
     assert ours.record["provider"] == "WebGpuExecutionProvider"
     assert relative_error(ours.upper, cpu.upper) < 5e-4
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_transforms_in_two_stages_match_numpy(batch):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((batch, 101, 170), "f")
+    blur = convolution(x.shape[1:], (210, 343), rng.random((210, 172)))
+    loop = choose_engine("webgpu").loop(lambda x: {"y": blur(x)}, x=x)
+    loop.advance()
+    assert relative_error(loop["y"], blur(x)) < 1e-5
 
 
 @pytest.mark.parametrize("side", [1, 5])

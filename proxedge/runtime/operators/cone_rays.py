@@ -19,7 +19,8 @@ from proxedge.calib.threads import in_order
 from proxedge.runtime.engine.arrays import concatenate
 from proxedge.runtime.engine.tracing import Tensor
 from proxedge.runtime.operators.orbit import Orbit, Voxels
-from proxedge.runtime.operators.primitives import Linear, Parts, Sparse
+from proxedge.runtime.operators.primitives import Linear, Parts
+from proxedge.runtime.operators.sparse import Sparse
 
 _CHUNK_VALUES = 2**24  # what the first product gives for a chunk of views, or gathers if traced
 _KEPT_ENTRIES = 2**25  # larger tables are made anew for each product
@@ -191,25 +192,34 @@ class ConeRays(Linear):
         return fans, Sparse(tables.to_rows, (tables.bins, sides[0]), (tables.panel.rows,))
 
     def _traced_project(self, x: Tensor) -> Tensor:
+        """As `ConeTables.project`, with the batch as the last axis."""
         (fans, to_rows), tables = self._traced, self.tables
-        volumes, parts = x.reshape(-1, *x.shape[-3:]), []
+        count, slices, rows = math.prod(x.shape[:-3]), x.shape[-3], tables.panel.rows
+        columns = x.reshape(count, slices, -1).transpose(2, 1, 0).reshape(-1, slices * count)
+        parts = []
         for fan in fans.values():
-            pictures = to_rows(fan(volumes).transpose(0, 2, 3, 4, 1)).transpose(0, 1, 3, 2)
-            pictures = pictures * tables.lengths
-            parts.append((tables.tilt(pictures) if tables.tilt else pictures).transpose(0, 2, 1, 3))
-        return concatenate(parts, 2).reshape(*x.shape[:-3], *tables.orbit.data_shape)
+            binned = fan.times_columns(columns).reshape(-1, tables.bins * slices, count)
+            binned = binned.transpose(1, 0, 2).reshape(tables.bins * slices, -1)
+            parts.append(to_rows.times_columns(binned))
+        pictures = concatenate(parts, 1).reshape(rows, -1, tables.panel.columns, count)
+        pictures = pictures.transpose(3, 1, 0, 2) * tables.lengths
+        pictures = tables.tilt(pictures) if tables.tilt else pictures
+        return pictures.transpose(0, 2, 1, 3).reshape(*x.shape[:-3], *tables.orbit.data_shape)
 
     def _traced_spread(self, x: Tensor) -> Tensor:
         (fans, to_rows), tables = self._traced, self.tables
-        data, total = x.reshape(-1, *x.shape[-3:]), None
+        count, slices = math.prod(x.shape[:-3]), tables.voxels.sides[0]
+        pictures = x.reshape(count, *x.shape[-3:]).transpose(0, 2, 1, 3)
+        pictures = (tables.tilt.adjoint(pictures) if tables.tilt else pictures) * tables.lengths
+        data, total = pictures.transpose(2, 1, 3, 0), None
         for views, fan in fans.items():
-            pictures = data[:, :, views.start : views.stop].transpose(0, 2, 1, 3)
-            pictures = (tables.tilt.adjoint(pictures) if tables.tilt else pictures) * tables.lengths
-            binned = to_rows.adjoint(pictures.transpose(0, 1, 3, 2))
-            part = fan.adjoint(binned.transpose(0, 4, 1, 2, 3))
+            rows = data[:, views.start : views.stop].reshape(tables.panel.rows, -1)
+            binned = to_rows.adjoint.times_columns(rows).reshape(tables.bins * slices, -1, count)
+            part = fan.adjoint.times_columns(binned.transpose(1, 0, 2).reshape(-1, slices * count))
             total = part if total is None else total + part
         assert total is not None
-        return total.reshape(*x.shape[:-3], *tables.voxels.sides)
+        volumes = total.reshape(-1, slices, count).transpose(2, 1, 0)
+        return volumes.reshape(*x.shape[:-3], *tables.voxels.sides)
 
 
 def transposed(matrix: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

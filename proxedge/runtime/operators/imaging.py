@@ -8,18 +8,16 @@ import scipy.fft
 
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.operators.masks import fixed_uniform, lowest
-from proxedge.runtime.operators.primitives import (
-    Chain,
-    Diagonal,
+from proxedge.runtime.operators.fourier import (
     Fourier,
-    Linear,
-    Sparse,
     convolution,
     half_spectrum_weights,
     mirrored_filter,
 )
+from proxedge.runtime.operators.masks import fixed_uniform, lowest
+from proxedge.runtime.operators.primitives import Chain, Diagonal, Linear
 from proxedge.runtime.operators.smooth import filled_in, smoothest_fit
+from proxedge.runtime.operators.sparse import Sparse
 from proxedge.runtime.resample import resample
 
 _FAINT = 0.05  # a blur's data are weighted up to where it leaves this share of the power

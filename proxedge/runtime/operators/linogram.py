@@ -13,14 +13,10 @@ import scipy.fft
 import scipy.sparse
 
 from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.fourier import Fourier, half_spectrum_weights
 from proxedge.runtime.operators.nufft import kernel, kernel_spectrum
-from proxedge.runtime.operators.primitives import (
-    Diagonal,
-    Fourier,
-    Linear,
-    Sparse,
-    half_spectrum_weights,
-)
+from proxedge.runtime.operators.primitives import Diagonal, Linear
+from proxedge.runtime.operators.sparse import Sparse
 
 _WIDTH = 4
 _SLOPES = 1.25  # times as many as the finest detail at the image's edge needs

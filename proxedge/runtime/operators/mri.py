@@ -11,7 +11,8 @@ import numpy as np
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.coils import centre_of, require_centre
-from proxedge.runtime.operators.primitives import Chain, Diagonal, Fourier, Linear
+from proxedge.runtime.operators.fourier import Fourier
+from proxedge.runtime.operators.primitives import Chain, Diagonal, Linear
 from proxedge.runtime.operators.sense import RootSumOfSquares, Sense
 
 

@@ -10,11 +10,12 @@ import scipy.fft
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.coils import LARGEST_CENTRE, LEAST_CENTRE
+from proxedge.runtime.operators.fourier import Fourier
 from proxedge.runtime.operators.lanczos import largest_eigenvalue
 from proxedge.runtime.operators.masks import middle
 from proxedge.runtime.operators.mri import centred_fourier
 from proxedge.runtime.operators.nufft import complex_nufft
-from proxedge.runtime.operators.primitives import Complex, Diagonal, Fourier, Linear
+from proxedge.runtime.operators.primitives import Complex, Diagonal, Linear
 from proxedge.runtime.operators.sense import RootSumOfSquares, Sense
 
 _DENSITY_STEPS = 8

@@ -5,7 +5,9 @@ import scipy.fft
 import scipy.sparse
 
 from proxedge.runtime.engine.tracing import Shape
-from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, RealPart, Sparse
+from proxedge.runtime.operators.fourier import Fourier
+from proxedge.runtime.operators.primitives import Diagonal, Linear, RealPart
+from proxedge.runtime.operators.sparse import Sparse
 
 _WIDTH = 6  # taps along each axis of a grid that is twice as fine: the error is about 1e-5
 

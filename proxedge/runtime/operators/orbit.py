@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from proxedge.runtime.operators.primitives import Sparse
+from proxedge.runtime.operators.sparse import Sparse
 
 
 @dataclass(frozen=True)

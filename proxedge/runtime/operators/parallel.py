@@ -8,14 +8,9 @@ import scipy.fft
 
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.operators.fourier import Fourier, convolution, half_spectrum_weights
 from proxedge.runtime.operators.nufft import nufft
-from proxedge.runtime.operators.primitives import (
-    Diagonal,
-    Fourier,
-    Linear,
-    convolution,
-    half_spectrum_weights,
-)
+from proxedge.runtime.operators.primitives import Diagonal, Linear
 from proxedge.runtime.operators.ramp import (
     Filter,
     Overlap,

@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import scipy.fft
 
-from proxedge.runtime.operators.primitives import Diagonal, Fourier, Linear, half_spectrum_weights
+from proxedge.runtime.operators.fourier import Fourier, half_spectrum_weights
+from proxedge.runtime.operators.primitives import Diagonal, Linear
 
 Filter: TypeAlias = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 

@@ -12,15 +12,10 @@ import scipy.sparse
 import scipy.special
 
 from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.operators.fourier import Fourier, half_spectrum_weights
 from proxedge.runtime.operators.nufft import nufft
-from proxedge.runtime.operators.primitives import (
-    Diagonal,
-    Fourier,
-    Linear,
-    RealPart,
-    Sparse,
-    half_spectrum_weights,
-)
+from proxedge.runtime.operators.primitives import Diagonal, Linear, RealPart
+from proxedge.runtime.operators.sparse import Sparse
 
 _TAPS = 6
 _STEPS = np.arange(1 - _TAPS // 2, 1 + _TAPS // 2, dtype=np.int32)

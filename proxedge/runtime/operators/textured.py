@@ -9,8 +9,9 @@ import numpy as np
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.operators.base import Noise
+from proxedge.runtime.operators.fourier import mirrored_filter
 from proxedge.runtime.operators.imaging import Unchanged
-from proxedge.runtime.operators.primitives import Linear, mirrored_filter
+from proxedge.runtime.operators.primitives import Linear
 
 Power = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """`(image, frequencies down, frequencies across) → its noise's power at each pair`."""
