@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.files import planes as geometry
+from proxedge.files.replacing import is_simulated
 from proxedge.runtime.stack import Stack
 
 LABEL = "RESEARCH ONLY, not for diagnosis"
@@ -54,7 +55,7 @@ def planes_of(
     """
     size, pixel_mm = shape[-2:], record.get("pixel_mm")
     planes = _over_source(shape, pixel_mm or 1.0, source)
-    if not is_simulated(record):
+    if not is_simulated(record, {}):  # an image of an earlier simulation states its own size
         return planes
     if pixel_mm and not np.allclose(geometry.spacing(planes)[:, 0], pixel_mm, rtol=1e-5, atol=0):
         planes = geometry.middle_part(planes, size, size, pixel_mm)
@@ -62,11 +63,6 @@ def planes_of(
     if slice_mm and "planes" in source and len(planes) > 1:
         planes = geometry.restacked(planes, len(planes), slice_mm)
     return planes
-
-
-def is_simulated(record: Mapping[str, Any]) -> bool:
-    """A run that was stopped has another origin, and a scan of release 0.1.0 has no such note."""
-    return record.get("origin") == "simulated" or "simulation" in record.get("notes", {})
 
 
 def _over_source(shape: tuple[int, ...], pixel_mm: float, source: Mapping[str, Any]) -> np.ndarray:

@@ -11,8 +11,9 @@ from proxedge.files import planes as geometry
 from proxedge.files.arrays import SUFFIXES, only_array, read_arrays
 from proxedge.files.formats import DICOM, WRITTEN, format_of
 from proxedge.files.images.opening import read_images
-from proxedge.files.layers import is_simulated, planes_of
+from proxedge.files.layers import planes_of
 from proxedge.files.native.results import Result
+from proxedge.files.replacing import is_simulated
 
 _NEAR_WHOLE = 0.05
 """Integers that are stored with a slope come back a little off."""
@@ -34,7 +35,7 @@ def read_labels(path: Path, result: Result, shape: tuple[int, ...]) -> np.ndarra
         return stored[name].read()
     record, source, format = result.record or {}, result.source or {}, format_of(path)
     ours, shape = planes_of(shape, record, source), (shape[0], *shape[-2:])
-    known_frame = None if is_simulated(record) else _frame_of_reference(source)
+    known_frame = None if is_simulated(record, source) else _frame_of_reference(source)
     if format == DICOM:
         from proxedge.files.dicom.segmentation import open_segmentation
 

@@ -169,7 +169,7 @@ def _layers(one: Slice, certified_region: str | None) -> Slice:
     if certified_region:
         image, mask = one["image"][None], one["region"][None] if "region" in one else None
         counted = counted_pixels(Case(image, image, image=image, region=mask), certified_region)
-        layers["counted"] = counted.reshape(-1, *image.shape[-2:]).all(0)
+        layers["counted"] = counted.reshape(-1, *image.shape[-2:])[0]
     if "truth" in one and "lower" in one:
         # Misses are decided here, on exact values. In colour, a pixel misses if a channel does.
         size = one["truth"].shape[-2:]
