@@ -29,22 +29,27 @@ def header(
     wanted=((16, 16), (100, 100)),
     more="",
     study="",
+    slices=None,
+    limits="",
+    encodings=1,
 ):
-    def space(size, mm):
+    def space(size, mm, z=z):
         return (
             f"<matrixSize><x>{size[0]}</x><y>{size[1]}</y><z>{z}</z></matrixSize>"
             f"<fieldOfView_mm><x>{mm[0]}</x><y>{mm[1]}</y><z>5</z></fieldOfView_mm>"
         )
 
+    encoding = (
+        f"<encoding><encodedSpace>{space(matrix, fov)}</encodedSpace>"
+        f"<reconSpace>{space(*wanted, slices or z)}</reconSpace><encodingLimits>"
+        f"<kspace_encoding_step_1><minimum>{lines[0]}</minimum><maximum>{lines[1]}</maximum>"
+        f"<center>{lines[2]}</center></kspace_encoding_step_1>{limits}</encodingLimits>"
+        f"<trajectory>{trajectory}</trajectory>{more}</encoding>"
+    )
     return (
         '<?xml version="1.0" encoding="utf-8"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">'
         f"<subjectInformation><patientName>Doe^Jo</patientName><patientID>{PATIENT}</patientID>"
-        f"</subjectInformation>{study}<encoding>"
-        f"<encodedSpace>{space(matrix, fov)}</encodedSpace>"
-        f"<reconSpace>{space(*wanted)}</reconSpace><encodingLimits>"
-        f"<kspace_encoding_step_1><minimum>{lines[0]}</minimum><maximum>{lines[1]}</maximum>"
-        f"<center>{lines[2]}</center></kspace_encoding_step_1></encodingLimits>"
-        f"<trajectory>{trajectory}</trajectory>{more}</encoding></ismrmrdHeader>"
+        f"</subjectInformation>{study}{encoding * encodings}</ismrmrdHeader>"
     )
 
 
@@ -64,7 +69,7 @@ def readouts(kspace, flag=None, centre=None, lines=None, head=None, **counters):
 
 
 def write_mrd(path, acquisitions, group="dataset", **encoding):
-    with ismrmrd.Dataset(path, group, mode="w") as file:
+    with ismrmrd.Dataset(path, group, mode="w" if group == "dataset" else "a") as file:
         file.write_xml_header(header(**encoding))
         for one in acquisitions:
             file.append_acquisition(one)

@@ -8,6 +8,7 @@ from proxedge.files.formats import format_of, suffix_of
 from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.radiographs import Radiographs
 from proxedge.files.raw import hdf5, scans, sinograms
+from proxedge.files.raw.layouts import ScanInFile
 from proxedge.files.volumes import Input
 
 Kind: TypeAlias = Literal[
@@ -30,6 +31,8 @@ _BY_NAME: dict[Kind, set[str]] = {
 
 
 def kind_of(item: Input) -> Kind:
+    if isinstance(item, ScanInFile):
+        return "scan"
     if not isinstance(item, Path):
         return "array" if isinstance(item, Radiographs) else "images"
     for kind, suffixes in _BY_SUFFIX.items():

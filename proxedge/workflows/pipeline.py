@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
+from proxedge.files.raw.coils_or_slices import UNSAID, settled
 from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
 from proxedge.runtime.engine.choosing import choose_engine, try_device
@@ -88,7 +89,7 @@ class Pipeline:
 
         Args:
             scan: An array is `[slices, ...]`, or one slice's alone. K-space of three axes is one
-                slice's coils.
+                slice's coils, unless the protocol has `coils = 1`.
             keep_samples: Keep every draw, as `result.samples[slices, samples, ...]`.
             callback: Called with a `Progress` after each step. It returns `True` to stop.
             start: The image to start from, in its own units, for every slice or for each.
@@ -123,7 +124,7 @@ class Pipeline:
         if isinstance(scan, str) or hasattr(scan, "__fspath__"):
             item, *others = scan_inputs(scan, self.protocol)
             if others:
-                raise ProxedgeError(f"{scan} holds {1 + len(others)} scans. Name one of them.")
+                raise ProxedgeError(f"{scan} holds {1 + len(others)} scans. Name one, like {item}.")
             return open_scan(item, self.protocol)
         data, scanner = np.asarray(scan), self.protocol.scanner
         if isinstance(scanner, Custom):
@@ -131,7 +132,8 @@ class Pipeline:
         else:  # a third axis is coils or colour
             rank = 3 if data.ndim == 4 or (scanner.data_key, data.ndim) == ("kspace", 3) else 2
         slices = as_slices(data, scanner.data_key, Path("the array"), rank=rank, real=False)
-        return Scan(Stack.of(slices), scanner.data_key)
+        notes = UNSAID if (scanner.data_key, data.ndim) == ("kspace", 3) else {}
+        return settled(Scan(Stack.of(slices), scanner.data_key, notes=notes), self.protocol)
 
 
 def check_device(pipeline: Pipeline) -> None:

@@ -107,16 +107,56 @@ def test_what_cannot_be_reconstructed_is_named(read, changes, message):
         read(changes)
 
 
-def test_of_several_entries_only_a_default_is_read(tmp_path):
+CONE = {"instrument/source/distance": (-0.1, "m"), f"{DETECTOR}/x_pixel_size": (1, "mm")}
+
+
+@pytest.mark.parametrize(
+    ("changes", "stated", "to_find"),
+    [
+        ({"x_rotation_axis_pixel_position": 5.25}, {"axis": 5.25}, None),
+        ({"x_rotation_axis_pixel_position": 5.25, "x_flipped": True}, {"axis": 3.75}, None),
+        ({"x_rotation_axis_pixel_position": 0.0}, {}, None),
+        ({"x_rotation_axis_pixel_position": 1.0}, {}, ["axis"]),
+        ({"estimated_cor_from_motor": -2.0}, {}, ["axis"]),
+        ({"field_of_view": "Half"}, {}, ["axis"]),
+        ({"beam_center_x": 4.0, "beam_center_y": 0.25}, {"centre_row": 0.25}, ["axis"]),
+        ({"beam_center_y": (250, "um"), "y_flipped": True}, {"centre_row": 0.75}, None),
+    ],
+)
+def test_where_the_axis_and_the_central_ray_fall(read, changes, stated, to_find):
+    scan = read(CONE | {f"{DETECTOR}/{name}": value for name, value in changes.items()})
+    assert {k: x for k, x in scan.scanner.items() if k in ("axis", "centre_row")} == stated
+    assert scan.notes.get("off_centre") == to_find
+    assert "source_to_detector_mm" not in scan.scanner  # nobody stated it
+
+
+def test_rows_that_are_higher_than_wide_space_the_slices(read):
+    scan = read({"sample/x_pixel_size": (2, "um"), "sample/y_pixel_size": (4, "um")})
+    assert scan.source["spacing"][2] == pytest.approx(0.004)
+
+
+def test_a_monitor_s_counts_include_the_exposure(read):
+    shorter = np.where(KEYS == 1, 1, 4)
+    scan = read({f"{DETECTOR}/count_time": shorter, "control/data": (100 * shorter, "counts")})
+    np.testing.assert_allclose(scan.flats, read({f"{DETECTOR}/count_time": shorter}).flats)
+
+
+@pytest.mark.parametrize(
+    ("where", "kind", "values", "vector", "message"),
+    [
+        ("sample", "rotation", (np.arange(9.0) * 20, "deg"), (0, 0.87, 0.5), "laminography"),
+        ("sample", "translation", (np.arange(9.0), "mm"), (0, 1, 0), "helical"),
+        (DETECTOR, "translation", (np.arange(9.0), "mm"), (1, 0, 0), "from view to view"),
+        (DETECTOR, "rotation", (90, "deg"), (0, 0, 1), "only flips"),
+    ],
+)
+def test_other_transformations_are_refused(tmp_path, where, kind, values, vector, message):
     with h5py.File(path := tmp_path / "scan.nx", "w") as file:
-        add_entry(file, "a", **{f"{DETECTOR}/data": FRAMES + 1})
-        add_entry(file, "b")
-    with pytest.raises(ProxedgeError, match=r"2 scans \(a, b\)"):
+        add_entry(file, **{f"{where}/transformations/t": values})
+        attributes = file[f"entry/{where}/transformations/t"].attrs
+        attributes.update(transformation_type=kind, vector=vector)
+    with pytest.raises(ProxedgeError, match=f"transformations/t.*{message}"):
         read_scan(path)
-    with h5py.File(path, "a") as file:
-        file.attrs["default"] = "b"
-    with pytest.warns(UserWarning, match="Only its default, b"):
-        np.testing.assert_array_equal(read_scan(path).data, VIEWS)
 
 
 def test_a_file_from_diamond_needs_the_frames_that_it_links_to(shared_data, tmp_path):

@@ -23,15 +23,18 @@ _SCAN_TYPE = "process/acquisition/scan_type"
 _USUAL_AXES = ["theta", "y", "x"]
 
 
-def read(root: Node) -> Scan | None:
-    if (group := root.get("exchange")) is None or (data := group.get("data")) is None:
-        return None
+def names(root: Node) -> list[str]:
+    return ["exchange"] if root.get("exchange/data") else []
+
+
+def read(root: Node, name: str) -> Scan:
+    group, data = root[name], root[f"{name}/data"]
     axes = _axes(data, _USUAL_AXES)
     arrays = {"projections": _frames(data, axes)}
-    for name, inner in (("flats", "data_white"), ("darks", "data_dark")):
+    for kind, inner in (("flats", "data_white"), ("darks", "data_dark")):
         # Detectors' writers declare both, and leave one blank if it was not measured.
         if (node := group.get(inner)) and node.shape[:1] != (0,) and not is_blank(node.item):
-            arrays[name] = _frames(node, _axes(node, axes))
+            arrays[kind] = _frames(node, _axes(node, axes))
     for shift in filter(None, map(group.get, ("data_shift_x", "data_shift_y"))):
         if np.ptp(shift.numbers()):
             raise ProxedgeError(f"{shift} moves each radiograph. Align them, and remove it.")
@@ -40,8 +43,8 @@ def read(root: Node) -> Scan | None:
         stated["angles_deg"] = degrees(angles)
     if size := next(filter(None, (length_mm(root.get(name)) for name in _PIXEL)), None):
         stated["detector_mm"] = size
-    if kind := root.get(_SCAN_TYPE):
-        stated["geometry"] = kind.text()
+    if orbit := root.get(_SCAN_TYPE):
+        stated["geometry"] = orbit.text()
     return radiograph_scan(arrays, stated)
 
 

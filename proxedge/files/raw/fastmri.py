@@ -16,16 +16,19 @@ from proxedge.runtime.scan import Scan
 TITLE = "fastMRI (/kspace)"
 
 
-def read(root: Node) -> Scan | None:
-    if (kspace := root.get("kspace")) is None:
-        return None
+def names(root: Node) -> list[str]:
+    return ["kspace"] if root.get("kspace") else []
+
+
+def read(root: Node, name: str) -> Scan:
+    kspace = root[name]
     if trajectory := root.get(*trajectories.NAMES):
         return trajectories.trajectory_scan(
             {"kspace": kspace.array()}, "kspace", trajectory.array()
         )
     header = root.get("ismrmrd_header")
     encoding = Header.of(header).encoding() if header else None
-    if encoding and (encoding.partitions > 1 or not encoding.is_cartesian):
+    if encoding and (encoding.depth > 1 or not encoding.is_cartesian):
         raise ProxedgeError(
             f"The header of {root.path} says that it is 3-D or non-Cartesian, which this layout "
             "does not describe. Save it as ISMRMRD or .npz."
@@ -34,10 +37,9 @@ def read(root: Node) -> Scan | None:
     columns = data.shape[-1]
     # Columns that were never acquired are padded with zeros.
     mask = np.broadcast_to(next(iter(data)).any(axis=(0, 1)), data.shape[-2:]).copy()
-    if encoding and encoding.lines and encoding.lines[2]:
-        low, high, centre = encoding.lines
-        numbers = np.arange(columns) - columns // 2 + centre
-        mask &= (low <= numbers) & (numbers <= high)
+    if encoding and (lines := encoding.lines).last and lines.centre:
+        numbers = np.arange(columns) - columns // 2 + lines.centre
+        mask &= (lines.first <= numbers) & (numbers <= lines.last)
     if stated := root.get("mask"):
         mask &= read_mask(stated.array(sparse=True), mask.shape)
     scan = masked_scan(data, mask, root.path)

@@ -50,6 +50,12 @@ class Node:
     def basename(self) -> str:
         return posixpath.basename(self.name)
 
+    def __getitem__(self, name: str) -> "Node":
+        """A member that must be there. No name stands for the group itself."""
+        if (node := self.get(name) if name else self) is None:
+            raise ProxedgeError(f"{self} has no '{name}'. Convert the scan again.")
+        return node
+
     def get(self, *names: str) -> "Node | None":
         """The first of these members that there is. A link that leads nowhere is refused."""
         for name in names:

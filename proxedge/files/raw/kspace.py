@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.raw.coils_or_slices import UNSAID
 from proxedge.files.stored import Stored, as_stack
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -21,7 +22,7 @@ def transformed(fft: Callable[..., np.ndarray], array: np.ndarray, axis: int) ->
 
 
 def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
-    """Three axes are the coils of one slice, unless there is a truth for each of the first."""
+    """Three axes are taken for one slice's coils, unless each of the first has a truth."""
     stored = arrays[name]
     truths = arrays["truth"].shape[:-2] if "truth" in arrays else ()
     data = coil_stack(stored, single_coil=truths == stored.shape[:1])
@@ -32,7 +33,9 @@ def kspace_scan(arrays: Mapping[str, Stored], name: str) -> Scan:
             "Save them in the same shape, or leave them out to have them estimated."
         )
     mask = read_mask(arrays["mask"], data.shape[-2:], len(data)) if "mask" in arrays else None
-    return settled(replace(masked_scan(data, mask, stored.path), maps=maps))
+    is_unsaid = len(stored.shape) == 3 and maps is None and "truth" not in arrays
+    scan = masked_scan(data, mask, stored.path)
+    return settled(replace(scan, maps=maps, notes=UNSAID if is_unsaid else {}))
 
 
 def coil_maps(arrays: Mapping[str, Stored], slices: int) -> Stack | None:

@@ -1,6 +1,9 @@
 """ISMRMRD's HDF5 layout: a header, and a table of readouts."""
 
 import math
+import posixpath
+import re
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -14,39 +17,58 @@ from proxedge.files.raw.kspace import masked_scan, settled
 from proxedge.files.raw.mrd_coils import coil_noise, maps_from
 from proxedge.files.raw.mrd_grid import Regridding
 from proxedge.files.raw.mrd_header import Encoding, Header, echo_planar
-from proxedge.files.raw.mrd_placement import Placed, completed, placed
+from proxedge.files.raw.mrd_matrix import completed
+from proxedge.files.raw.mrd_placement import Placed, placed
 from proxedge.files.raw.mrd_readouts import PARTITION, REVERSED, Readouts
 from proxedge.files.raw.mrd_slices import Slices
-from proxedge.files.raw.mrd_trajectory import trajectory_scan
+from proxedge.files.raw.mrd_trajectory import follows_trajectory, trajectory_scan
 from proxedge.files.raw.mrd_volume import volume_scan
 from proxedge.files.subjects import subject_of
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
 TITLE = "ISMRMRD (/dataset/data)"
+_FIELDS = {"head", "data"}
+_ENCODING = "encoding"
 _LEAST_MEASURED = 1 / 256
 
 
-def read(root: Node) -> Scan | None:
-    if (found := _dataset(root)) is None:
-        return None
-    header, table = Header.of(found[0]), Readouts.of(found[1])
+def names(root: Node) -> list[str]:
+    """Each group's encodings that have image lines. A noise measurement has none."""
+    groups = [group for group in (root, *root.members()) if _has_readouts(group)]
+    if not groups or (len(groups) == 1 and Header.of(groups[0]["xml"]).encodings < 2):
+        return [group.name for group in groups]
+    found = []
+    for group in groups:
+        with warnings.catch_warnings(action="ignore"):  # they are given when it is read
+            lines = mrd_readouts.encoded_lines(Readouts.of(group["data"]))
+        spaces = mrd_readouts.image_spaces(lines)
+        several = [posixpath.join(group.name, f"{_ENCODING}{space}") for space in spaces]
+        found += [group.name] if len(spaces) == 1 else several
+    return found or [groups[0].name]
+
+
+def read(root: Node, name: str) -> Scan:
+    numbered = re.fullmatch(rf"(?:(.*)/)?{_ENCODING}(\d+)", name) if not root.get(name) else None
+    group = root[numbered[1] or "" if numbered else name]
+    header, table = Header.of(group["xml"]), Readouts.of(group["data"])
     lines = mrd_readouts.encoded_lines(table)
-    space = mrd_readouts.image_space(lines)
+    if not (spaces := mrd_readouts.image_spaces(lines)):
+        raise ProxedgeError(f"{root.path} holds only noise or calibration. Name the imaging scan.")
+    space = int(numbered[2]) if numbered else spaces[-1]
     encoding = header.encoding(space)
+    lines = lines[~np.isin(lines.field("encoding_space_ref"), list(set(spaces) - {space}))]
     image, reference = mrd_readouts.image_and_reference(lines, space, encoding.separate_calibration)
-    slices = Slices.of(image)
-    if not encoding.is_cartesian or (
-        not encoding.trajectory and image.field("trajectory_dimensions").any()
-    ):
+    if follows_trajectory(image, encoding):
+        slices = Slices.of(image, is_siemens=encoding.is_siemens)
         scan = trajectory_scan(image, slices, encoding)
         sides, pixel = scan.image.get("size", (0, 0))[::-1], scan.image.get("pixel_mm")
         place = _place(slices, sides, pixel and (sides[0] * pixel, sides[1] * pixel), encoding)
     else:
+        encoding, image = completed(encoding, image)
+        slices = Slices.of(image, is_siemens=encoding.is_siemens)
         _refuse_echo_planar(image, slices)
-        encoding = completed(encoding, image)
-        centre = encoding.lines and encoding.lines[2]
-        everything = placed(image, encoding.encoded.matrix, centre)
+        everything = placed(image, encoding.encoded.matrix, encoding.lines.centre)
         # The readouts decide: some headers give the number of slices as that of partitions.
         if np.ptp(image.field(PARTITION)):
             scan, place = volume_scan(everything, slices, encoding)
@@ -68,24 +90,9 @@ def read(root: Node) -> Scan | None:
     )
 
 
-def _dataset(root: Node) -> tuple[Node, Node] | None:
-    """The header and the table, from the group named `dataset` or else from the only one."""
-    usual = root.get("dataset")
-    tables = [
-        (group, table)
-        for group in ([usual] if usual else [root, *root.members()])
-        if (table := group.get("data")) and not table.is_group
-        if {"head", "data"} <= set(table.item.dtype.names or ())
-    ]
-    if not tables:
-        return None
-    if len(tables) > 1:
-        names = ", ".join(group.name for group, _ in tables[:8])
-        raise ProxedgeError(f"{root.path} holds several scans ({names}). Save one in each file.")
-    group, table = tables[0]
-    if (header := group.get("xml")) is None:
-        raise ProxedgeError(f"{group} has readouts, but no header, 'xml'. Convert the scan again.")
-    return header, table
+def _has_readouts(group: Node) -> bool:
+    table = group.get("data")
+    return bool(table and not table.is_group and set(table.item.dtype.names or ()) >= _FIELDS)
 
 
 def _refuse_echo_planar(image: Readouts, slices: Slices) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from proxedge.files.raw.mrd_grid import Regridding
 from proxedge.files.raw.mrd_header import Encoding, Header
+from proxedge.files.raw.mrd_matrix import centre_step
 from proxedge.files.raw.mrd_placement import placed
-from proxedge.files.raw.mrd_readouts import NOISE, Readouts
+from proxedge.files.raw.mrd_readouts import LINE, NOISE, Readouts
 from proxedge.files.raw.mrd_slices import Slices
 from proxedge.runtime.operators.coils import LEAST_CENTRE, centre_of, coarse_images, espirit
 from proxedge.runtime.scan import Scan
@@ -45,7 +46,8 @@ def maps_from(
         return None
     if not set(slices.counters[:, -1]) <= set(numbers):
         return None
-    centre = its.lines[2] if its.lines else its.encoded.matrix[1] // 2 or None
+    rows = its.encoded.matrix[1] or encoding.encoded.matrix[1]
+    centre = centre_step(reference, LINE, rows, its.lines, its.is_siemens)
     lines = placed(reference, encoding.encoded.matrix, centre)
 
     def block(number: int) -> tuple[slice, slice]:

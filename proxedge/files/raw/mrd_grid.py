@@ -8,19 +8,18 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.raw.kspace import masked, transformed
-from proxedge.files.raw.mrd_header import MAX_SAMPLES, Encoding
+from proxedge.files.raw.mrd_header import ALIKE, MAX_SAMPLES, Encoding
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-
-_ALIKE = 1.01
 
 
 @dataclass(frozen=True)
 class Regridding:
-    """Removes readout oversampling, and makes pixels square. Pairs are (readout, phase).
+    """Removes readout oversampling, and gives square pixels. Pairs are (readout, phase).
 
-    The readout is cropped in image space, which keeps image values and the noise's level. The
-    coarser axis of k-space is then extended with unmeasured samples.
+    The readout is cropped in image space, which keeps image values and the noise's level. K-space
+    is then extended with unmeasured samples, until both sides of a pixel are as short as the
+    shortest that was encoded or is asked for.
     """
 
     readout_axis: int
@@ -30,8 +29,6 @@ class Regridding:
     sides: tuple[int, int]
     fov_mm: tuple[float, float] | None
     pixel_mm: float | None
-    zoom: float
-    """How many times finer the header's image is than these pixels."""
 
     @classmethod
     def of(
@@ -43,32 +40,30 @@ class Regridding:
         if not (width and height):  # pixels are then taken to be square
             zoom = max(1, min(wanted.matrix[0] / samples, wanted.matrix[1] / lines))
             kept = wanted.matrix[0] if samples == 2 * wanted.matrix[0] > lines else samples
-            return cls(readout_axis, (samples, lines), kept, (kept, lines), None, None, zoom)
+            sides = (round(kept * zoom), round(lines * zoom))
+            return cls(readout_axis, (samples, lines), kept, sides, None, None)
         kept = max(1, min(samples, round(samples * (wanted.fov_mm[0] or width) / width)))
         fov = (width * kept / samples, height)
         pixels = np.divide(fov, (kept, lines))
-        pixel = float(pixels[0] if pixels.max() < _ALIKE * pixels.min() else pixels.min())
+        pixel = float(pixels[0] if pixels.max() < ALIKE * pixels.min() else pixels.min())
+        if pixel > ALIKE * (finest := wanted.finest_mm(fov)):
+            pixel = finest
         across, down = (
-            n if mm < _ALIKE * pixel else round(n * mm / pixel)
+            n if mm < ALIKE * pixel else round(n * mm / pixel)
             for n, mm in zip((kept, lines), pixels, strict=True)
         )
-        zoom = max(
-            pixel * side / (mm or own)
-            for side, mm, own in zip(wanted.matrix, wanted.fov_mm, fov, strict=True)
-        )
-        zoom = zoom if zoom > _ALIKE else 1
-        if zoom * max(across, down) > MAX_SAMPLES:
+        if max(across, down) > MAX_SAMPLES:
             raise ProxedgeError(
                 f"Pixels of {pixels[0]:g} × {pixels[1]:g} mm are too far from square, or from "
                 f"those that {path} asks for. Check its header."
             )
-        if (np.array(wanted.fov_mm) > _ALIKE * np.array(fov) + pixel).any():
+        if (np.array(wanted.fov_mm) > ALIKE * np.array(fov) + pixel).any():
             warnings.warn(
                 f"The reconSpace of {path} is wider than the {fov[0]:g} × {fov[1]:g} mm that were "
                 "encoded. The image covers only those.",
                 stacklevel=2,
             )
-        return cls(readout_axis, (samples, lines), kept, (across, down), fov, pixel, zoom)
+        return cls(readout_axis, (samples, lines), kept, (across, down), fov, pixel)
 
     def mask(self, measured: np.ndarray) -> np.ndarray:
         samples = self.given[0]
@@ -83,7 +78,7 @@ class Regridding:
         if self.kept < self.given[0]:
             axis = self.readout_axis
             profile = transformed(scipy.fft.ifft, values, axis)
-            values = transformed(scipy.fft.fft, _centred(profile, self.kept, axis), axis)
+            values = transformed(scipy.fft.fft, centred(profile, self.kept, axis), axis)
         gain = np.sqrt(self.sides[0] * self.sides[1] / (self.kept * self.given[1]))
         return self._fitted(values) * np.float32(gain)
 
@@ -95,11 +90,11 @@ class Regridding:
         return replace(scan, data=data, mask=mask, image=image)
 
     def _fitted(self, array: np.ndarray) -> np.ndarray:
-        array = _centred(array, self.sides[0], self.readout_axis)
-        return _centred(array, self.sides[1], -3 - self.readout_axis)
+        array = centred(array, self.sides[0], self.readout_axis)
+        return centred(array, self.sides[1], -3 - self.readout_axis)
 
 
-def _centred(array: np.ndarray, size: int, axis: int) -> np.ndarray:
+def centred(array: np.ndarray, size: int, axis: int) -> np.ndarray:
     """Cropped, or padded with zeros, so that the entry at n // 2 stays the centre."""
     before = size // 2 - array.shape[axis] // 2
     if size <= array.shape[axis]:

@@ -13,6 +13,8 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.raw.hdf5 import Node
 
 MAX_SAMPLES = 8192
+ALIKE = 1.01
+"""Pixels whose sides are within this ratio count as equal."""
 _TAGS = {
     "subjectInformation": {
         "patientName": "PatientName",
@@ -45,21 +47,42 @@ class Space:
     matrix: tuple[int, int]
     fov_mm: tuple[float, float]
 
+    def finest_mm(self, fov_mm: tuple[float, float]) -> float:
+        """The shorter side of a pixel, with `fov_mm` for a field of view that is left out."""
+        sides = zip(self.matrix, self.fov_mm, fov_mm, strict=True)
+        return min(((mm or usual) / n for n, mm, usual in sides if n), default=math.inf)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The numbers of the lowest and highest line or partition, and of that through the centre."""
+
+    first: int
+    last: int
+    centre: int
+
 
 @dataclass(frozen=True)
 class Encoding:
     encoded: Space
     wanted: Space
     """The image's, which the standard calls `reconSpace`."""
-    partitions: int
+    depth: int
+    depth_mm: float
+    """The number of partitions, and the field of view that they encode."""
+    slices: int
     thickness_mm: float
-    lines: tuple[int, int, int] | None
-    """The lowest line's number, the highest's, and that of the one through the centre."""
+    """The image's slices, and their whole thickness."""
+    lines: Steps
+    partitions: Steps
     trajectory: str
     separate_calibration: bool
-    depth_mm: float
-    """The field of view that the partitions encode."""
-    centre_partition: int | None
+    is_siemens: bool
+
+    @property
+    def wanted_depth(self) -> int:
+        """How many of the image's slices would fill the encoded depth."""
+        return round(self.slices * (self.depth_mm / self.thickness_mm if self.depth_mm else 1))
 
     @property
     def is_cartesian(self) -> bool:
@@ -87,8 +110,9 @@ class Header:
         }
         return {keyword: text for keyword, text in found.items() if text}
 
-    def spaces(self) -> list[Space]:
-        return [self._space(one, "encodedSpace") for one in self.root.findall("{*}encoding")]
+    @property
+    def encodings(self) -> int:
+        return len(self.root.findall("{*}encoding"))
 
     def encoding(self, number: int = 0) -> Encoding:
         every = self.root.findall("{*}encoding") or [ElementTree.Element("encoding")]
@@ -105,25 +129,33 @@ class Header:
                 f"{self.path} is a multiband scan, in which a readout holds several slices. "
                 "Separate them first, and save them as 'kspace'."
             )
-        low, high, centre = (
-            int(self._number(one, f"encodingLimits/kspace_encoding_step_1/{name}"))
-            for name in ("minimum", "maximum", "center")
-        )
         depth_mm = self._number(one, "encodedSpace/fieldOfView_mm/z")
+        mode = _text(one, "parallelImaging/calibrationMode").lower()
+        vendor = _text(self.root, "acquisitionSystemInformation/systemVendor").lower()
         return Encoding(
-            self._space(one, "encodedSpace"),
-            self._space(one, "reconSpace"),
-            int(self._number(one, "encodedSpace/matrixSize/z")),
-            self._number(one, "reconSpace/fieldOfView_mm/z") or depth_mm,
-            (low, high, centre) if high else None,
-            trajectory,
-            _text(one, "parallelImaging/calibrationMode").lower() in ("separate", "external"),
-            depth_mm,
-            int(self._number(one, "encodingLimits/kspace_encoding_step_2/center")) or None,
+            encoded=self._space(one, "encodedSpace"),
+            wanted=self._space(one, "reconSpace"),
+            depth=self._count(one, "encodedSpace/matrixSize/z"),
+            depth_mm=depth_mm,
+            slices=self._count(one, "reconSpace/matrixSize/z"),
+            thickness_mm=self._number(one, "reconSpace/fieldOfView_mm/z") or depth_mm,
+            lines=self._steps(one, "kspace_encoding_step_1"),
+            partitions=self._steps(one, "kspace_encoding_step_2"),
+            trajectory=trajectory,
+            separate_calibration=mode in ("separate", "external"),
+            is_siemens=vendor.startswith("siemens"),
         )
 
+    def _steps(self, encoding: ElementTree.Element, name: str) -> Steps:
+        ends = ("minimum", "maximum", "center")
+        return Steps(*(self._count(encoding, f"encodingLimits/{name}/{end}") for end in ends))
+
+    def _count(self, element: ElementTree.Element, where: str) -> int:
+        """Philips's converter works some out from lengths, and writes 35.9996 for 36."""
+        return round(self._number(element, where))
+
     def _space(self, encoding: ElementTree.Element, name: str) -> Space:
-        x, y = (int(self._number(encoding, f"{name}/matrixSize/{axis}")) for axis in "xy")
+        x, y = (self._count(encoding, f"{name}/matrixSize/{axis}") for axis in "xy")
         if max(x, y) > MAX_SAMPLES:
             raise ProxedgeError(
                 f"{self.path} has a matrix of {x} × {y}, and a side may have 1 to {MAX_SAMPLES} "

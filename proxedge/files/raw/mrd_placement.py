@@ -4,16 +4,14 @@ A readout that fills the matrix, with its centre elsewhere, wraps round. The DFT
 every sample is then kept, and stands at its own frequency.
 """
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw.mrd_header import MAX_SAMPLES, Encoding, Space
 from proxedge.files.raw.mrd_readouts import LINE, REVERSED, Readouts
 
-_PROBES = 64  # readouts in which an echo's peak is sought
+PROBES = 64  # readouts in which an echo's peak is sought
 
 
 @dataclass(frozen=True)
@@ -42,40 +40,17 @@ class Placed:
         return total / np.maximum(self.times_measured(), 1)
 
     def _columns(self) -> list[slice | np.ndarray]:
-        side, stops = self.shape[1], self.starts + _lengths(self.readouts)
+        side, stops = self.shape[1], self.starts + self.readouts.lengths
         return [
             slice(start, stop) if 0 <= start < stop <= side else np.arange(start, stop) % side
             for start, stop in zip(self.starts, stops, strict=True)
         ]
 
 
-def completed(encoding: Encoding, image: Readouts) -> Encoding:
-    """The encoding, with what a loose header leaves out taken from the readouts."""
-    (columns, rows), (width, height) = encoding.encoded.matrix, encoding.encoded.fov_mm
-    longest, wanted = int(_lengths(image).max()), encoding.wanted
-    if longest == 2 * columns:
-        warnings.warn(
-            f"The readouts of {image.path} have {longest} samples, and its header says {columns}. "
-            "They are taken to be oversampled twice.",
-            stacklevel=2,
-        )
-        wanted = Space(
-            (wanted.matrix[0] or columns, wanted.matrix[1]),
-            (wanted.fov_mm[0] or width, wanted.fov_mm[1]),
-        )
-        columns, width = longest, 2 * width
-    matrix = (columns or longest, rows or int(image.field(LINE).max()) + 1)
-    if not 0 < min(matrix) <= max(matrix) <= MAX_SAMPLES:
-        raise _outside(image, matrix)
-    return replace(encoding, encoded=Space(matrix, (width, height)), wanted=wanted)
-
-
-def placed(readouts: Readouts, matrix: tuple[int, int], centre: int | None) -> Placed:
-    """`centre` is the number of the line through zero frequency. Both centres are often left 0."""
+def placed(readouts: Readouts, matrix: tuple[int, int], centre: int) -> Placed:
+    """`centre` is the number of the line through zero frequency."""
     columns, count = matrix
-    lines, lengths = readouts.field(LINE), _lengths(readouts)
-    if centre is None or (centre == 0 and lines.max() >= count - count // 2):
-        centre = count // 2
+    lines, lengths = readouts.field(LINE), readouts.lengths
     rows = lines - centre + count // 2
     starts = columns // 2 - _centres(readouts, np.abs(lines - centre), columns)
     span = np.ptp(lines) + 1
@@ -87,19 +62,21 @@ def placed(readouts: Readouts, matrix: tuple[int, int], centre: int | None) -> P
         or not (inside | whole).all()
         or not 0 < min(lengths) <= max(lengths) <= columns
     ):
-        raise _outside(readouts, matrix)
+        raise outside(readouts, matrix)
     return Placed(readouts, (count, columns), rows % count, starts)
 
 
-def _outside(readouts: Readouts, matrix: tuple[int, int]) -> ProxedgeError:
+def sample_range(readouts: Readouts, centre: int, columns: int) -> np.ndarray:
+    """The lowest and the highest frequency along the readouts, in cells."""
+    echoes = _centres(readouts, np.abs(readouts.field(LINE) - centre), columns)
+    return np.array([-echoes.max(), (readouts.lengths - echoes).max() - 1])
+
+
+def outside(readouts: Readouts, matrix: tuple[int, int]) -> ProxedgeError:
     return ProxedgeError(
         f"Readouts of {readouts.path} fall outside its encoded matrix of {matrix[0]} × "
         f"{matrix[1]}. Correct the matrix, or the centre of k-space, in its header."
     )
-
-
-def _lengths(readouts: Readouts) -> np.ndarray:
-    return readouts.fields("number_of_samples", "discard_pre", "discard_post") @ [1, -1, -1]
 
 
 def _centres(readouts: Readouts, distances: np.ndarray, columns: int) -> np.ndarray:
@@ -115,7 +92,7 @@ def _centres(readouts: Readouts, distances: np.ndarray, columns: int) -> np.ndar
     doubtful = backwards & ~unset & (np.abs(stated - mirrored) > 3)
     for value in np.unique(centre[doubtful]):
         own = np.flatnonzero(doubtful & (centre == value))
-        probes = np.sort(own[np.argsort(distances[own], kind="stable")[:_PROBES]])
+        probes = np.sort(own[np.argsort(distances[own], kind="stable")[:PROBES]])
         echoes = [np.abs(line[:, ::-1]).sum(0) for line in readouts[probes].samples()]
         strongest = int(np.argmax([echo.max() for echo in echoes]))
         peak, at = echoes[strongest].argmax(), probes[strongest]

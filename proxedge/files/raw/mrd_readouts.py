@@ -67,6 +67,11 @@ class Readouts:
     def fields(self, *names: str) -> np.ndarray:
         return np.column_stack([self.field(name) for name in names])
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """How many samples each keeps."""
+        return self.fields("number_of_samples", "discard_pre", "discard_post") @ [1, -1, -1]
+
     def flagged(self, *flags: int) -> np.ndarray:
         return self.heads["flags"] & np.uint64(sum(1 << flag - 1 for flag in flags)) != 0
 
@@ -139,18 +144,9 @@ def encoded_lines(table: Readouts) -> Readouts:
     return table[kept]
 
 
-def image_space(lines: Readouts) -> int:
-    """The number of the first encoding that has more than calibration lines."""
-    spaces = np.unique(lines.field("encoding_space_ref")[~_only_calibrate(lines)])
-    if not len(spaces):
-        raise ProxedgeError(f"{lines.path} holds only noise or calibration. Name the imaging scan.")
-    if len(spaces) > 1:
-        warnings.warn(
-            f"{lines.path} holds {len(spaces)} encodings, and only the first is read. Save each "
-            "in a file of its own.",
-            stacklevel=2,
-        )
-    return int(spaces[0])
+def image_spaces(lines: Readouts) -> list[int]:
+    """The numbers of the encodings that have more than calibration lines."""
+    return sorted(set(lines.field("encoding_space_ref")[~_only_calibrate(lines)].tolist()))
 
 
 def image_and_reference(lines: Readouts, space: int, separate: bool) -> tuple[Readouts, Readouts]:

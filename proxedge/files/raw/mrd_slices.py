@@ -21,8 +21,12 @@ class Slices:
     table_moves: bool
 
     @classmethod
-    def of(cls, readouts: Readouts) -> "Slices":
-        """Volume after volume, and within each along the normal. Slices are often interleaved."""
+    def of(cls, readouts: Readouts, *, is_siemens: bool) -> "Slices":
+        """Volume after volume, and within each along the normal. Slices are often interleaved.
+
+        Siemens states its directions for the image that a forward DFT gives. The inverse DFT's
+        image runs the other way along each of them.
+        """
         frames = np.nan_to_num(np.stack([readouts.heads[name] for name in _FRAME], 1).astype(float))
         table = np.nan_to_num(readouts.heads["patient_table_position"])
         keys = readouts.fields(*COUNTERS)
@@ -35,6 +39,8 @@ class Slices:
         firsts = [own[0] for own in members]
         frames, table_moves = frames[firsts], bool(np.ptp(table[firsts], axis=0).any())
         order = np.lexsort((*_rank(frames, table_moves), volumes[firsts]))
+        if is_siemens:
+            frames[:, 1:] *= -1
         return cls([members[i] for i in order], keys[firsts][order], frames[order], table_moves)
 
     def runs_over(self) -> dict[str, int]:

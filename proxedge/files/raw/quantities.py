@@ -29,6 +29,10 @@ def is_angle(node: Node) -> bool:
     return _unit(node) in _DEGREES.keys() - {""}
 
 
+def is_current(node: Node) -> bool:
+    return _unit(node) in ("a", "ma", "ua", "μa", "ampere", "mampere")
+
+
 def degrees(node: Node, numbers: np.ndarray | None = None) -> np.ndarray:
     """All the angles, or those with these numbers. Without units they are in degrees."""
     if (unit := _unit(node)) not in _DEGREES:

@@ -22,7 +22,8 @@ from proxedge.files.native.sealing import (
 from proxedge.files.raw import hdf5, sinograms, trajectories
 from proxedge.files.raw.kspace import kspace_scan, read_mask
 from proxedge.files.raw.kspace_volumes import volume_scan
-from proxedge.files.raw.layouts import hdf5_scan
+from proxedge.files.raw.layouts import scan_named
+from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_word
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -46,13 +47,14 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
 
     `key` says what an array with no known name is: `sinogram`, `kspace` or `measurements`.
     """
+    refuse_unconverted(path)
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ProxedgeError(
             f"{path} is no scan that proxedge reads. Save it as one of {', '.join(SUFFIXES)}."
         )
     if suffix in hdf5.SUFFIXES:
-        return hdf5_scan(path)
+        return scan_named(path).read()
     arrays: Mapping[str, Stored] = {BARE: _tiff(path)} if suffix in _TIFF else read_arrays(path)
     arrays = sinograms.with_usual_names(arrays)
     name, key = _data_among(arrays, key, path)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.raw.coils_or_slices import UNSAID
 from proxedge.files.raw.kspace import MAX_COILS, coil_maps
 from proxedge.files.stored import Stored, as_numbers, as_stack
 from proxedge.runtime.scan import Scan
@@ -30,7 +32,7 @@ def points_of(stored: Stored) -> np.ndarray:
 
 
 def trajectory_scan(arrays: Mapping[str, Stored], name: str, trajectory: Stored) -> Scan:
-    """One axis before the trajectory's is the coils of one slice."""
+    """One axis before the trajectory's is taken for the coils of one slice."""
     stored, points, along = arrays[name], points_of(trajectory), trajectory.shape[:-1]
     stored.check_readable()
     leading = stored.shape[: -len(along)]
@@ -46,7 +48,9 @@ def trajectory_scan(arrays: Mapping[str, Stored], name: str, trajectory: Stored)
     shape = (coils, *points.shape[:2])
     data = Stack((len(slices), *shape), lambda: (one.reshape(shape) for one in slices))
     maps = coil_maps(arrays, len(data))
-    return Scan(data, "kspace", image=_image(arrays, maps), maps=maps, trajectory=points)
+    is_unsaid = len(leading) == 1 and maps is None and "truth" not in arrays
+    scan = Scan(data, "kspace", image=_image(arrays, maps), maps=maps, trajectory=points)
+    return replace(scan, notes=UNSAID) if is_unsaid else scan
 
 
 def _image(arrays: Mapping[str, Stored], maps: Stack | None) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from proxedge.files.dicom.stacks import grouped
 from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
 from proxedge.files.images import radiographs
 from proxedge.files.images.opening import open_images, volumes_in
-from proxedge.files.raw import labs, scans
+from proxedge.files.raw import coils_or_slices, hdf5, labs, scans
+from proxedge.files.raw.layouts import SEPARATOR, ScanInFile, scan_named, scans_in
 from proxedge.files.raw.sinograms import sinogram_scan
+from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.volumes import Input, as_volume
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
-from proxedge.workflows.batch.paths import PathLike, Paths, given_paths
+from proxedge.workflows.batch.paths import PathLike, Paths, as_path, given_paths
 
 SCAN_SUFFIXES = tuple(dict.fromkeys([*scans.SUFFIXES, *SUFFIXES]))
 
@@ -34,10 +37,34 @@ def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
 
 def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -> list[Input]:
     """As `image_inputs`, with raw data. Pictures beside a CT's or an MRI's data are left alone."""
-    places = [labs.radiographs_place(path) for path in given_paths(paths)]
+    files, named = _files_and_named_scans(paths)
+    places = [labs.radiographs_place(path) for path in files]
     pictures = _takes_images(protocol)
-    found = _without_asides(everything_in(places, out, SCAN_SUFFIXES, pictures=pictures))
+    found = everything_in(places, out, SCAN_SUFFIXES, pictures=pictures) if places else []
+    found = _each_once([*(x for one in _without_asides(found) for x in _scans(one)), *named])
     return _with_radiographs(found, protocol) if protocol.scanner.data_key == "sinogram" else found
+
+
+def _files_and_named_scans(paths: Paths) -> tuple[list[Path], list[ScanInFile]]:
+    """`series.nx::entry0001` names one of a file's scans."""
+    files, named = [], []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = as_path(given, "input")
+        file, _, name = str(path).rpartition(SEPARATOR)
+        if suffix_of(Path(file)) in hdf5.SUFFIXES and not path.exists():
+            named += [scan_named(each, name) for each in given_paths(file)]
+        else:
+            files.append(path)
+    return given_paths(files) if files or not named else [], named
+
+
+def _scans(item: Input) -> Sequence[Input]:
+    """A file that cannot be read stays as it is, and fails in its turn."""
+    if isinstance(item, Path) and suffix_of(item) in hdf5.SUFFIXES:
+        with suppress(ProxedgeError):
+            if len(several := scans_in(item)) > 1:
+                return several
+    return [item]
 
 
 def files_of(inputs: Sequence[Input]) -> list[Path]:
@@ -64,8 +91,12 @@ def everything_in(
             found.append(path)
     for files in grouped(dict.fromkeys(named), lambda file: file.parent):
         found += find_series(files)
+    return _each_once(part for whole in found for part in _volumes(whole, pictures=pictures))
+
+
+def _each_once(found: Iterable[Input]) -> list[Input]:
     unique: dict[object, Input] = {}
-    for each in (part for whole in found for part in _volumes(whole, pictures=pictures)):
+    for each in found:
         unique.setdefault(_identity(each), each)
     return list(unique.values())
 
@@ -111,6 +142,8 @@ def _inside(
     if others or any(each.role != NO_IMAGE for each in series):
         return [*others, *series]
     if not files:
+        for file in sorted(folder.iterdir()):
+            refuse_unconverted(file)
         raise ProxedgeError(
             f"The folder {folder} holds no DICOM image, and no file ending in "
             f"{', '.join(suffixes)}. Name the folder that holds the files themselves."
@@ -166,6 +199,8 @@ def _with_radiographs(found: list[Input], protocol: Protocol) -> list[Input]:
 
 def open_scan(item: Input, protocol: Protocol) -> Scan:
     """An image is the scan of a scanner that degrades images."""
+    if isinstance(item, ScanInFile):
+        return item.read()
     if isinstance(item, radiographs.Radiographs):
         scan = sinogram_scan(radiographs.read_radiographs(item), "projections", axis=1)
         return labs.with_geometry(scan, item.files[0].parent)
@@ -173,6 +208,7 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
         is_image = _takes_images(protocol) and holds_only_images(item)
         if not is_image:
             scan = scans.read_scan(item, protocol.scanner.data_key)
+            scan = coils_or_slices.settled(scan, protocol)
             return labs.with_geometry(scan, item.parent) if protocol.scanner.volumetric else scan
     if not _takes_images(protocol):
         raise ProxedgeError(

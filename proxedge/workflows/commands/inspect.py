@@ -10,9 +10,13 @@ from proxedge.files.classify import kind_of
 from proxedge.files.images.opening import read_images
 from proxedge.files.native.models import bundled_names, read_model
 from proxedge.files.native.results import Result, read_result
+from proxedge.files.raw import hdf5
+from proxedge.files.raw.layouts import scans_in
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
+from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.volumes import Input
 from proxedge.runtime import Model, Protocol
+from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.calibrate_text import describe_certificate
@@ -74,8 +78,13 @@ def _images(listed: Listed) -> dict[str, Any]:
     }
 
 
-def _scan(path: Path) -> dict[str, Any]:
-    scan = read_scan(path)
+def _scans(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in hdf5.SUFFIXES and len(several := scans_in(path)) > 1:
+        return {"file": "scans", "scans": {str(one): _scan(one.read()) for one in several}}
+    return _scan(read_scan(path))
+
+
+def _scan(scan: Scan) -> dict[str, Any]:
     return {
         "file": "scan",
         scan.key: list(scan.data.shape),
@@ -107,6 +116,7 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
         raise ProxedgeError(
             f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
         )
+    refuse_unconverted(path)
     match kind_of(path):
         case "model":
             return _model(read_model(path))
@@ -122,7 +132,7 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
             return _result(read_result(path))
         case "scan" | "array":
             with suppress(UnnamedArrayError):
-                return _scan(path)
+                return _scans(path)
     listing = list_images(path)
     if len(listing.used) + len(listing.faulty) > 1:
         return _volumes(listing)

@@ -11,6 +11,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
+from proxedge.files.raw.layouts import ScanInFile
 from proxedge.files.volumes import Input, stem_of
 from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
@@ -80,8 +81,13 @@ def read_archive(
             if not entry.subject
         ]
     refuse_all(faults)
-    named = [replace(x, subject=x.subject or stem_of(x.item)) for x in archive.entries]
+    named = [replace(x, subject=x.subject or _name_of(x.item)) for x in archive.entries]
     return replace(archive, entries=named)
+
+
+def _name_of(item: Input) -> str:
+    """The scans in one file are one subject's."""
+    return stem_of(item.files[0] if isinstance(item, ScanInFile) else item)
 
 
 def _scans(files: Sequence[Input], protocol: Protocol) -> tuple[Archive, list[str]]:

@@ -123,6 +123,8 @@ class Tomograph(Scanner):
         return self
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
+        if self.axis is None and "axis" in scan.notes.get("off_centre", ()):
+            return self.replace(axis="auto").open(scan, image)
         image = self.image_for(image, scan)
         if not scan.corrected:
             self._warn_of_unused(scan.scanner.get("angles_deg", self.angles_deg))

@@ -56,11 +56,15 @@ class Mri(CoilScanner):
         return Acquisition(geometry, replace(scan, maps=beside.get("maps")), beside)
 
     def _check_acceleration(self, mask: Mask) -> None:
-        share = mask.array.mean()
-        if self.acceleration and not 0.7 < self._pattern(mask.shape).mean() / share < 1.4:
+        """K-space that was zero-filled to a finer image is judged without its margin too."""
+        if not self.acceleration:
+            return
+        share, wanted = mask.array.mean(), self._pattern(mask.shape).mean()
+        inner = mask.array.sum() / math.prod(np.ptp(np.nonzero(mask.array), axis=1) + 1)
+        if not any(0.7 < wanted / own < 1.4 for own in (share, inner)):
             raise ProxedgeError(
                 f"The protocol has acceleration = {self.acceleration:g}, but the scan has "
-                f"{1 / share:.2g}. Correct the protocol, or leave acceleration out of it."
+                f"{1 / inner:.2g}. Correct the protocol, or leave acceleration out of it."
             )
 
     def geometry(self, image: ImageTable) -> MriGeometry:
