@@ -21,7 +21,7 @@ UNSAID = {"leading_axis": "unsaid"}
 _SIDE = 64  # of the images that are compared
 _MOST_IMAGES = 8  # the principal ones stand for more
 _SMOOTH = 1 / 20  # the distance over which a sensitivity hardly changes, in fields of view
-_MOST_UNEXPLAINED = 0.03  # coils leave under 0.01, and slices over 0.07
+_MOST_UNEXPLAINED = 0.03  # measured coils leave under 0.01, and slices 0.07 or more
 
 
 def settled(scan: Scan, protocol: Protocol) -> Scan:
@@ -33,6 +33,7 @@ def settled(scan: Scan, protocol: Protocol) -> Scan:
     if coils == 1:
         return replace(scan, data=Stack.of(np.asarray(scan.data).swapaxes(0, 1)))
     if coils is None and count > 1 and _are_slices(scan, protocol.image.size):
+        protocol.open(scan)  # a trajectory that does not match looks the same, and is named there
         raise ProxedgeError(
             f"The {count} k-spaces along the scan's first axis differ as slices do, and not as "
             f"coils. Say which they are under [scanner]: coils = 1 for slices, or coils = {count}. "
@@ -65,9 +66,9 @@ def _unaliased(kspace: np.ndarray) -> np.ndarray:
         full = measured[middle(len(measured), height)].mean(0) > 0.95
         width = sum(bool(full[middle(len(full), side)].all()) for side in range(1, len(full) + 1))
         best = max(best, (height * width, height, width))
-    window = np.zeros(measured.shape)
-    block = (middle(n, side) for n, side in zip(window.shape, best[1:], strict=True))
-    window[*block] = np.sqrt(np.outer(*(np.hanning(side + 2)[1:-1] for side in best[1:])))
+    window, (_, height, width) = np.zeros(measured.shape), best
+    tapers = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
+    window[middle(len(window), height), middle(window.shape[1], width)] = np.sqrt(tapers)
     return np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace * window, (1, 2))), (1, 2))
 
 

@@ -110,7 +110,7 @@ def _unwrapped(encoding: Encoding, image: Readouts) -> Encoding:
         matrix = np.where(wraps & (pixels > ALIKE * finest), needed, matrix)
     depth = encoding.depth
     if encoding.wanted_depth > ALIKE * depth > 2:
-        needed = _side_for(image.field(PARTITION) - encoding.partitions.centre)
-        depth = needed if needed > depth + _SPARE else depth
+        deeper = _side_for(image.field(PARTITION) - encoding.partitions.centre)
+        depth = deeper if deeper > depth + _SPARE else depth
     sides = (int(matrix[0]), int(matrix[1]))
     return replace(encoding, encoded=replace(encoded, matrix=sides), depth=depth)
