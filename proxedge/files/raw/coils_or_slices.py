@@ -68,7 +68,7 @@ def _unaliased(kspace: np.ndarray) -> np.ndarray:
         best = max(best, (height * width, height, width))
     window, (_, height, width) = np.zeros(measured.shape), best
     tapers = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
-    window[middle(len(window), height), middle(window.shape[1], width)] = np.sqrt(tapers)
+    window[middle(len(window), height), middle(kspace.shape[2], width)] = np.sqrt(tapers)
     return np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace * window, (1, 2))), (1, 2))
 
 

@@ -94,7 +94,8 @@ def write_scan(path: Path, scan: Scan) -> None:
     """Write the native file, from which `read_scan` gives the same scan."""
     scanner = dict(scan.scanner)
     angles = scanner.pop("angles_deg", None)
-    about = {"format": FORMAT, "origin": scan.origin, "scanner": scanner, "image": dict(scan.image)}
+    about: dict[str, Any] = {"format": FORMAT, "origin": scan.origin}
+    about |= {"scanner": scanner, "image": dict(scan.image)}
     about |= {"notes": dict(scan.notes)} if scan.notes else {}
     about |= {"source": sealed_source(scan.source)} if scan.source else {}
     about |= {"corrected": True} if scan.corrected else {}
