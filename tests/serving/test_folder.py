@@ -1,9 +1,8 @@
 """A watched folder, with a clock that the test turns."""
 
 import errno
-import logging
+import json
 import os
-import shutil
 import threading
 from pathlib import Path
 
@@ -11,54 +10,10 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.files.formats import DICOM
-from proxedge.workflows.serving import publishing
-from proxedge.workflows.serving.inbox import Inbox
-from proxedge.workflows.serving.publishing import Publisher
-from proxedge.workflows.serving.spool import Spool, Transfer
-from proxedge.workflows.serving.worker import Worker
-from tests.dicoms import UNCHANGED
+from proxedge.workflows.serving import inbox, monitor, publishing
 from tests.nodes import by_series, series, until
+from tests.serving.sites import PATIENCE, SETTLE, Killed, Site
 from tests.toys import SMALL_CT, phantoms, small_protocol
-
-SETTLE = 10
-
-
-class Site:
-    def __init__(self, folder):
-        self.inbox, self.out, self.time = folder / "inbox", folder / "out", 0
-        (self.out / "outbox").mkdir(parents=True)
-        self.inbox.mkdir()
-        self.restart()
-
-    def restart(self):
-        self.spool = Spool(self.out, SETTLE, 0, lambda: self.time)
-        publisher = Publisher(proxedge.Pipeline(UNCHANGED), self.out, DICOM, self.out / "outbox")
-        self.worker = Worker(Inbox(self.inbox, self.spool), publisher, None)
-
-    def wait(self, seconds=2 * SETTLE):
-        for _ in range(seconds):
-            while self.worker.step():
-                pass
-            self.time += 1
-
-    def drop(self, files, folder="Doe John"):
-        (self.inbox / folder).mkdir(exist_ok=True)
-        for file in files:
-            shutil.copy(file, self.inbox / folder)
-
-    def sizes(self, pattern="*/image*.dcm"):
-        return sorted(map(len, by_series(self.out.glob(pattern)).values()))
-
-    def reasons(self):
-        return [file.read_text() for file in self.out.glob("failed/*/reason.txt")]
-
-
-@pytest.fixture
-def site(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "proxedge.serve")
-    yield Site(tmp_path)
-    assert not any("Doe" in record.getMessage() for record in caplog.get_records("call"))
 
 
 @pytest.mark.parametrize("folder", ["Doe John", "."])
@@ -79,7 +34,7 @@ def test_late_slices_give_one_corrected_series_and_copies_give_none(site, tmp_pa
     for sent, folder in [([*files[:3], flag], "Doe"), (files[3:], "."), (files, "again")]:
         site.drop(sent, folder)
         site.wait()
-    assert (site.sizes(), site.sizes("outbox/*/*/*.dcm")) == ([5], [3, 5])
+    assert (site.sizes(), site.archive.sizes()) == ([5], [3, 5])
     ((image, *_),) = by_series(site.out.glob("Doe-*/*.dcm")).values()
     assert "CORRECTED" in image.SeriesDescription
     assert "edition 2" in image.ImageComments
@@ -97,7 +52,7 @@ def test_slices_that_come_during_the_work_are_waited_for(site, tmp_path, monkeyp
     monkeypatch.setattr(publishing, "write_job", slow)
     site.drop(files[:3])
     site.wait(3 * SETTLE)
-    assert site.sizes("outbox/*/*/*.dcm") == [4]
+    assert site.archive.sizes() == [4]
     assert "edition" not in proxedge.load_result(next(site.out.glob("*.npz"))).record
 
 
@@ -131,7 +86,7 @@ def test_its_own_results_are_not_processed_again(site, tmp_path):
     site.drop(site.out.glob("Doe*.*"), ".")
     site.wait()
     assert (len(list(site.out.glob("done/*"))), site.reasons()) == (4, [])
-    assert len(list(site.out.glob("*.npz"))) == len(list(site.out.glob("outbox/*"))) == 1
+    assert len(list(site.out.glob("*.npz"))) == len(site.archive.sizes()) == 1
 
 
 def test_a_full_disk_leaves_scans_in_the_inbox(site, tmp_path):
@@ -139,6 +94,7 @@ def test_a_full_disk_leaves_scans_in_the_inbox(site, tmp_path):
     site.drop(series(tmp_path / "s"))
     site.wait()
     assert (len(list(site.inbox.glob("*/*"))), site.sizes()) == (4, [])
+    assert "no room" in site.problem
     site.spool.reserve = 0
     site.wait(1)
     assert site.sizes() == [4]
@@ -152,13 +108,9 @@ def test_a_write_that_fails_is_tried_again_and_is_no_fault_of_the_scan(site, tmp
     with monkeypatch.context() as patched:
         patched.setattr(publishing, "report", full)
         site.wait(15 * SETTLE)
-    assert ("No space" in site.worker.problem, site.reasons()) == (True, [])
+    assert ("No space" in site.problem, site.reasons()) == (True, [])
     site.wait()
-    assert (site.sizes("outbox/*/*/*.dcm"), site.worker.problem) == ([4], None)
-
-
-class Killed(BaseException):
-    pass
+    assert (site.archive.sizes(), site.problem) == ([4], None)
 
 
 @pytest.mark.parametrize("kind", ["series", "file", "series on another disk"])
@@ -190,8 +142,9 @@ def test_a_kill_before_any_rename_loses_nothing_and_repeats_no_series(tmp_path, 
         site.restart()
         site.wait()
         assert (site.sizes(), site.reasons()) == ([2], []), turn
-        sent = by_series(site.out.glob("outbox/*/*/*.dcm"))
-        assert sent.keys() == by_series(site.out.glob("*/image*.dcm")).keys()
+        (sent,) = site.archive.series()
+        assert len(sent) == 2
+        assert {sent[0].SeriesInstanceUID} == by_series(site.out.glob("*/image*.dcm")).keys()
         assert "edition" not in proxedge.load_result(*site.out.glob("*.npz")).record
     assert 10 < turn < 99
 
@@ -220,25 +173,72 @@ def test_a_scan_that_ends_the_server_each_time_is_set_aside(site, tmp_path, monk
     assert "ended 10 times" in site.reasons()[0]
 
 
-def test_a_transfer_that_broke_off_is_never_published_until_it_is_made_good(site, tmp_path):
-    def receive(files):
-        transfer = Transfer(site.time)
-        for file in files:
-            with site.spool.adding("a", transfer) as folder:
-                shutil.copy(file, folder)
-        return transfer
+def test_a_leftover_temporary_file_shows_in_the_status(site, tmp_path):
+    site.drop(series(tmp_path / "s"))
+    (leftover := site.inbox / "Doe John" / "Doe.tmp").touch()
+    site.wait(PATIENCE, SETTLE)
+    assert site.problem is None
+    site.wait()
+    assert ("ends in .tmp" in site.problem, site.sizes()) == (True, [])
+    leftover.unlink()
+    site.wait()
+    assert (site.problem, site.sizes()) == (None, [4])
 
-    files = series(tmp_path / "s")
-    receive(files[:2])
-    site.wait(30 * SETTLE)  # its association is still open
-    site.restart()
-    site.wait(19 * SETTLE)
-    assert (site.sizes(), site.reasons()) == ([], [])
+
+def test_an_inbox_that_is_gone_holds_up_nothing_that_is_sent(site, tmp_path):
+    site.inbox.rmdir()
+    site.send(series(tmp_path / "s"))
     site.wait()
-    assert (site.sizes(), "broke off" in site.reasons()[0]) == ([], True)
-    site.spool.end(receive(files[2:]), {"a"})
+    assert ("inbox itself cannot be read" in site.problem, site.archive.sizes()) == (True, [4])
+
+
+def test_on_a_full_disk_the_status_is_written_in_place(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    file, status = tmp_path / "status.json", {"problem": None, "disk_full": False, "waiting": 0}
+    monitor.write_status(file, status)
+    size = file.stat().st_size
+    monkeypatch.setattr(os, "fsync", full)
+    monitor.write_status(file, status | {"waiting": 12})
+    problem = "Cannot write in --out: No space left on device."
+    assert json.loads(file.read_text()) == {"problem": problem, "disk_full": True, "waiting": 12}
+    assert file.stat().st_size == size
+
+
+def test_a_backlog_takes_a_bounded_number_of_steps_a_scan(site, monkeypatch):
+    """As many again are still settling in the inbox."""
+    steps, walk = [], inbox._walk
+    monkeypatch.setattr(inbox, "_walk", lambda entry: steps.append(1) or walk(entry))
+    site.service.ledger._database.set_trace_callback(steps.append)
+    for batch in "ab":
+        for number in range(100):
+            (site.inbox / f"{batch}{number}.npz").write_text("x")
+        site.wait(SETTLE, SETTLE)
+    assert (len(site.reasons()), "The last 100 scans have failed" in site.problem) == (100, True)
+    assert len(steps) < 40 * 100
+
+
+@pytest.mark.parametrize(
+    ("text", "published"),
+    [(None, {"Abdomen", "Lung  B70"}), ("lung b", {"Lung  B70"}), ("mip", {"MIP"})],
+)
+def test_the_other_series_of_a_study_are_passed_over(tmp_path, text, published):
+    tables = {"scanner": {"kind": "ct-image", "noise_std": 10}}
+    site = Site(tmp_path, tables, series=text)
+    study = {
+        "Abdomen": {},
+        "Lung  B70": {},
+        "MIP": {"ImageType": ["DERIVED", "SECONDARY", "MIP"]},
+        "Exam": {"ImageType": ["DERIVED", "SECONDARY", "DOSE_INFO"]},
+        "Dose Report": {},
+        "Lung B PET": {"Modality": "PT"},
+    }
+    for number, (name, tags) in enumerate(study.items()):
+        site.send(series(tmp_path / name, number, 2, 32, SeriesDescription=name, **tags))
     site.wait()
-    assert (site.sizes(), site.reasons()) == ([4], [])
+    found = {images[0].SeriesDescription.partition(": ")[2] for images in site.archive.series()}
+    assert (found, site.reasons(), len(list(site.out.glob("done/*")))) == (published, [], 6)
 
 
 def test_a_drift_of_the_group_is_reported(tmp_path):
@@ -268,23 +268,3 @@ def test_a_drift_of_the_group_is_reported(tmp_path):
         stop.set()
         server.join()
     assert "WARNING The last" in (out / "serve.log").read_text()
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"out": "in/results"}, "holds the other"),
-        ({"settle": float("nan")}, "--settle"),
-        ({"listen": 70_000}, "a port below"),
-        ({"send": "pacs:104"}, "AET@HOST:PORT"),
-        ({"send": "A TITLE THAT IS TOO LONG@pacs:104"}, "no AE title"),
-        ({"allow": ["10.1.2.*"]}, "is no address"),
-        ({"tls_certificate": "absent.pem"}, "TLS cannot use absent.pem"),
-        ({"tls_callers": "ca.pem"}, "need --tls-certificate"),
-    ],
-)
-def test_bad_options_are_refused_before_anything_is_made(tmp_path, monkeypatch, options, message):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(proxedge.ProxedgeError, match=message):
-        proxedge.serve(**{"protocol": UNCHANGED, "inbox": "in", "out": "out"} | options)
-    assert not list(tmp_path.iterdir())

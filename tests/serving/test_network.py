@@ -1,11 +1,8 @@
 """DICOM on loopback, with DCMTK and Orthanc at the other end."""
 
-import json
-import logging
 import re
 import socket
 import subprocess
-import threading
 from contextlib import ExitStack, contextmanager
 
 import pydicom
@@ -14,9 +11,9 @@ from pynetdicom import AE
 
 from benchmarks.soak import soak
 from proxedge.workflows.serving import receiver
-from proxedge.workflows.serving.outbox import Outbox
+from proxedge.workflows.serving.outbox import OutageError
 from proxedge.workflows.serving.peers import Archive, Callers
-from proxedge.workflows.serving.spool import Spool
+from proxedge.workflows.serving.sender import Sender
 from tests.dicoms import NAME, PATIENT_ID
 from tests.nodes import (
     LOOPBACK,
@@ -29,6 +26,7 @@ from tests.nodes import (
     storescp,
     until,
 )
+from tests.serving.sites import Site
 
 pytestmark = pytest.mark.skipif(not all(PROGRAMS.values()), reason="needs DCMTK and Orthanc")
 
@@ -68,10 +66,11 @@ def test_a_short_soak(tmp_path):
 
 
 @contextmanager
-def listener(folder, allow=(), reserve=0):
-    spool = Spool(folder / "out", 0, reserve)
+def listener(folder, allow=()):
+    site = Site(folder)
+    spool = site.spool
     with receiver.listening((LOOPBACK, 0), "PROXEDGE", spool, Callers.parsed(allow), None) as port:
-        yield spool, port
+        yield site, port
 
 
 def associated(port):
@@ -83,29 +82,32 @@ def associated(port):
 @pytest.mark.parametrize("ending", ["release", "abort", "refusal"])
 def test_a_series_is_ready_only_after_an_association_that_ended_well(tmp_path, ending):
     files = series(tmp_path / "s")
-    with listener(tmp_path) as (spool, port):
+    with listener(tmp_path) as (site, port):
         link = associated(port)
         assert link.send_c_store(files[0]).Status == 0
-        assert (len(list(spool.root.glob("waiting/*/scan/*.dcm"))), spool.ready()) == (1, {})
+        site.wait()
+        assert (len(list(site.out.glob("waiting/*/scan/*.dcm"))), site.sizes()) == (1, [])
         if ending == "refusal":
-            spool.reserve = 1e30
+            site.spool.reserve = 1e30
             assert link.send_c_store(files[1]).Status == 0xA700
-            spool.reserve = 0
+            site.spool.reserve = 0
         link.abort() if ending == "abort" else link.release()
-        assert len(spool.ready()) == (ending == "release")
+        until(lambda: site.wait() or site.problem or site.archive.sizes())
+        assert site.archive.sizes() == [1] * (ending == "release")
         assert store(port, files[1:])
-        assert len(spool.ready()) == 1
+        site.wait()
+        assert site.archive.sizes()[-1] == 4
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_nothing_that_a_sender_supplies_becomes_a_path(tmp_path):
     tags = dict.fromkeys(["SOPInstanceUID", "StudyInstanceUID", "PatientID"], "../../escaped")
-    with listener(tmp_path / "deep") as (spool, port):
+    with listener(tmp_path / "deep") as (site, port):
         link = associated(port)
         assert link.send_c_store(series(tmp_path / "s", **tags)[0]).Status == 0
         link.release()
-    (file,) = spool.root.rglob("*.dcm")
-    assert re.fullmatch(r"waiting/[0-9a-f]+/scan/[0-9a-f]+.dcm", str(file.relative_to(spool.root)))
+    (file,) = site.out.rglob("*.dcm")
+    assert re.fullmatch(r"waiting/[0-9a-f]+/scan/[0-9a-f]+.dcm", str(file.relative_to(site.out)))
     assert not list(tmp_path.rglob("*escaped*"))
 
 
@@ -119,38 +121,56 @@ def test_nothing_that_a_sender_supplies_becomes_a_path(tmp_path):
     ],
 )
 def test_callers_can_be_restricted(tmp_path, allow, accepted):
-    with listener(tmp_path, allow) as (spool, port):
+    with listener(tmp_path, allow) as (site, port):
         assert store(port, series(tmp_path / "s"), "-aet", "CT1") == accepted
-    assert len(spool) == accepted
+    assert len(site.spool) == accepted
 
 
 def test_sizes_and_connections_are_limited(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(receiver, "MOST_BYTES", 20_000)
     small, large = series(tmp_path / "s", 1, 40), series(tmp_path / "l", 2, 1, 128)
-    with listener(tmp_path) as (spool, port):
-        assert (store(port, large), len(spool)) == (False, 0)
+    with listener(tmp_path) as (site, port):
+        assert (store(port, large), len(site.spool)) == (False, 0)
         with ExitStack() as idle:
             for _ in range(receiver.MOST_CONNECTIONS):
                 idle.enter_context(socket.create_connection((LOOPBACK, port)))
-            assert not store(port, small)
+            link = until(lambda: (x := associated(port)).is_rejected and x, 10)
+            answer = link.acceptor.primitive
+            assert (answer.result, answer.reason_str) == (2, "Local limit exceeded")
         until(lambda: store(port, small), 10)
     assert "an object is over" in caplog.text
     assert "16 are connected" in caplog.text
 
 
-def test_waits_double_across_restarts_and_a_refusal_is_named(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "proxedge.serve")
-    port, parcel = free_port(), tmp_path / "outbox" / "1-a"
-    for file in series(parcel):
-        file.rename(file.with_suffix(".dcm"))
-    with storescp(tmp_path / "archive", port, "--refuse"):
-        for _ in range(3):
-            outbox = Outbox(parcel.parent, Archive("PACS", LOOPBACK, port), "PROXEDGE", None)
-            for _ in range(2):  # the second time it is not due
-                outbox.send_results(threading.Event())
-            retry = json.loads((parcel / "retry.json").read_text())
-            (parcel / "retry.json").write_text(json.dumps(retry | {"due": 0}))
-    assert re.findall(r"rejects this node's title. Next try in (\d+)", caplog.text) == list("124")
+@pytest.mark.parametrize("syntax", [pydicom.uid.HTJ2KLossless, pydicom.uid.HTJ2K])
+def test_high_throughput_jpeg_2000_is_taken(tmp_path, syntax):
+    node = AE()
+    node.add_requested_context(pydicom.uid.CTImageStorage, syntax)
+    with listener(tmp_path) as (_, port):
+        link = node.associate(LOOPBACK, port)
+        assert len(link.accepted_contexts) == 1
+        link.release()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "cause"),
+    [
+        ("require_called_aet", True, "called title, which --send gives"),
+        ("require_calling_aet", ["CT1"], "calling title, which --title gives"),
+        (None, None, r"cannot be reached .Connection refused"),
+    ],
+)
+def test_the_cause_of_a_failed_association_is_the_true_one(tmp_path, setting, value, cause):
+    node = AE("OTHER")
+    node.add_supported_context(pydicom.uid.CTImageStorage)
+    port = node.start_server((LOOPBACK, 0), block=False).server_address[1]
+    setattr(node, setting, value) if setting else node.shutdown()
+    sender = Sender(Archive("PACS", LOOPBACK, port), "PROXEDGE", None)
+    try:
+        with pytest.raises(OutageError, match=cause), sender.connect(series(tmp_path)[0]):
+            pass
+    finally:
+        node.shutdown()
 
 
 def identity(folder, name):
@@ -172,7 +192,7 @@ def test_tls_on_both_sides(tmp_path):
         assert not store(server.port, files, "+tls", *other, "+cf", ours[1])
         with storescp(archive, port, "+tls", *other, "+cf", ours[1]):
             assert store(server.port, files, "+tls", *scanner, "+cf", ours[1])
-            until(lambda: "not sent" in server.log())
+            until(lambda: "TLS certificate fails its check" in server.log())
         assert not list(archive.iterdir())
         with storescp(archive, port, "+tls", *pacs, "+cf", ours[1]):
             until(lambda: ": sent." in server.log())

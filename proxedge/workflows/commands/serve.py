@@ -5,12 +5,11 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
 
 from proxedge.errors import ProxedgeError, WriteError
-from proxedge.files.atomic import write_json, writing
+from proxedge.files.atomic import writing
 from proxedge.files.locks import locked
 from proxedge.version import __version__
 from proxedge.workflows.batch.paths import PathLike, as_path, output_format
@@ -18,14 +17,11 @@ from proxedge.workflows.batch.progress import WATCHED
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike
 from proxedge.workflows.requirements import require_extra
-from proxedge.workflows.serving.drift import Drift
-from proxedge.workflows.serving.inbox import Inbox
-from proxedge.workflows.serving.monitor import LOG, logging_to, now, repeating
+from proxedge.workflows.serving.checks import check_listener, check_pipeline
+from proxedge.workflows.serving.monitor import LOG, logging_to, now, repeating, write_status
 from proxedge.workflows.serving.peers import Archive, Callers, checked_title
-from proxedge.workflows.serving.publishing import Publisher
-from proxedge.workflows.serving.spool import Spool
+from proxedge.workflows.serving.service import Service
 from proxedge.workflows.serving.tls import Credentials
-from proxedge.workflows.serving.worker import Worker
 
 _STATUS_SECONDS = 2
 
@@ -40,32 +36,18 @@ def _folders(inbox: PathLike, out: PathLike) -> tuple[Path, Path]:
     return watched, results
 
 
-def _check_calibration(pipeline: Pipeline) -> None:
-    """As far as can be without a scan, so that the wrong file does not fail every one."""
-    if pipeline.calibration is not None:
-        made_for = pipeline.calibration.certificate.get("protocol") or {}
-        theirs = made_for.get("scanner", {}).get("kind"), made_for.get("method", {}).get("name")
-        if theirs != (pipeline.protocol.scanner.kind, pipeline.protocol.method.name):
-            raise ProxedgeError(
-                "The calibration is for another scanner or method than the protocol. Use the "
-                "calibration's protocol, or calibrate for this one."
-            )
-
-
-def _status(worker: Worker) -> dict[str, Any]:
-    spool = worker.spool
-    counts = {x: sum(1 for _ in (spool.root / x).glob("[!.]*")) for x in ("outbox", "failed")}
-    return {
-        "updated": now(),
-        "working_on": worker.working_on,
-        "waiting": len(spool),
-        "unsent": counts["outbox"],
-        "failed": counts["failed"],
-        "last_result": worker.last_result,
-        "disk_full": not spool.has_room(),
-        "drift": worker.drift and worker.drift.warning,
-        "problem": worker.problem,
-    }
+def _watch_alone(inbox: Path, running: ExitStack) -> None:
+    """Two servers would each take a part of a series."""
+    with writing(inbox):
+        inbox.mkdir(parents=True, exist_ok=True)
+    try:
+        running.enter_context(locked(inbox / "proxedge-inbox"))
+    except WriteError as error:
+        if error.__cause__:
+            raise
+        raise ProxedgeError(
+            f"Another proxedge serve is watching {inbox}. Stop it, or choose another --inbox."
+        ) from None
 
 
 def serve(
@@ -88,6 +70,7 @@ def serve(
     tls_key: PathLike | None = None,
     tls_callers: PathLike | None = None,
     tls_archive: PathLike | None = None,
+    series: str | None = None,
     stop: threading.Event | None = None,
 ) -> None:
     """Reconstruct each scan that arrives in `inbox` or on the port `listen`, until `stop` is set.
@@ -106,50 +89,67 @@ def serve(
     credentials = Credentials(certificate, key)
     tls_in = credentials.for_listening(callers_signer)
     tls_out = credentials.for_sending(archive_signer)
+    if listen is not None:
+        is_guarded = bool(callers.titles or callers.networks or callers_signer)
+        check_listener(host, listen, archive, is_guarded=is_guarded)
     if listen is not None or archive:
         require_extra("serve", "DICOM networking", "pynetdicom")
     chosen = output_format("", format or ("dicom" if archive else "npz"))
     pipeline = Pipeline(protocol, calibration=calibration, device=device, seed=seed)
-    _check_calibration(pipeline)
-    outbox, stop = results / "outbox", stop or threading.Event()
+    dicom_option = "--listen" if listen is not None else None if series is None else "--series"
+    check_pipeline(pipeline, dicom_option)
+    connect, stop = None, stop or threading.Event()
+    if archive:
+        from proxedge.workflows.serving.sender import Sender
+
+        connect = Sender(archive, title, tls_out).connect
 
     with ExitStack() as running:
         running.enter_context(locked(results / "status.json"))
+        _watch_alone(watched, running)
         # pydicom's warnings quote values, which may name a patient.
         running.enter_context(warnings.catch_warnings(action="ignore"))
         running.callback(WATCHED.reset, WATCHED.set(False))
         with writing(results):
-            spool = Spool(results, settle, reserve * 2**30)
-            watched.mkdir(parents=True, exist_ok=True)
             running.enter_context(logging_to(results / "serve.log"))
+            service = Service(
+                pipeline,
+                watched,
+                results,
+                format=chosen,
+                settle=settle,
+                reserve_bytes=reserve * 2**30,
+                series=series,
+                connect=connect,
+            )
+        running.enter_context(closing(service))
         port = None
         if listen is not None:
             from proxedge.workflows.serving.receiver import listening
 
-            port = running.enter_context(listening((host, listen), title, spool, callers, tls_in))
-        if archive:
-            from proxedge.workflows.serving.outbox import Outbox
-
-            outbox.mkdir(exist_ok=True)
-            sender = Outbox(outbox, archive, title, tls_out)
-            running.enter_context(repeating(sender.send_results, 0.2))
-        drift = Drift(pipeline.calibration, results) if pipeline.calibration else None
-        publisher = Publisher(pipeline, results, chosen, outbox if archive else None)
-        worker = Worker(Inbox(watched, spool), publisher, drift)
-        fixed = {"format": 1, "version": __version__, "pid": os.getpid(), "started": now()}
-
-        def write_status(ended: threading.Event | None) -> None:
-            state = {"running": ended is not None, "port": port}
-            write_json(results / "status.json", fixed | state | _status(worker))
-
+            listener = listening((host, listen), title, service.spool, callers, tls_in)
+            port = running.enter_context(listener)
         where = "" if port is None else f", and listening on {host}, port {port}"
         LOG.info("proxedge %s is watching its inbox%s.", __version__, where)
-        try:
-            with repeating(write_status, _STATUS_SECONDS):
-                while not stop.is_set():
-                    if not worker.step():
-                        stop.wait(min(max(settle / 4, 0.05), 1))
-        finally:
-            LOG.info("Stopped.")
-            with suppress(WriteError):
-                write_status(None)
+        _run(service, port, stop)
+
+
+def _run(service: Service, port: int | None, stop: threading.Event) -> None:
+    fixed = {"format": 1, "version": __version__, "pid": os.getpid(), "started": now()}
+
+    def write_the_status(ended: threading.Event | None) -> None:
+        state = {"running": ended is not None, "port": port}
+        write_status(service.out / "status.json", fixed | state | service.status())
+
+    try:
+        with ExitStack() as threads:
+            threads.enter_context(repeating(write_the_status, _STATUS_SECONDS))
+            if service.outbox:
+                threads.enter_context(repeating(service.outbox.send_results, 0.2))
+            while not stop.is_set():
+                if not service.worker.step():
+                    stop.wait(min(max(service.spool.settle / 4, 0.05), 1))
+    finally:
+        LOG.info("Stopped.")
+        with suppress(OSError):
+            write_the_status(None)

@@ -6,7 +6,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,16 +15,19 @@ from pathlib import Path
 from proxedge.errors import WriteError
 from proxedge.files.atomic import atomic_copy, atomic_write, flush_names
 from proxedge.files.dicom.series import name_pattern
+from proxedge.files.dicom.stacks import grouped
 from proxedge.files.formats import DICOM, JPEG, format_of, suffix_of
 from proxedge.files.volumes import stem_of
 from proxedge.workflows.batch.inputs import SCAN_SUFFIXES, is_visible
 from proxedge.workflows.serving.instances import Instance, hashed, identify
 from proxedge.workflows.serving.monitor import LOG, cause_of
-from proxedge.workflows.serving.spool import Spool, Transfer
+from proxedge.workflows.serving.spool import Spool
 
 _BEING_WRITTEN = (".part", ".partial", ".filepart", ".tmp")
 _TAKEN = ".proxedge-taken-"
 _EMPTY_FOLDER_SECONDS = 3600
+_FEW_FILES, _SECONDS_A_FILE = 50, 0.001
+"""Each further file or folder delays the next look, which so takes a bounded share of time."""
 
 
 @dataclass(frozen=True)
@@ -83,24 +86,55 @@ def _tidy(folder: Path) -> None:
             each.rmdir()
 
 
+@contextmanager
+def _noting_errors(causes: Counter[str]) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # its writer has just renamed it
+    except (OSError, WriteError) as error:
+        causes[f"they cannot be moved ({cause_of(error)})"] += 1
+
+
 class Inbox:
     """A file or a folder at the top is one scan, but DICOM files are sorted by their series."""
 
     def __init__(self, folder: Path, spool: Spool) -> None:
         self.folder, self.spool = folder, spool
         self._seen: dict[Path, _Seen] = {}
-        self._complained: set[str] = set()
-
-    def growing(self) -> set[str]:
+        self._next_look = spool.clock()
+        self.growing: set[str] = set()
         """The series of which files are still here."""
-        return {seen.instance.scan for seen in self._seen.values() if seen.instance}
+        self.problems: list[str] = []
+        """They name no entry, since that may be named after a patient."""
 
     def poll(self) -> None:
+        if self.spool.clock() < self._next_look:
+            return
+        causes = Counter[str]()
+        groups = self._groups(causes)
+        count = len(groups) + len(self._seen)
+        for group, files in groups.items():
+            with _noting_errors(causes):
+                if cause := self._take_if_quiet(group, files):
+                    causes[cause] += 1
+        self.growing = {seen.instance.scan for seen in self._seen.values() if seen.instance}
+        self._next_look = self.spool.clock() + _SECONDS_A_FILE * (count - _FEW_FILES)
+        problems = [f"In the inbox, {n} scan(s) wait, since {x}." for x, n in causes.items()]
+        for problem in set(problems) - set(self.problems):
+            LOG.error("%s", problem)
+        self.problems = problems
+
+    def _groups(self, causes: Counter[str]) -> dict[Path | str, list[Path]]:
+        """The files of each entry, or of each series among loose files."""
         before, self._seen = self._seen, {}
         groups: dict[Path | str, list[Path]] = defaultdict(list)
-        errors = []
-        for entry in sorted(self.folder.iterdir()):
-            try:
+        try:
+            entries = sorted(self.folder.iterdir())
+        except OSError as error:
+            entries, causes[f"the inbox itself cannot be read ({cause_of(error)})"] = [], 1
+        for entry in entries:
+            with _noting_errors(causes):
                 if entry.name.startswith(_TAKEN):
                     self._finish_taking(entry)
                 elif not entry.name.startswith("."):
@@ -108,17 +142,7 @@ class Inbox:
                     self._seen |= seen
                     loose = seen[entry].instance if entry in seen else None
                     groups[loose.scan if loose else entry] += seen
-            except (OSError, WriteError) as error:
-                errors.append(error)
-        for group, files in groups.items():
-            try:
-                self._take_if_quiet(group, files)
-            except (OSError, WriteError) as error:
-                errors.append(error)
-        causes = {cause_of(x) for x in errors if not isinstance(x, FileNotFoundError)}
-        for cause in causes - self._complained:
-            LOG.error("A scan cannot be taken from the inbox: %s.", cause)
-        self._complained = causes
+        return groups
 
     def _look(self, file: Path, before: _Seen | None) -> _Seen:
         status = file.lstat()
@@ -129,15 +153,20 @@ class Inbox:
         instance = identify(file) if may_read and format_of(file) == DICOM else None
         return _Seen(signature, self.spool.clock(), instance)
 
-    def _take_if_quiet(self, group: Path | str, files: list[Path]) -> None:
+    def _take_if_quiet(self, group: Path | str, files: list[Path]) -> str | None:
+        """Why it is stuck, if it is."""
         if not files:
-            return _tidy(Path(group))
+            _tidy(Path(group))
+            return None
         seen = [self._seen[file] for file in files]
         quiet = self.spool.clock() - max(each.since for each in seen)
-        if quiet < self.spool.settle or any(x.suffix.lower() in _BEING_WRITTEN for x in files):
-            return
+        if quiet < self.spool.settle:
+            return None
+        if endings := {file.suffix.lower() for file in files} & {*_BEING_WRITTEN}:
+            cause = f"a file that ends in {min(endings)} has stopped growing: rename or remove it"
+            return cause if quiet >= self.spool.patience else None
         if not self.spool.has_room(sum(each.signature[0] for each in seen)):
-            return
+            return "the disk of --out has no room for them"
         slices = {name_pattern(file) for file in files if self._seen[file].instance}
         others = {name_pattern(file) for file in files if not self._seen[file].instance}
         # A file that is named like slices, and is none, may be a damaged one of any series here.
@@ -147,20 +176,22 @@ class Inbox:
             self._take_whole(Path(group))
         for file in files:
             del self._seen[file]
+        return None
 
     def _take_series(self, files: list[Path]) -> None:
         """What is no scan goes along with the first series. Other scans wait for their turn."""
         instances = {file: each for file in files if (each := self._seen[file].instance)}
-        first = next(iter(instances.values()))
-        with self._transfer() as transfer:
-            for file in (file for file in files if file not in instances):
-                if _is_hidden(way := file.relative_to(self.folder)) or not _may_be_input(file):
-                    with self.spool.adding(first.scan, transfer) as folder:
-                        _move(file, folder.with_name("beside") / way)
-            for file, instance in instances.items():
-                with self.spool.adding(instance.scan, transfer) as folder:
-                    _name(folder, self.folder / file.relative_to(self.folder).parts[0])
-                    _move(file, folder / instance.name)
+        ways = {file: file.relative_to(self.folder) for file in files}
+        others = [file for file in files if file not in instances]
+        beside = [file for file in others if _is_hidden(ways[file]) or not _may_be_input(file)]
+        for own in grouped(instances, lambda file: instances[file].scan):
+            scan = instances[own[0]].scan
+            with self.spool.moving_in(scan, [instances[file] for file in own]) as folder:
+                _name(folder, self.folder / ways[own[0]].parts[0])
+                while beside:
+                    _move(file := beside.pop(), folder.with_name("beside") / ways[file])
+                for file in own:
+                    _move(file, folder / instances[file].name)
 
     def _take_whole(self, entry: Path) -> None:
         """It is first hidden in one step, so that no kill leaves a part to pass for a scan."""
@@ -170,19 +201,11 @@ class Inbox:
         self._finish_taking(taken)
 
     def _finish_taking(self, taken: Path) -> None:
-        with self._transfer() as transfer:
-            for entry in taken.iterdir():
-                with self.spool.adding(hashed(taken.name), transfer) as folder:
+        scan, entries = hashed(taken.name), list(taken.iterdir())
+        if entries or self.spool.breaks(scan):
+            with self.spool.moving_in(scan, []) as folder:
+                for entry in entries:
                     _name(folder, entry)
                     for file in list(_walk(entry)):
                         _move(file, folder / file.relative_to(taken))
         shutil.rmtree(taken)
-
-    @contextmanager
-    def _transfer(self) -> Iterator[Transfer]:
-        transfer, whole = Transfer(self.spool.clock()), set[str]()
-        try:
-            yield transfer
-            whole = transfer.scans
-        finally:
-            self.spool.end(transfer, whole, settled=True)

@@ -1,7 +1,10 @@
 """What an unattended server tells of itself: a log, and a status. Neither names a patient."""
 
+import errno
+import json
 import logging
 import os
+import sqlite3
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -9,8 +12,14 @@ from contextlib import contextmanager
 from datetime import datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Any
+
+from proxedge.errors import WriteError
+from proxedge.files.atomic import atomic_write
 
 LOG = logging.getLogger("proxedge.serve")
+_STATUS_BYTES = 8192
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def now() -> str:
@@ -21,8 +30,28 @@ def cause_of(error: BaseException) -> str:
     """The system's words for a failure, without the file's name, which may be a patient's."""
     while error.__cause__:
         error = error.__cause__
+    if isinstance(error, sqlite3.Error):
+        return str(error)
     number = getattr(error, "errno", None)
     return os.strerror(number) if number else type(error).__name__
+
+
+def write_status(file: Path, status: dict[str, Any]) -> None:
+    """The file is padded with spaces, so that on a full disk it can be overwritten in place."""
+
+    def padded(content: dict[str, Any]) -> bytes:
+        return json.dumps(content, indent=2).encode().ljust(_STATUS_BYTES - 1) + b"\n"
+
+    try:
+        with atomic_write(file) as stream:
+            stream.write(padded(status))
+    except WriteError as error:
+        problem = f"Cannot write in --out: {cause_of(error)}. {status['problem'] or ''}".strip()
+        is_full = status["disk_full"] or cause_of(error) in map(os.strerror, _FULL)
+        with file.open("r+b", buffering=0) as stream:
+            stream.truncate(
+                stream.write(padded(status | {"disk_full": is_full, "problem": problem}))
+            )
 
 
 class _LogFile(RotatingFileHandler):

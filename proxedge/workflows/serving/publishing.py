@@ -6,27 +6,25 @@ So a step that is taken twice writes the same bytes, under the same UIDs.
 
 import os
 import shutil
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.arrays import read_arrays
-from proxedge.files.atomic import atomic_copy, flush_names, read_json, write_json
-from proxedge.files.dicom.series import Series
-from proxedge.files.formats import DICOM, WRITTEN, Format, format_of
-from proxedge.files.native.results import read_source, read_subject
+from proxedge.files.atomic import atomic_copy, flush_names
+from proxedge.files.formats import DICOM, WRITTEN, Format
+from proxedge.files.native.results import read_record, read_source, read_subject
 from proxedge.files.outputs import Output
-from proxedge.files.replacing import is_report
-from proxedge.files.volumes import Input, as_volume
+from proxedge.files.volumes import Input
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.batch.inputs import scan_inputs
+from proxedge.version import __version__
 from proxedge.workflows.batch.writing import checked_job, write_job
 from proxedge.workflows.commands.report import report
 from proxedge.workflows.pipeline import Pipeline
-from proxedge.workflows.serving.instances import identify
+from proxedge.workflows.serving.ledger import Ledger
+from proxedge.workflows.serving.outbox import Outbox, Parcel
 
 _NPZ = WRITTEN["npz"]
 
@@ -41,88 +39,118 @@ class Published:
     subject: str | None
 
 
-def inputs_in(folder: Path, pipeline: Pipeline) -> list[Input]:
-    """What there is to reconstruct: no localizer, report or result of proxedge's."""
-    for file in (folder / "scan").rglob("*"):
-        if file.is_symlink() or not (file.is_file() or file.is_dir()):
-            raise ProxedgeError(f"{file} is a link or a device. Put the files themselves there.")
-    entries = [x for x in (folder / "scan").glob("[!.]*") if x.is_dir() or not is_report(x)]
-    found = scan_inputs(sorted(entries), pipeline.protocol) if entries else []
-    return [x for x in found if not (isinstance(x, Series) and x.role) and not _is_ours(x)]
+@dataclass(frozen=True)
+class _Edition:
+    """A row of the ledger's `editions`."""
+
+    label: str
+    number: int = 0
+    digest: str = ""
+    release: str = __version__
+    objects: int = 0
+    is_published: bool = False
+
+    def is_of(self, digest: str, objects: int) -> bool:
+        """Another release may read the same objects into another digest."""
+        return digest == self.digest or (self.release != __version__ and objects == self.objects)
 
 
-def _is_ours(item: Input) -> bool:
-    file = as_volume(item).files[0]
-    if (format := format_of(file)) == DICOM:
-        return bool((instance := identify(file)) and instance.is_ours)
-    return bool(format and format.writer and Output(file, format, 1, False).record_in(file))
+def label_of(scan: str, part: int) -> str:
+    """`part` counts a scan's volumes."""
+    return scan + (f"-{part}" if part > 1 else "")
+
+
+def name_of(folder: Path, label: str) -> str:
+    """The label, after what an inbox's entry was called, as far as any file system takes that."""
+    file = folder / "name.txt"
+    name = os.fsdecode(file.read_bytes())[:48] if file.exists() else ""
+    return (name and "".join(c if c.isalnum() or c in "-_." else "_" for c in name) + "-") + label
 
 
 @dataclass(frozen=True)
 class Publisher:
     pipeline: Pipeline
+    ledger: Ledger
     out: Path
     format: Format
-    outbox: Path | None
+    outbox: Outbox | None
 
     def publish(
-        self, folder: Path, item: Input, part: int, has_grown: Callable[[], bool]
+        self, folder: Path, item: Input, part: int, objects: int, has_grown: Callable[[], bool]
     ) -> Published | None:
-        """None if this very scan has been published before. `part` counts a scan's volumes."""
-        label = folder.name + (f"-{part}" if part > 1 else "")
-        ledger = folder / f"published-{part}.json"
-        before = read_json(ledger, absent={"edition": 0})
-        made = Output(folder / "work" / f"{label}.npz", _NPZ, 1, False)
-        job, made = checked_job(self.pipeline, item, made)
-        is_same = before.get("scan") == job.record["scan"]
-        if is_same and before["whole"]:
+        """None if this very scan has been published before. Its series has so many `objects`."""
+        label = label_of(folder.name, part)
+        made, edition = folder / "work" / f"{label}.npz", self._edition(label)
+        job, output = checked_job(self.pipeline, item, Output(made, _NPZ, 1, False))
+        is_same = edition.is_of(job.record["scan"], objects)
+        if is_same and edition.is_published:
+            self._enter(replace(edition, objects=objects))
             return None
-        edition = before["edition"] if is_same else before["edition"] + 1
-        if edition > 1:
-            job.record["edition"] = edition
-        entry = {"scan": job.record["scan"], "edition": edition}
-        record = write_job(self.pipeline, job, made)
+        record = read_record(made) if is_same and made.exists() else None
+        # A result that may have begun to go out is not made again, which could change its UIDs.
+        if record is None or record["scan"] != edition.digest:
+            edition = _Edition(label, edition.number + (not is_same), job.record["scan"])
+            if edition.number > 1:
+                job.record["edition"] = edition.number
+            record = write_job(self.pipeline, job, output)
         if has_grown():
             raise GrewError
-        write_json(ledger, entry | {"whole": False})
-        flush_names(folder, made.file.parent)
-        self._give_out(made, record, _stem(folder) + label)
+        flush_names(made.parent)
+        self._enter(edition := replace(edition, objects=objects))
+        self._give_out(made, record, name_of(folder, label))
         if self.outbox:
-            parcel = made.file.with_name("parcel")
-            shutil.rmtree(parcel, ignore_errors=True)
-            parcel.mkdir()
-            _convert(made, record, parcel / "result", DICOM)
-            parcel.rename(self.outbox / f"{time.time_ns()}-{label}")
-            flush_names(self.outbox)
-        write_json(ledger, entry | {"whole": True})
-        return Published(record, read_subject(made.file))
+            self.outbox.add(_packed(made, record, made.with_name("parcel")), label, edition.number)
+        self._enter(replace(edition, is_published=True))
+        return Published(record, read_subject(made))
 
-    def _give_out(self, made: Output, record: Record, name: str) -> None:
-        """The report comes last, and shows that the rest is there."""
-        page, result = self.out / f"{name}.html", self.out / f"{name}.npz"
+    def repack(self, parcel: Parcel) -> bool:
+        """Write a damaged parcel again from its result in the folder, if that is still there."""
+        edition = self._edition(parcel.label)
+        for result in self.out.glob(f"*{parcel.label}.npz"):
+            record = read_record(result)
+            if self.outbox and edition.is_published and record and record["scan"] == edition.digest:
+                scratch = self.out / ".repacking"
+                self.outbox.mend(parcel, _packed(result, record, scratch))
+                shutil.rmtree(scratch)
+                return True
+        return False
+
+    def _edition(self, label: str) -> _Edition:
+        rows = self.ledger.rows("SELECT * FROM editions WHERE label = ?", label)
+        return _Edition(*rows[0]) if rows else _Edition(label)
+
+    def _enter(self, edition: _Edition) -> None:
+        self.ledger.write(("REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?)", astuple(edition)))
+
+    def _give_out(self, made: Path, record: Record, name: str) -> None:
+        """The report comes last, and shows that the rest is there.
+
+        It is of `made`, which is named by the label alone: an inbox's names may be patients'.
+        """
+        page = self.out / f"{name}.html"
         page.unlink(missing_ok=True)
         if self.format != _NPZ:
-            _convert(made, record, self.out / name, self.format)
-        atomic_copy(made.file, result)
-        report(result, out=page)
+            _convert(made, record, self.out / name, self.format, made.parent)
+        atomic_copy(made, self.out / f"{name}.npz")
+        report(made, out=page)
         flush_names(self.out)
 
 
-def _stem(folder: Path) -> str:
-    """What an inbox's entry was called, as far as any file system takes it."""
-    file = folder / "name.txt"
-    name = os.fsdecode(file.read_bytes())[:48] if file.exists() else ""
-    return name and "".join(c if c.isalnum() or c in "-_." else "_" for c in name) + "-"
+def _packed(result: Path, record: Record, folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    _convert(result, record, folder / "result", DICOM, folder)
+    return folder
 
 
-def _convert(made: Output, record: Record, place: Path, format: Format) -> None:
+def _convert(result: Path, record: Record, place: Path, format: Format, scratch: Path) -> None:
     stacks = {
         name: Stack(stored.shape, stored.frames)
-        for name, stored in read_arrays(made.file).items()
+        for name, stored in read_arrays(result).items()
         if stored.frames and name in ("image", "lower", "upper")
     }
+    shape, source = stacks["image"].shape, read_source(result)
     file = place.with_name(place.name + format.suffixes[0])
-    output = replace(made, file=file, format=format, bounds="lower" in stacks)
-    source = read_source(made.file)
-    output.check(stacks["image"].shape, record, source or {})
-    output.write(stacks, record, read_subject(made.file), source, made.file.parent)
+    output = Output(file, format, shape[0], "lower" in stacks)
+    output.check(shape, record, source or {})
+    output.write(stacks, record, read_subject(result), source, scratch)
