@@ -106,7 +106,7 @@ def test_a_write_that_fails_is_tried_again_and_is_no_fault_of_the_scan(site, tmp
 
     site.drop(series(tmp_path / "s"))
     with monkeypatch.context() as patched:
-        patched.setattr(publishing, "report", full)
+        patched.setattr(publishing, "write_page", full)
         site.wait(15 * SETTLE)
     assert ("No space" in site.problem, site.reasons()) == (True, [])
     site.wait()
@@ -130,7 +130,7 @@ def test_a_kill_before_any_rename_loses_nothing_and_repeats_no_series(tmp_path, 
 
     for name in ("rename", "replace"):
         monkeypatch.setattr(Path, name, dying(getattr(Path, name)))
-    monkeypatch.setattr(publishing, "report", lambda *_, **__: None)
+    monkeypatch.setattr(publishing, "write_page", lambda *_, **__: None)
     for turn in range(100):
         site, left[0] = Site(tmp_path / str(turn)), turn
         np.save(site.inbox / "a.npy", np.ones((2, 8, 8))) if kind == "file" else site.drop(files)

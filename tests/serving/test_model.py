@@ -211,7 +211,7 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_no_series_is_lost_or_published_in_part(tmp_path, monkeypatch):
-    monkeypatch.setattr(publishing, "report", lambda *_, **__: None)  # most of the time
+    monkeypatch.setattr(publishing, "write_page", lambda *_, **__: None)  # most of the time
     files = {patient: write_series(tmp_path / "sent", patient) for patient in PATIENTS}
     limits = settings(
         max_examples=30, stateful_step_count=30, suppress_health_check=list(HealthCheck)

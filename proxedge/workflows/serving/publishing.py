@@ -21,8 +21,8 @@ from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
 from proxedge.version import __version__
 from proxedge.workflows.batch.writing import checked_job, write_job
-from proxedge.workflows.commands.report import report
 from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.report.page import write_page
 from proxedge.workflows.serving.ledger import Ledger
 from proxedge.workflows.serving.outbox import Outbox, Parcel
 
@@ -125,14 +125,14 @@ class Publisher:
     def _give_out(self, made: Path, record: Record, name: str) -> None:
         """The report comes last, and shows that the rest is there.
 
-        It is of `made`, which is named by the label alone: an inbox's names may be patients'.
+        Its title is the label alone, since an inbox's names may be patients'.
         """
         page = self.out / f"{name}.html"
         page.unlink(missing_ok=True)
         if self.format != _NPZ:
             _convert(made, record, self.out / name, self.format, made.parent)
         atomic_copy(made, self.out / f"{name}.npz")
-        report(made, out=page)
+        write_page(made, page, title=f"Scan {made.stem}")
         flush_names(self.out)
 
 
