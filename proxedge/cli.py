@@ -416,11 +416,17 @@ def report(
 
 
 @app.command()
-def doctor(as_json: Json = False) -> None:
+def doctor(
+    full: Annotated[
+        bool,
+        Option("--full", help="Also check each scanner and method against the CPU."),
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Say which devices work, and how to mend those that don't."""
     from proxedge.workflows.commands.doctor import describe_doctor
 
-    found = proxedge.doctor()
+    found = proxedge.doctor(full=full)
     _report(found, as_json, describe_doctor)
     raise typer.Exit(not found["ok"])
 

@@ -14,7 +14,7 @@ from proxedge.runtime.engine.devices import relative_error
 from proxedge.runtime.engine.nvidia import driver
 from proxedge.runtime.engine.providers import TENSORRT_BUILDS, installed
 from proxedge.runtime.models.network import Network
-from proxedge.workflows.commands.doctor import doctor
+from proxedge.workflows.commands.doctor import describe_doctor, doctor
 from tests.graphs import CASES, assert_same_results, model_named, reconstructed
 from tests.toys import HOST, model_of, small_protocol
 
@@ -32,10 +32,13 @@ def device(request, monkeypatch, tmp_path_factory):
     return request.param
 
 
-def test_doctor_is_content(device):
-    report = doctor()
+def test_every_scanner_and_method_agrees_with_the_cpu(monkeypatch, tmp_path):
+    monkeypatch.setenv("PROXEDGE_CACHE", str(tmp_path))
+    report = doctor(full=True)
+    print(describe_doctor(report))
     assert report["ok"]
-    assert report["devices"][device]["works"]
+    expected = {"cuda", "tensorrt"} if installed(*TENSORRT_BUILDS) else {"cuda"}
+    assert expected <= {row["device"] for row in report["agreement"]}
 
 
 def test_the_record_names_the_provider_that_ran():

@@ -12,7 +12,7 @@ import pytest
 from proxedge.errors import DeviceError
 from proxedge.files.native.models import bundled_names
 from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.engine import providers
+from proxedge.runtime.engine import devices, providers
 from proxedge.runtime.engine.arrays import dot
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.choosing import choose_engine
@@ -107,6 +107,13 @@ def test_a_provider_that_loads_and_cannot_compute_is_refused():
 
 def walk(x, noise):
     return {"x": x + noise, "size": dot(x, x)}
+
+
+def test_a_graph_that_does_not_give_the_cpu_s_image_is_refused(unchecked, monkeypatch):
+    monkeypatch.setattr(devices, "check_against_cpu", unchecked)
+    ones = np.ones((2, 32, 32), np.float32)
+    with pytest.raises(DeviceError, match=r"cuda engine (differs from the CPU's|overflows)"):
+        Engine("cuda", traced=True).loop(walk, x=ones, noise=ones)
 
 
 def traffic():

@@ -46,7 +46,8 @@ def draw(problem, prior, sampler, count):
     ("sampler", "bias", "spread"),
     [("edge-aware", 0.11, 0.69), ("diffpir", 0.03, 0.64), ("dds", 0.11, 0.77), ("dps", 0.22, 1.02)],
 )
-def test_distance_from_the_exact_posterior(problem, sampler, bias, spread):
+def test_no_further_from_the_exact_posterior_than_the_docs_say(problem, sampler, bias, spread):
+    """An exact sampler has a bias of 0 and a spread of 1, and would pass."""
     basis = np.eye(64, dtype=np.float32).reshape(-1, 8, 8)
     gram = problem.operator.gram(basis).reshape(64, 64) / problem.operator.norm
     covariance = np.linalg.inv(gram / NOISE**2 + np.eye(64) / SPREAD**2)
@@ -56,7 +57,7 @@ def test_distance_from_the_exact_posterior(problem, sampler, bias, spread):
 
     samples = draw(problem, Gaussian(), sampler, DRAWS)
     assert np.mean((samples.mean(0) - mean) ** 2) ** 0.5 / deviation < bias + 0.02
-    assert samples.var(0).mean() ** 0.5 / deviation == pytest.approx(spread, abs=0.02)
+    assert abs(samples.var(0).mean() ** 0.5 / deviation - 1) < abs(spread - 1) + 0.02
 
 
 def test_dps_without_a_vector_jacobian_product_is_refused(problem):

@@ -72,8 +72,12 @@ def has_webgpu() -> bool:
         return webgpu.has_gpu(onnxruntime())
 
 
-def choose_engine(device: str = "auto", precision: Precision = "float32") -> Engine:
+def choose_engine(device: str | Engine = "auto", precision: Precision = "float32") -> Engine:
     """A named device must work. `auto` is CUDA, WebGPU on a real GPU, or else the CPU."""
+    if isinstance(device, Engine):
+        if device.precision != precision:
+            raise DeviceError(f"The protocol asks for {precision}, and the engine has another.")
+        return device
     if device == "auto":
         chosen = _automatic(precision)
     elif device not in PROVIDERS:

@@ -116,7 +116,7 @@ class Engine:
         while kept and (len(kept) >= _KEPT_GRAPHS or sum(x[1] for x in kept.values()) > room):
             del kept[next(iter(kept))]
         loop = self._new_loop(recording.model(), values)
-        if self.device in ("tensorrt", "webgpu"):
+        if self.device != "cpu":
             check_against_cpu(loop, step, values, TOLERANCE[self.precision])
         return loop, needs.constants + needs.working
 

@@ -15,7 +15,7 @@ from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.providers import onnxruntime, provider_errors
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, RunOptions
+    from onnxruntime import InferenceSession, OrtValue, RunOptions
 
     from proxedge.runtime.engine.providers import Device
 
@@ -74,22 +74,22 @@ class DeviceLoop:
         self.binding = session.io_binding()
         self.spare = 0
         """How many entries at the end of the batch are only filling."""
-        # A session's own buffers go with it. Older releases have only a pool that never shrinks.
-        pooled = onnxruntime().OrtValue.ortvalue_from_shape_and_type
-        allocate = getattr(session, "create_ortvalue_from_shape_and_type", pooled)
-        place = "cuda" if device == "tensorrt" else device
         with provider_errors(device):
-            self.inputs = {
-                x.name: allocate(x.shape, np.float32, place) for x in session.get_inputs()
-            }
+            self.inputs = {x.name: self._buffer(x.shape) for x in session.get_inputs()}
             self.results = {
-                x.name.removesuffix(".new"): allocate(x.shape, np.float32, place)
-                for x in session.get_outputs()
+                x.name.removesuffix(".new"): self._buffer(x.shape) for x in session.get_outputs()
             }
         for name, buffer in self.inputs.items():
             self.binding.bind_ortvalue_input(name, buffer)
         for name, buffer in self.results.items():
             self.binding.bind_ortvalue_output(f"{name}.new", buffer)
+
+    def _buffer(self, shape: list[int]) -> OrtValue:
+        """On a GPU it is the session's own, and is freed with it. The shared pool never shrinks."""
+        if self.device == "cpu":
+            return onnxruntime().OrtValue.ortvalue_from_shape_and_type(shape, np.float32)
+        place = "cuda" if self.device == "tensorrt" else self.device
+        return self.session.create_ortvalue_from_shape_and_type(shape, np.float32, place)
 
     @property
     def image(self) -> str:

@@ -36,7 +36,8 @@ _PACKAGES = (
     webgpu.PLUGIN,
 )
 _EXTRAS = {"cpu": "cpu", "cuda": "gpu", "tensorrt": "tensorrt", "webgpu": "webgpu"}
-_LEAST_DRIVER = {12: 525, 13: 580}
+_LEAST_DRIVER = {13: 580}
+_LEAST_GPU_BUILD = (1, 30)
 _UNINSTALL = "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then"
 _TRIAL_SECONDS = 600  # TensorRT builds an engine for each model
 
@@ -130,6 +131,9 @@ def _fault_of_install(device: Device, packages: dict[str, str]) -> tuple[str, st
         return "Its plugin is not installed.", remedy
     if builds == ["onnxruntime"] and device in ("cuda", "tensorrt"):
         return "This is ONNX Runtime's CPU build.", f"{_UNINSTALL} {_install(extra)}"
+    version = packages.get("onnxruntime-gpu") if device in ("cuda", "tensorrt") else None
+    if version and tuple(map(int, version.split(".")[:2])) < _LEAST_GPU_BUILD:
+        return f"onnxruntime-gpu {version} is too old.", f"Run {_install(extra)}"
     return None
 
 
@@ -152,7 +156,7 @@ def _fault_of_trial(device: Device, trial: Trial, nvidia: Driver, build: str) ->
     if (cuda := trial.cuda) is None:
         return error, f"{_UNINSTALL} {_install(_EXTRAS[device])}"
     least = f"{_LEAST_DRIVER[cuda]} or later" if cuda in _LEAST_DRIVER else f"for CUDA {cuda}"
-    older = 'use the last build for CUDA 12: `pip install "onnxruntime-gpu[cuda,cudnn]==1.26.0"`.'
+    otherwise = "--device cpu, or install the webgpu extra in place of this one."
     libraries = f'Run `pip install "onnxruntime-gpu[cuda,cudnn]=={build}"`.'
     if nvidia.cuda is None:
         return (
@@ -162,17 +166,14 @@ def _fault_of_trial(device: Device, trial: Trial, nvidia: Driver, build: str) ->
     if nvidia.cuda[0] < cuda:
         return (
             f"This build needs CUDA {cuda}, and the driver ends at {_dotted(nvidia.cuda)}.",
-            f"Install NVIDIA's driver {least}" + (f", or {older}" if nvidia.cuda[0] == 12 else "."),
+            f"Install NVIDIA's driver {least}. Failing that, use {otherwise}",
         )
     if nvidia.gpu is None or nvidia.capability is None:
         return "The driver finds no GPU.", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
-    if cuda >= 13 and nvidia.capability < (7, 5):
-        return (
-            f"The {nvidia.gpu} is too old for CUDA {cuda}.",
-            f"Use --device cpu, or {older}" if nvidia.capability >= (6, 0) else "Use --device cpu.",
-        )
+    if nvidia.capability < (7, 5):
+        return f"The {nvidia.gpu} is too old for CUDA {cuda}.", f"Use {otherwise}"
     if cuda == 13 and nvidia.capability[0] in (10, 11):
-        return f"This build has no code for the {nvidia.gpu}.", f"Use --device webgpu, or {older}"
+        return f"This build has no code for the {nvidia.gpu}.", f"Use {otherwise}"
     if {"CUDA", "cuBLAS"} & set(trial.missing):
         return f"The libraries of CUDA {cuda} are missing; no other version will do.", libraries
     if "cuDNN" in trial.missing:
@@ -197,8 +198,12 @@ def examine(device: Device, packages: dict[str, str]) -> dict[str, Any]:
     return {"works": fault is None, "problem": problem, "remedy": remedy} | software
 
 
-def doctor() -> dict[str, Any]:
-    """Try each device. `ok` says that every device that this install is meant for works."""
+def doctor(*, full: bool = False) -> dict[str, Any]:
+    """Try each device. `ok` says that every device that this install is meant for works.
+
+    With `full`, each GPU provider that works must also give the CPU's result for every scanner and
+    method. Where there is none, the CPU provider runs their graphs.
+    """
     packages, nvidia = installed(*_PACKAGES), driver()
     devices = {device: examine(device, packages) for device in PROVIDERS}
     expected = {
@@ -209,7 +214,7 @@ def doctor() -> dict[str, Any]:
         "webgpu": webgpu.PLUGIN in packages,
     }
     real = [x for x in ("cuda", "webgpu") if devices[x]["works"] and not devices[x].get("software")]
-    return {
+    report = {
         "ok": all(found["works"] for device, found in devices.items() if expected[device]),
         "version": __version__,
         "python": platform.python_version(),
@@ -222,6 +227,14 @@ def doctor() -> dict[str, Any]:
         "auto": [*real, "cpu"][0],
         "engine_cache": str(cache_folder()),
     }
+    if full:
+        from proxedge.workflows.agreement import agreements
+
+        working = [device for device, found in devices.items() if found["works"]]
+        gpus = [device for device in working if device != "cpu"]
+        report["agreement"] = rows = [row for x in gpus or working for row in agreements(x)]
+        report["ok"] = report["ok"] and all(row["agrees"] for row in rows)
+    return report
 
 
 def describe_doctor(report: dict[str, Any]) -> str:
@@ -241,5 +254,9 @@ def describe_doctor(report: dict[str, Any]) -> str:
             lines.append(f"{'':<9} Its engines are kept in {report['engine_cache']}.")
         elif found.get("software"):
             lines.append(f"{'':<9} Its adapter may be in software, so auto passes it over.")
+    if rows := report.get("agreement"):
+        from proxedge.workflows.agreement import describe_agreements
+
+        lines += ["", *describe_agreements(rows)]
     verdict = "This install works" if report["ok"] else "This install needs mending"
     return "\n".join([*lines, "", f"{verdict}. --device auto uses {report['auto']}."])
