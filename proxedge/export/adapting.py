@@ -31,6 +31,8 @@ class Adapted:
     network: Foreign
     convention: Convention | None = None
     level: Level = "vector"
+    residual: bool = False
+    """Whether a denoiser returns the noise, which is then taken from its image."""
 
     @property
     def ports(self) -> list[str]:
@@ -68,6 +70,8 @@ class Adapted:
     def answer(self, inputs: Sequence[np.ndarray]) -> Answer:
         arguments, (_, skip, gain) = self._arguments(inputs)
         answer = self.network.answer(arguments)
+        if self.residual:
+            return Answer([inputs[0] - answer.outputs[0]], answer.route)
         if self.convention is None:
             return answer
         noisy, raw = inputs[0], answer.outputs[0]
@@ -110,6 +114,8 @@ class Adapted:
         proto.graph.node.extend(inner.node)
         proto.graph.initializer.extend(inner.initializer)
         answers = [port.name for port in inner.output]
+        if self.residual:
+            return proto, [t("Sub", self.ports[0], answers[0])]
         if self.convention is None:
             return proto, answers
         clean = answers[0]

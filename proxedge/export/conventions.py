@@ -11,7 +11,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.export.options import Options, Prediction
 from proxedge.runtime.engine.rewriting import Writer
 
-_EDM_SIGMAS = (0.002, 80.0)
+_EDM, _EDM_SIGMAS = ("edm", "edm-v"), (0.002, 80.0)
 
 
 def _betas(schedule: str | Sequence[float]) -> np.ndarray:
@@ -78,16 +78,17 @@ class Convention:
 
     @classmethod
     def of_diffusion(cls, options: Options, continuous: bool = False) -> Self:
-        if options.prediction is None or not (options.schedule or options.prediction == "edm"):
+        is_edm = options.prediction in _EDM
+        if options.prediction is None or not (options.schedule or is_edm):
             raise ProxedgeError(
                 "A diffusion model must declare how it was trained. Give --prediction (noise, v, "
                 "clean, score or edm) and, except for edm, --schedule (vp-linear for DDPM, "
                 "vp-cosine, a file of β, or ve)."
             )
-        if options.sigma_data and options.prediction != "edm":
+        if options.sigma_data and not is_edm:
             raise ProxedgeError("--sigma-data applies only to --prediction edm. Leave it out.")
         known, log_sigmas, spread = options.sigma_range, None, 1.0
-        if options.prediction == "edm":
+        if is_edm:
             if options.schedule not in (None, "ve"):
                 raise ProxedgeError("EDM is variance exploding. Leave out --schedule.")
             known, spread = known or _EDM_SIGMAS, options.sigma_data or 0.5
@@ -105,7 +106,7 @@ class Convention:
         return cls(known, options.prediction, log_sigmas, continuous, spread, time_scale)
 
     def _time(self, t: Writer, sigma: str) -> str:
-        if self.prediction == "edm" or self.continuous:
+        if self.prediction in _EDM or self.continuous:
             return t("Mul", t("Log", sigma), 0.25)
         if self.log_sigmas is None:
             return sigma
@@ -118,14 +119,14 @@ class Convention:
         time = time if self.time_scale == 1 else t("Mul", time, self.time_scale)
         variance = t("Mul", sigma, sigma)
         total = t("Reciprocal", t("Sqrt", t("Add", variance, self.spread**2)))
-        shrink = None if self.log_sigmas is None and self.prediction != "edm" else total
+        shrink = None if self.log_sigmas is None and self.prediction not in _EDM else total
         one, weight = t("Div", total, total), t("Mul", total, self.spread)
         match self.prediction:
             case "noise":
                 return Scalars(time, shrink, one, t("Neg", sigma))
             case "score":
                 return Scalars(time, shrink, one, t("Mul", variance, shrink or one))
-            case "v" | "edm":
+            case "v" | "edm" | "edm-v":
                 gain = t("Mul", sigma, weight if self.prediction == "edm" else t("Neg", weight))
                 return Scalars(time, shrink, t("Mul", weight, weight), gain)
         return Scalars(time, shrink)

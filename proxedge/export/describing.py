@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from proxedge.errors import ProxedgeError
@@ -9,6 +10,7 @@ from proxedge.export.adapting import Adapted, Level
 from proxedge.export.conventions import Convention
 from proxedge.export.conversion import convert
 from proxedge.export.convexity import refuse_unless_prox
+from proxedge.export.denoising import check_denoising
 from proxedge.export.foreign import Foreign
 from proxedge.export.interface import Interface, find_interface
 from proxedge.export.options import CONVENTION, RANGES, Options
@@ -64,7 +66,13 @@ def export_network(
             "wrong results with no error. Give --network-range, such as 0 1 or -1 1."
         )
     kind = options.kind or ("diffusion" if options.prediction or options.schedule else None)
-    if kind == "diffusion":
+    if options.prediction == "noise" and options.sigma and not (options.kind or options.schedule):
+        kind = "denoiser"
+    residual = kind == "denoiser" and options.prediction == "noise"
+    if residual:
+        provenance = provenance | {"prediction": "noise"}
+        found = _as_denoiser(network, options.model_copy(update={"prediction": None}))
+    elif kind == "diffusion":
         found = _as_diffusion(network, options, continuous)
     else:
         found = _as_denoiser(network, options)
@@ -85,6 +93,8 @@ def export_network(
             "An LPN is exported from its potential, and this network returns an image. Make it "
             "return ψ, one value for each image, or give --kind denoiser."
         )
+    if residual and found.returns != "image":
+        raise ProxedgeError("This network returns a potential, not noise. Leave out --prediction.")
     if convention is None and options.sigma is None:
         raise ProxedgeError(
             "Give --sigma: the noise that the network was trained to remove, as a standard "
@@ -116,4 +126,7 @@ def export_network(
             "provenance": provenance,
         }
     )
-    return convert(found.adapted, manifest, found.returns)
+    adapted = replace(found.adapted, residual=residual)
+    model = convert(adapted, manifest, found.returns)
+    check_denoising(adapted, model.manifest)
+    return model

@@ -19,7 +19,7 @@ from proxedge.runtime.grid import Side
 from proxedge.runtime.settings import choices_of, spelt
 from proxedge.runtime.units import Units
 
-Prediction = Literal["noise", "v", "clean", "score", "edm"]
+Prediction = Literal["noise", "v", "clean", "score", "edm", "edm-v"]
 
 RANGES = ("network_range", "units", "value_range")
 CONVENTION = ("prediction", "schedule", "sigma_range", "sigma_data", "time_scale", "vjp")

@@ -13,6 +13,10 @@ from proxedge.export.options import CONVENTION, RANGES, Options
 from proxedge.runtime.models.model import Model
 
 _PREDICTIONS = {"epsilon": "noise", "v_prediction": "v", "sample": "clean"}
+_EDM_SCHEDULERS = ("EDMEulerScheduler", "EDMDPMSolverMultistepScheduler")
+_EDM_PREDICTIONS = {"epsilon": "edm", "v_prediction": "edm-v"}
+_OTHERS = ("FlowMatch", "CM", "Cosine", "SCM")
+"""These can inherit a `beta_schedule` from the scheduler that they replaced, and ignore it."""
 _SCHEDULER = "scheduler_config.json"
 
 
@@ -20,26 +24,38 @@ def is_pipeline(folder: Path) -> bool:
     return (folder / "config.json").is_file() or (folder / "unet" / "config.json").is_file()
 
 
-def _declared(folder: Path) -> dict[str, Any]:
-    """The options that the scheduler states. Its pipeline fixes the range of the images."""
-    from diffusers import DDPMScheduler
-
+def _scheduler(folder: Path) -> dict[str, Any] | None:
     places = [folder, folder / "scheduler"]
     places += [folder.resolve().parent / "scheduler"] if folder.resolve().name == "unet" else []
-    for file in filter(Path.is_file, (place / _SCHEDULER for place in places)):
-        config = json.loads(file.read_bytes())
-        if config["_class_name"] == "ScoreSdeVeScheduler":
-            sigmas = config["sigma_min"], config["sigma_max"]
-            convention = {"prediction": "score", "schedule": "ve", "sigma_range": sigmas}
-            return convention | {"network_range": (0, 1)}
-        if "beta_schedule" in config and not config.get("use_flow_sigmas"):
-            scheduler: Any = DDPMScheduler.from_config(config)
-            prediction = _PREDICTIONS[scheduler.config.prediction_type]
-            # diffusers passes ¼ log σ for the step with this pair of settings alone.
-            continuous = config.get("timestep_type") == "continuous" and prediction == "v"
-            convention = {"prediction": prediction, "schedule": scheduler.betas}
-            return convention | {"network_range": (-1, 1), "continuous": continuous}
-    return {}
+    file = next(filter(Path.is_file, (place / _SCHEDULER for place in places)), None)
+    return json.loads(file.read_bytes()) if file else None
+
+
+def _declared(config: dict[str, Any]) -> dict[str, Any]:
+    """The options that a scheduler states. Its pipeline fixes the range of the images."""
+    import diffusers
+
+    name = config["_class_name"]
+    if name == "ScoreSdeVeScheduler":
+        sigmas = config["sigma_min"], config["sigma_max"]
+        convention = {"prediction": "score", "schedule": "ve", "sigma_range": sigmas}
+        return convention | {"network_range": (0, 1)}
+    if name in _EDM_SCHEDULERS:
+        stated = getattr(diffusers, name).from_config(config).config
+        return {
+            "prediction": _EDM_PREDICTIONS[stated.prediction_type],
+            "sigma_range": (stated.sigma_min, stated.sigma_max),
+            "sigma_data": stated.sigma_data,
+            "network_range": (-1, 1),
+        }
+    if "beta_schedule" not in config or config.get("use_flow_sigmas") or name.startswith(_OTHERS):
+        return {}
+    scheduler: Any = diffusers.DDPMScheduler.from_config(config)
+    prediction = _PREDICTIONS[scheduler.config.prediction_type]
+    # diffusers passes ¼ log σ for the step with this pair of settings alone.
+    continuous = config.get("timestep_type") == "continuous" and prediction == "v"
+    convention = {"prediction": prediction, "schedule": scheduler.betas}
+    return convention | {"network_range": (-1, 1), "continuous": continuous}
 
 
 def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
@@ -69,7 +85,8 @@ def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
                 f"{source} holds a {'latent model' if is_latent else config.get('_class_name')}. "
                 "Name a diffusers UNet2DModel that works on pixels."
             )
-        declared = _declared(folder)
+        scheduler = _scheduler(folder)
+        declared = _declared(scheduler) if scheduler else {}
         continuous = declared.pop("continuous", False)
         network, report = UNet2DModel.from_pretrained(
             source, subfolder=part, low_cpu_mem_usage=False, output_loading_info=True
@@ -83,6 +100,12 @@ def export_pipeline(source: Path | str, options: Options, name: str) -> Model:
             f"{source} takes {network.config.in_channels} channels. Name a model with 1 or 3."
         )
     if not declared and not (options.network_range and options.prediction):
+        if scheduler:
+            raise ProxedgeError(
+                f"{source} has a {scheduler['_class_name']}, whose convention proxedge does not "
+                "know. Export a factory that wraps the network as (noisy, σ) → clean, with "
+                "--prediction clean --schedule ve --sigma-range LOW HIGH."
+            )
         raise ProxedgeError(
             f"{source} has no {_SCHEDULER} that says how it was trained. Give the folder of the "
             "whole pipeline, or declare it. For diffusers' defaults that is: --prediction noise "

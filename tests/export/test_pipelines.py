@@ -82,6 +82,35 @@ def test_continuous_timesteps_are_those_of_diffusers_own_scheduler(tmp_path):
     np.testing.assert_allclose(clean, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "prediction"),
+    [("EDMEulerScheduler", "epsilon"), ("EDMDPMSolverMultistepScheduler", "v_prediction")],
+)
+def test_an_edm_scheduler_states_its_convention(tmp_path, name, prediction):
+    unet, stated = tiny_unet(), {"sigma_data": 0.7, "sigma_max": 20, "prediction_type": prediction}
+    # One that replaced another scheduler keeps that one's keys.
+    scheduler = getattr(diffusers, name).from_config(diffusers.DDPMScheduler().config, **stated)
+    unet.save_pretrained(tmp_path / "unet")
+    scheduler.save_pretrained(tmp_path / "scheduler")
+    x, sigma = torch.randn(1, 1, 8, 8), torch.tensor([0.9])
+    with torch.no_grad():
+        answer = unet(scheduler.precondition_inputs(x, sigma), scheduler.precondition_noise(sigma))
+    expected, model = scheduler.precondition_outputs(x, answer.sample, sigma), to_model(tmp_path)
+    assert (model.manifest.network_range, model.manifest.sigma_range) == ((-1, 1), (0.002, 20))
+    np.testing.assert_allclose(Network(model, HOST)(x.numpy(), sigma.numpy()), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["FlowMatchEulerDiscreteScheduler", "CMStochasticIterativeScheduler", "SCMScheduler"]
+)
+def test_an_unknown_convention_is_named_and_not_guessed(tmp_path, name):
+    tiny_unet().save_pretrained(tmp_path)
+    getattr(diffusers, name).from_config(diffusers.DDPMScheduler().config).save_pretrained(tmp_path)
+    with pytest.raises(ProxedgeError, match=f"has a {name}") as caught:
+        to_model(tmp_path)
+    assert "vp-linear" not in str(caught.value)
+
+
 def test_another_class_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"_class_name": "UNet2DConditionModel"}')
     with pytest.raises(ProxedgeError, match="holds a UNet2DConditionModel"):

@@ -5,8 +5,10 @@ import torch
 import proxedge
 from proxedge.export.checkpoints import read_checkpoint
 from proxedge.export.training import Trainer
+from proxedge.files.native.models import read_model
 from proxedge.files.subjects import subject_of
 from proxedge.workflows.commands import train as workflow
+from proxedge.workflows.site.provenance import seen_by
 from tests.toys import phantoms, small_protocol
 
 
@@ -130,3 +132,27 @@ def test_a_stripped_checkpoint_is_named(tmp_path):
     torch.save({"proxedge_checkpoint": 1, "weights": {}}, tmp_path / "x.pt")
     with pytest.raises(proxedge.ProxedgeError, match="lost its recipe"):
         proxedge.export_model(tmp_path / "x.pt", out=tmp_path / "x.onnx")
+
+
+def test_no_checkpoint_or_model_names_a_subject_and_the_site_still_knows_them(tmp_path):
+    names, site, run = ["Smithers_MRN1", "Jones_MRN2"], tmp_path / "site", tmp_path / "m.pt"
+    site.mkdir()
+    for seed, name in enumerate(names):
+        np.savez(site / f"{name}.npz", hu=phantoms(1, 72, seed))
+    options = {"steps": 1, "batch": 1, "width": 8}
+    proxedge.train("lpn", site, out=run, **options)
+    assert b"_MRN" not in run.read_bytes()
+
+    as_of_release_0_2 = torch.load(run)
+    by_name = {subject_of(name): name for name in names}
+    for key in ("training_subjects", "validation_subjects"):
+        as_of_release_0_2["data"][key] = [by_name[x] for x in as_of_release_0_2["data"][key]]
+    torch.save(as_of_release_0_2, run)
+    proxedge.export_model(run, out=tmp_path / "m.onnx")
+    proxedge.train("lpn", site, out=tmp_path / "next.pt", start_from=run, **options)
+    proxedge.train("lpn", site, out=run, **options)
+    for file in ("m.onnx", "next.pt", "m.pt"):
+        assert b"_MRN" not in (tmp_path / file).read_bytes()
+    models = [read_model(tmp_path / "m.onnx")]
+    assert {seen_by(models, name, ()) for name in names} == {"training", "validation"}
+    assert seen_by(models, "Kim_MRN3", ()) == "neither"

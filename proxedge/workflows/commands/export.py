@@ -56,7 +56,8 @@ def export_model(
         sigma: The noise that an LPN or a denoiser removes, in the network's range.
         channels: 1 or 3. By default, the first that works.
         tile: The rows and columns of a network that takes one size only. By default, found.
-        prediction: What a diffusion network returns: noise, v, clean, score or edm.
+        prediction: What a diffusion network returns: noise, v, clean, score, edm or edm-v.
+            For a denoiser that returns the noise, noise.
         schedule: Its noise schedule: vp-linear, vp-cosine, a file with each step's β, or ve.
         sigma_range: The lowest and highest noise level that a diffusion model, or a denoiser that
             takes its level, was trained on.

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TypedDict
+from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.results import Results, as_files
 
 _WHOLE = "image"
+_OF_EACH_SCAN = (
+    *("angles_deg", "detectors", "detector_mm", "axis", "rows", "centre_row", "tilt_deg"),
+    *("mask", "trajectory", "coils", "fit"),
+)
 
 
 class Scores(TypedDict):
@@ -84,15 +89,44 @@ def _mean(rows: list[Scores]) -> Scores:
     }
 
 
+def _settings(result: Result) -> dict[str, Any]:
+    """How it was made, but for what follows from the size of each subject's images."""
+    record = result.record or {}
+    protocol = record.get("protocol") or {}
+    tables = {
+        "method's": protocol.get("method", {}),
+        "scanner's": protocol.get("scanner", {}),
+        "simulation's": record.get("notes", {}).get("simulation", {}),
+    }
+    return {
+        f"{name} {key}": value
+        for name, table in tables.items()
+        for key, value in table.items()
+        if key not in _OF_EACH_SCAN
+    }
+
+
+def _refuse_mixing(first: Path, theirs: dict[str, Any], file: Path, ours: dict[str, Any]) -> None:
+    for key in theirs | ours:
+        if theirs.get(key) != ours.get(key):
+            was, now = (f"{each.get(key, 'not stated')!s:.24}" for each in (theirs, ours))
+            raise ProxedgeError(
+                f"{first} and {file} were made in different ways (the {key} is {was} and {now}), "
+                "so their mean would describe neither. Score each protocol's results on their own."
+            )
+
+
 def score(results: Results) -> ScoreReport:
     """RMSE, PSNR and SSIM against the truth, for each subject and tissue, and their means.
 
-    The peak is 2000 for HU, and else the range of the truth in the subject's first file.
+    The peak is 2000 for HU, and else the range of the truth in the subject's first file. Results
+    of different methods, models or doses are refused, since their mean would describe none.
     """
     sums: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
     peaks: dict[str, float] = {}
     slices: dict[str, int] = defaultdict(int)
     all_units: list[str | None] = []
+    made: dict[Path, dict[str, Any]] = {}
     with as_files(results) as paths:
         for file in progress(input_files(paths), "Scoring", "results"):
             result = read_result(file)
@@ -104,7 +138,9 @@ def score(results: Results) -> ScoreReport:
             all_units.append(units := (result.record or {}).get("units"))
             if units != all_units[0]:
                 raise ProxedgeError(f"{file} is in other units than the rest. Score it alone.")
-            name = result.subject or file.stem
+            made[file] = _settings(result)
+            _refuse_mixing(*next(iter(made.items())), file, made[file])
+            name = result.subject or (str(file) if file.stem in sums else file.stem)
             own_peak = HU.span if units == "HU" else float(np.ptp(result.truth)) or 1.0
             slices[name] += len(result.image)
             for part, values in _sums(result, units, peaks.setdefault(name, own_peak)):
