@@ -115,7 +115,7 @@ def applying() -> list[Any]:
     """Sampling four slices of 128², and certifying them one by one, as `reconstruct` does."""
     from benchmarks.scoring import CT_128, run
     from proxedge.runtime.simulation import simulate_scan
-    from proxedge.workflows.commands.apply import certify
+    from proxedge.workflows.certify import certify
     from proxedge.workflows.recipes import load_protocol
 
     cases = Generated(96, 128)
@@ -123,7 +123,7 @@ def applying() -> list[Any]:
     scan = simulate_scan(images, "HU", load_protocol(CT_128))
     result, sampling = run(scan, CT_128, name="diffusion", model="ct-diffusion")
     made = calib.calibrate(cases, **LEVELS, units="HU")
-    made.certificate.update(result.record, id="")
+    made.certificate.update(result.record, id="", format=3)
     slices = [
         Result(*(x[None] for x in arrays), record=result.record)
         for arrays in zip(result.image, result.lower, result.upper, strict=True)

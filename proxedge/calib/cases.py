@@ -48,6 +48,8 @@ class Case:
     lesions: np.ndarray | None = None
     """Only where lesions were put into the truth: a row of (slice, row, column, the disc's
     diameter in mm) for each. Such a case counts for the promises about lesions, and no other."""
+    only_tissue: str | None = None
+    """For slices that were picked because they have this tissue, and so count for it alone."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.lower)

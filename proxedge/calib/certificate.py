@@ -31,6 +31,10 @@ _WITH_TISSUES = (
     "Tissues are defined by the truth, and each one's promise is about the subjects that have it. "
     "One shift had to pass the bound of every tissue, so the promise holds for all at once.",
 )
+DRAWN_SLICES = (
+    "Slices were drawn at random from each subject's volumes, so the promise is about whole "
+    "volumes like those."
+)
 _POINTS = 30
 
 
@@ -57,6 +61,19 @@ class Curve(TypedDict):
     mean_length: list[float]
     chosen: float
     tissue_bounds: NotRequired[dict[str, list[float]]]
+
+
+class Acquisitions(TypedDict):
+    """How the calibration's scans were acquired."""
+
+    settings: dict[str, dict[str, int]]
+    """For each, such as the kernel: how many scans had each value."""
+    quantities: dict[str, list[float | None]]
+    """For each, such as the dose: every scan's value, in one order."""
+    slices: int
+    """How many a scan usually had."""
+    scatter: dict[str, float]
+    """How much the logarithm of a measured quantity varies from slice to slice."""
 
 
 class Certificate(Figures):
@@ -91,6 +108,7 @@ class Certificate(Figures):
     origin: NotRequired[str]
     undersampled: NotRequired[bool]
     simulation: NotRequired[dict[str, Any] | None]
+    acquisition: NotRequired[Acquisitions]
     training_checked: NotRequired[bool]
     fingerprint: NotRequired[str | None]
     protocol: NotRequired[dict[str, Any] | None]

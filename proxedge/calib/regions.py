@@ -129,7 +129,15 @@ def _ct_tissues(case: Case, region: str) -> dict[str, np.ndarray]:
 def part_masks(
     case: Case, region: str, units: str | None, tissues: Iterable[str] | None
 ) -> dict[str, np.ndarray]:
-    return {REGION: counted_pixels(case, region), **tissue_masks(case, region, units, tissues)}
+    masks = {REGION: counted_pixels(case, region), **tissue_masks(case, region, units, tissues)}
+    return counted_only(case, masks)
+
+
+def counted_only(case: Case, masks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The parts' masks, with those emptied for which the case does not count."""
+    if case.only_tissue is None:
+        return masks
+    return {name: mask & (name == case.only_tissue) for name, mask in masks.items()}
 
 
 def slice_counts(mask: np.ndarray) -> np.ndarray:

@@ -229,6 +229,7 @@ class Reconstructor:
         allowed = level * self.operator.norm**0.5 * scale.span / native.span
         residual = posed.residual(estimate.solution)
         status = posed.fit(residual, allowed)
+        status["measured"] = posed.measured
         if self._method.draws == 1:
             estimate = replace(estimate, misfit=posed.misfit(estimate.solution, residual))
         if self._refiner:

@@ -9,6 +9,16 @@ Origin: TypeAlias = Literal["simulated", "measured", "unverified"]
 Stop: TypeAlias = Literal["direct", "converged", "step limit", "last noise level", "stopped"]
 
 
+class Measured(TypedDict, total=False):
+    """What one slice's data show of how they were acquired, whatever a header or protocol says."""
+
+    noise: float
+    sharpness: float
+    """Of a CT image: its fine noise over its coarse noise, which follows the kernel."""
+    size: float
+    """How much of the beam the body absorbs. An image's is its water-equivalent diameter in mm."""
+
+
 class Status(TypedDict, total=False):
     """How one slice's run ended."""
 
@@ -32,8 +42,7 @@ class Status(TypedDict, total=False):
     """The share of the refiner's correction that the data allowed."""
     outside_training: list[str]
     """Only if the refiner never met such a scan: how it differs."""
-    calibration: "Verdict"
-    """The slice's own, until the result's is made from them all."""
+    measured: Measured
 
 
 class Theorem(TypedDict):
@@ -43,15 +52,7 @@ class Theorem(TypedDict):
     reason: str
 
 
-class Likeness(TypedDict):
-    """How like the calibration set a scan is."""
-
-    p_value: float | None
-    unusual: str | None
-    summary: dict[str, float | None] | None
-
-
-class Verdict(Likeness):
+class Verdict(TypedDict):
     """What a calibration promises, and whether that covers this result."""
 
     id: str
@@ -64,6 +65,12 @@ class Verdict(Likeness):
     measures: NotRequired[list[Promise]]
     covered: bool
     reason: str
+    doubts: list[str]
+    """Why it may not hold all the same: what is odd in the scan, and what cannot be checked."""
+    p_value: float | None
+    unusual: str | None
+    summary: dict[str, float | None] | None
+    """These three say how like the calibration's results this one looks."""
 
 
 class Record(TypedDict, total=False):
@@ -89,5 +96,8 @@ class Record(TypedDict, total=False):
     run: str
     edition: int
     slices: list[Status]
+    checksum: str
+    excluded: str
+    """Why no calibration covers this result."""
     calibration: Verdict
     array: str

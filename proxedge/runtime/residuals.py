@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from proxedge.runtime.operators.base import Noise, Operator
-from proxedge.runtime.records import Status
+from proxedge.runtime.records import Measured, Status
 from proxedge.runtime.scan import Block
 from proxedge.runtime.scanners.base import Geometry
 
@@ -35,6 +35,10 @@ class Posed:
             return self.operator.noise
         std = self.geometry.noise_level(self.data)
         return Noise(std, std)
+
+    @property
+    def measured(self) -> Measured:
+        return self.geometry.measured(self.data)
 
     def residual(self, solution: np.ndarray) -> np.ndarray:
         """Ax − y, for unknowns in physical units."""

@@ -38,7 +38,14 @@ def direct_estimates(operator: Operator, posed: Sequence[Posed]) -> list[Estimat
             "float32. Check their units."
         )
     return [
-        Estimate(one.operator.shown(x), None, None, {"stop": "direct"}, x, slice=one.first)
+        Estimate(
+            one.operator.shown(x),
+            None,
+            None,
+            {"stop": "direct", "measured": one.measured},
+            x,
+            slice=one.first,
+        )
         for one, x in zip(posed, solutions, strict=True)
     ]
 

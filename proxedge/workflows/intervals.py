@@ -59,6 +59,7 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
             misfit=result.misfit,
             pixel_mm=pixel_of(lower.shape, record, result.source or {}),
             lesions=record.get("notes", {}).get("lesions"),
+            only_tissue=record.get("notes", {}).get("only_tissue"),
         )
     except ProxedgeError as error:
         raise ProxedgeError(f"{name}: {error}") from error
@@ -154,16 +155,16 @@ def cases_with_truth(
     files: Sequence[Path],
     subjects: Sequence[str],
     region: str,
-    check: Callable[[Record, str], None],
+    check: Callable[[Result, Case, str], None],
     label: str,
     readings: int,
 ) -> Iterator[Sequence[Case]]:
-    """The files as cases that load on demand, with progress. `check` sees each record and name."""
+    """The files as cases that load on demand, with progress. `check` sees each one first."""
 
     def load(index: int) -> Case:
         name, result = str(files[index]), read_result(files[index])
         case = raw_case(result, name, subjects[index])
-        check(record_of(result), name)
+        check(result, case, name)
         if case.truth is None:
             raise ProxedgeError(
                 f"{name} has no 'truth' to count misses against. Reconstruct scans that carry "

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from proxedge.calib import Calibration
+from proxedge import calib
+from proxedge.calib import Calibration, Case
 from proxedge.errors import ProxedgeError
 from proxedge.files.layers import knows_step, planes_of
+from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.results import Result
 from proxedge.files.planes import even_step, spacing
 from proxedge.runtime.estimates import Estimate, Request, Solver
 from proxedge.runtime.grid import Grid
-from proxedge.runtime.records import Record, Status, Verdict
+from proxedge.runtime.records import Record, Status
 from proxedge.runtime.scan import Block
 from proxedge.runtime.scanners.base import Acquisition
 from proxedge.runtime.slabs import Slab, slabs
-from proxedge.workflows.certify import certify, whole_verdict
+from proxedge.workflows.verdict.judging import judge
 
-_ARRAYS = ("image", "lower", "upper", "raw_lower", "raw_upper", "direct", "misfit", "samples")
+_ARRAYS = ("image", "lower", "upper", "direct", "misfit", "samples")
 _MOST_PIXELS_APART = 5
 
 Arrays = dict[str, np.ndarray]
@@ -56,41 +58,50 @@ class Job:
 
     def _finished(self, one: Estimate) -> tuple[Arrays, Status]:
         arrays = {name: x for name in _ARRAYS if (x := getattr(one, name, None)) is not None}
-        if self.calibration is None:
-            return arrays, one.record
-        stacked: dict[str, Any] = {name: x[None] for name, x in arrays.items()}
-        record = self._record_of([one.record])
-        # Inserted lesions are listed by the whole scan's slices, and set no pixel's interval.
-        record["notes"] = {key: x for key, x in record["notes"].items() if key != "lesions"}
-        result = Result(**stacked, record=record)
-        certified, verdict = certify(result, self.calibration)
-        arrays = {name: x[0] for name in _ARRAYS if (x := getattr(certified, name)) is not None}
-        return arrays, {**one.record, "calibration": verdict}
+        if self.calibration is not None:
+            case = _raw_case(arrays, one.record)
+            (lower,), (upper,) = calib.apply(self.calibration, case)
+            arrays |= {"lower": lower, "upper": upper}
+            arrays |= {"raw_lower": case.lower[0], "raw_upper": case.upper[0]}
+        return arrays, one.record
 
-    def _record_of(self, entries: list[Status]) -> Record:
-        """A run that was stopped or started by hand is not what its protocol describes."""
-        record: Record = {**self.record, "slices": entries}
+    def whole_record(self, entries: list[Status], stacks: Mapping[str, Any]) -> Record:
+        """A result's record, from its slices' entries and its arrays."""
+        record: Record = {**self.record, "slices": entries, "checksum": ""}
+        # A run that was stopped or started by hand is not what its protocol describes.
         if self.start is not None or any(entry["stop"] == "stopped" for entry in entries):
             record["origin"] = "unverified"
-        return record
-
-    def whole_record(self, entries: list[Status]) -> Record:
-        """A result's record from its slices' entries."""
-        verdicts: list[Verdict] = [x.pop("calibration") for x in entries if "calibration" in x]
-        record = self._record_of(entries)
         if self.calibration is not None:
-            record["calibration"] = whole_verdict(self.calibration, record, verdicts)
-        return record
+            names = ("image", "raw_lower", "raw_upper")
+            slices = zip(*(stacks[name] for name in names), strict=True)
+            cases = map(_raw_case, (dict(zip(names, x, strict=True)) for x in slices), entries)
+            record["calibration"] = judge(self.calibration, record, cases)
+        return with_checksum(record, stacks)
 
     def result(self) -> Result:
         """The whole of it, in memory."""
         scan = self.acquisition.scan
         arrays, entries = zip(*self.slices(), strict=True)
         stacked: dict[str, Any] = {name: np.stack([x[name] for x in arrays]) for name in arrays[0]}
+        record = self.whole_record(list(entries), stacked)
         for name, stack in (("truth", scan.truth), ("labels", scan.labels)):
             stacked[name] = None if stack is None else np.asarray(stack)
-        record, source = self.whole_record(list(entries)), dict(scan.source or {})
+        source = dict(scan.source or {})
         return Result(**stacked, subject=scan.subject, record=record, source=source or None)
+
+
+def _raw_case(arrays: Arrays, entry: Status) -> Case:
+    """One slice's intervals before any calibration. Without any, both ends are its image."""
+    batch = {name: x[None] for name, x in arrays.items()}
+    image, residual = batch["image"], entry.get("data_residual")
+    return Case(
+        batch.get("raw_lower", batch.get("lower", image)),
+        batch.get("raw_upper", batch.get("upper", image)),
+        image=image,
+        residual=None if residual is None else np.array([residual]),
+        direct=batch.get("direct") if "misfit" in batch else None,
+        misfit=batch.get("misfit"),
+    )
 
 
 def check_images(acquisition: Acquisition) -> None:

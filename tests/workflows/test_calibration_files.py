@@ -9,8 +9,9 @@ import pytest
 from proxedge import calib
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import read_calibration, write_calibration
+from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.results import Result, read_result, write_result
-from proxedge.workflows.certify import certify, check_protocol, warn_about, whole_verdict
+from proxedge.workflows.certify import certify, check_protocol, warn_about
 from proxedge.workflows.commands.apply import apply
 from proxedge.workflows.commands.audit import audit, describe_audit
 from proxedge.workflows.commands.calibrate import calibrate
@@ -34,7 +35,8 @@ OTHER = {
 
 def result(seed, **changes):
     arrays = phantom(np.random.default_rng(seed))
-    return replace(Result(**arrays, subject=f"patient-{seed}", record=RECORD), **changes)
+    made = replace(Result(**arrays, subject=f"patient-{seed}", record=RECORD), **changes)
+    return replace(made, record=made.record and with_checksum(made.record, vars(made)))
 
 
 def write_all(folder, seeds, **changes):
@@ -57,7 +59,7 @@ def stored(site):
 
 def test_the_file_states_the_guarantee_and_names_nobody(site, stored):
     certificate = stored.certificate
-    assert (certificate["format"], certificate["region"]) == (2, "body")
+    assert (certificate["format"], certificate["region"]) == (3, "body")
     assert all(certificate[key] == RECORD[key] for key in ("protocol", "fingerprint", "origin"))
     text = " ".join(describe_certificate(certificate).split())
     assert certificate["statement"] in text
@@ -133,26 +135,24 @@ def test_audit_says_when_subjects_were_in_the_calibration_set(site):
     ],
 )
 def test_an_uncovered_result_is_widened_and_says_so(stored, changes, reason):
-    certified, _ = certify(result(100, truth=None, **changes), stored)
+    certified = certify(result(100, truth=None, **changes), stored)
     assert certified.record["calibration"]["covered"] is False
     assert reason in certified.record["calibration"]["reason"]
     assert not np.array_equal(certified.upper, certified.raw_upper)
 
 
-def test_an_unlike_scan_gets_a_warning_slice_by_slice_as_it_does_whole(tmp_path):
+def test_an_unlike_scan_is_in_doubt_and_an_empty_slice_changes_nothing(tmp_path):
     calibrate(write_all(tmp_path, range(20)), **LEVELS, method="rcps", out=tmp_path / "c.npz")
     stored, usual = read_calibration(tmp_path / "c.npz"), result(100, truth=None)
-    assert certify(usual, stored)[1]["unusual"] is None
-    odd = replace(usual, upper=usual.upper + 30)
-    whole = certify(odd, stored)[1]
-    slices = [
-        Result(odd.image[[at]], odd.lower[[at]], odd.upper[[at]], record=RECORD) for at in (0, 1)
-    ]
-    slices.append(replace(slices[0], image=np.full((1, 16, 16), -1000.0)))
-    verdicts = [certify(one, stored)[1] for one in slices]
-    assert whole_verdict(stored, RECORD, json.loads(json.dumps(verdicts, allow_nan=False))) == whole
+    assert certify(usual, stored).record["calibration"]["unusual"] is None
+    odd = replace(usual, upper=usual.upper + 30, record=RECORD)
+    verdict = certify(odd, stored).record["calibration"]
+    assert verdict["unusual"] in verdict["doubts"]
+    air = np.full((1, 16, 16), -1000.0)
+    longer = Result(*(np.concatenate([x, air]) for x in (odd.image, odd.lower, odd.upper)))
+    assert certify(replace(longer, record=RECORD), stored).record["calibration"] == verdict
     with pytest.warns(UserWarning, match="unlike the calibration set .*interval width is high"):
-        warn_about({"calibration": whole}, Path("odd.npz"))
+        warn_about({"calibration": verdict | {"doubts": verdict["doubts"][:1]}}, Path("odd.npz"))
 
 
 def test_subjects_that_the_model_has_met_are_caught(site, tmp_path):
@@ -260,7 +260,7 @@ def test_another_programs_results(tmp_path, stored, samples):
         certified = read_result(apply(new, calibration=path, out=tmp_path / "out")[0])
     assert 1 < np.mean(certified.upper - certified.lower) < 10
     assert certified.record["calibration"]["covered"] is False
-    assert np.array_equal(certify(certified, read_calibration(path))[0].upper, certified.upper)
+    assert np.array_equal(certify(certified, read_calibration(path)).upper, certified.upper)
     assert "unverified" in describe_audit(audit(new, calibration=path))
     with pytest.raises(ProxedgeError, match="samples is 7"):
         apply(save(new, 7), calibration=path, out=tmp_path / "refused")
@@ -299,7 +299,7 @@ def test_a_calibration_made_on_arrays_can_be_saved_and_used_on_files(tmp_path, o
     read = read_calibration(tmp_path / "c.npz")
     assert (read.rule.settings(), read.seen) == (made.rule.settings(), made.seen)
     assert np.array_equal(calib.apply(read, cases[0]), calib.apply(made, cases[0]))
-    assert "unverified" in certify(result(0, record=None), read)[1]["reason"]
+    assert "unverified" in certify(result(0, record=None), read).record["calibration"]["reason"]
 
 
 def test_a_format_1_file_still_opens_and_widens_as_it_did():
@@ -308,7 +308,7 @@ def test_a_format_1_file_still_opens_and_widens_as_it_did():
     assert old.certificate["protocol"] == RECORD["protocol"]
     assert old.certificate["id"] in describe_certificate(old.certificate)
     image = np.float32([[[0, 0, 0, 5, 900, 900, 0, -900, -1000, -1000]]])
-    certified, _ = certify(Result(image, image - 5, image + 5, record=RECORD), old)
+    certified = certify(Result(image, image - 5, image + 5, record=RECORD), old)
     assert (certified.upper - image).ravel() == pytest.approx(
         [12.13, 12.12, 13.34, 13.23, 92.93, 92.68, 15.35, 12.66, 12.8, 11.68], abs=0.01
     )

@@ -8,11 +8,13 @@ with the pixels', so all promises hold at once. They are fixed before S_cal is r
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from proxedge.calib.cases import Case
-from proxedge.calib.measures.promises import Promise, Target, name_of
+from proxedge.calib.measures.organs import usual_organ
+from proxedge.calib.measures.promises import Promise, Readings, Target, name_of
 from proxedge.calib.measures.trials import Trial, trials
 from proxedge.calib.measures.weights import disc_weights_from, organ_weights_from
 from proxedge.calib.pixels import Source
@@ -37,6 +39,7 @@ class _Tried:
     curve: LossCurve
     length: float
     """The mean at a shift of 1."""
+    organs: list[Readings]
 
 
 def likely_organs(fitting: Sequence[Subject], remaining: int, plan: Plan) -> list[int]:
@@ -68,8 +71,8 @@ def certify_measures(
         step = max(least_step([each.curve for each in tried[at]], passes) for at in places)
         steps = np.array([max(step, 0)], np.int32)
         shift = float(shift_at(steps)[0])
-        promises += [
-            {
+        for at in places:
+            promise: Promise = {
                 **targets[at],
                 "weights": weights[at],
                 "shift": shift,
@@ -78,9 +81,18 @@ def certify_measures(
                 "miss_rate": float(losses_at([each.curve for each in tried[at]], steps).mean()),
                 "mean_length": shift * float(np.mean([each.length for each in tried[at]])),
             }
-            for at in places
-        ]
+            promises.append(_with_organs(promise, tried[at], source.units))
     return promises
+
+
+def _with_organs(promise: Promise, tried: Sequence[_Tried], units: str | None) -> Promise:
+    organs = [organ for each in tried for organ in each.organs]
+    if promise["kind"] == "organ mean":
+        return cast(Promise, promise | usual_organ(organs, units))
+    if promise["kind"] == "organ share":  # its intervals end at 0 and at 1
+        lengths = [np.ptp(organ.interval(promise)) for organ in organs]
+        return {**promise, "mean_length": float(np.mean(lengths))}
+    return promise
 
 
 def _targets(plan: Plan, organs: Sequence[int], units: str | None) -> list[Target]:
@@ -126,16 +138,18 @@ def _tried(
     source: Source, subject: Subject, targets: Sequence[Target], weights: Sequence[dict[str, float]]
 ) -> dict[int, _Tried]:
     covering: dict[int, Counter[int]] = defaultdict(Counter)
-    lengths = defaultdict(list)
+    lengths, organs = defaultdict(list), defaultdict(list)
     for trial in _trials(source, subject, targets):
         ends = trial.readings.ends(weights[trial.target])
         steps, counts = np.unique(_SCALING.covering_steps(ends, trial.truth), return_counts=True)
         covering[trial.target].update(dict(zip(steps.tolist(), counts / counts.sum(), strict=True)))
         lengths[trial.target].append(np.mean(ends.down + ends.up, dtype=float))
+        if "label" in targets[trial.target]:
+            organs[trial.target].append(trial.readings)
     found = {}
     for place, shares in covering.items():
         row = np.bincount(np.add([*shares], LAST_STEP), [*shares.values()])
-        found[place] = _Tried(LossCurve.of(row), float(np.mean(lengths[place])))
+        found[place] = _Tried(LossCurve.of(row), float(np.mean(lengths[place])), organs[place])
     return found
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from proxedge.calib.cases import Case
 from proxedge.calib.measures.discs import disc_readings, pixels_across, stands_out
-from proxedge.calib.measures.organs import labels_in, organ_readings
-from proxedge.calib.measures.promises import LESION_HU, Promise, Target, name_of
+from proxedge.calib.measures.organs import labels_in, organ_readings, unlike_usual
+from proxedge.calib.measures.promises import LESION_HU, Promise, Readings, Target, name_of
 from proxedge.calib.regions import REGIONS, counted_pixels
 from proxedge.errors import ProxedgeError
 
@@ -28,6 +28,8 @@ class Measurement(Target):
     covered: bool
     promise: str
     """What is promised of the interval, or why nothing is."""
+    doubts: list[str]
+    """Why the promise may not hold all the same."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ def measure_discs(
                 "upper": upper,
                 "covered": covered,
                 "promise": promise,
+                "doubts": [],
             }
         )
     return found
@@ -141,22 +144,42 @@ def measure_organs(measures: Measures, case: Case) -> list[Measurement]:
     case = replace(case, truth=None)
     for label in labels_in(case):
         own = [promise for promise in measures.promises if promise.get("label") == label]
-        if not any(promise["kind"] == "organ mean" for promise in own):
-            found += _organ(measures, case, {"kind": "organ mean", "label": label}, None)
+        mean = next((promise for promise in own if promise["kind"] == "organ mean"), None)
+        rows = (
+            [] if mean else [_organ(measures, case, {"kind": "organ mean", "label": label}, None)]
+        )
         for promise in own:
             target: Target = {"kind": promise["kind"], "label": label}
             if "range" in promise:
                 target["range"] = promise["range"]
-            found += _organ(measures, case, target, promise)
+            rows.append(_organ(measures, case, target, promise))
+        if mean:
+            _check_organ(rows, organ_readings(case, label, None, measures.units), mean)
+        found += rows
     return found
 
 
-def _organ(
-    measures: Measures, case: Case, target: Target, promise: Promise | None
-) -> list[Measurement]:
+def _check_organ(rows: list[Measurement], organ: Readings | None, mean: Promise) -> None:
+    """Tools number their labels differently, so a number alone does not show which organ it is."""
+    assert organ is not None
+    for row in rows:
+        if "usual_mean" not in mean:
+            row["doubts"].append(
+                "The calibration does not say what its organs were like, so it cannot be checked "
+                "that the label is the same organ. Calibrate again, and it will."
+            )
+        elif differences := unlike_usual(organ, mean):
+            row["covered"] = False
+            row["promise"] = (
+                f"Label {mean['label']} is unlike every one that was calibrated on: {differences}. "
+                "Check that its number means the same organ."
+            )
+
+
+def _organ(measures: Measures, case: Case, target: Target, promise: Promise | None) -> Measurement:
     label = target["label"]
-    if (readings := organ_readings(case, label, target.get("range"), measures.units)) is None:
-        return []
+    readings = organ_readings(case, label, target.get("range"), measures.units)
+    assert readings is not None
     lower, upper = (float(x[0]) for x in readings.interval(promise)) if promise else (None, None)
     text = (
         f"It is missed in at most {100 * measures.epsilon:.12g}% of subjects, if label {label} is "
@@ -164,14 +187,13 @@ def _organ(
         if promise
         else f"Label {label} was not certified. Calibrate on enough whole volumes that have it."
     )
-    return [
-        {
-            "region": name_of(target),
-            **target,
-            "value": float(readings.value[0]),
-            "lower": lower,
-            "upper": upper,
-            "covered": promise is not None,
-            "promise": text,
-        }
-    ]
+    return {
+        "region": name_of(target),
+        **target,
+        "value": float(readings.value[0]),
+        "lower": lower,
+        "upper": upper,
+        "covered": promise is not None,
+        "promise": text,
+        "doubts": [],
+    }

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from proxedge.calib.cases import Case
-from proxedge.calib.measures.promises import Readings, toward
+from proxedge.calib.measures.promises import Promise, Readings, toward
+from proxedge.calib.ranges import usual_range
 
 USUAL_RANGES = ((-190.0, -30.0), (-1100.0, -950.0))
 """Fat, and emphysema."""
@@ -40,4 +41,24 @@ def organ_readings(
         side = np.mean(to_an_end < doubt + _LEAST_HU) + 0.3 / len(values) ** 0.5
     truth = None if case.truth is None else measured(case.truth[inside])
     sides = {"down": toward(np.array([-side])), "up": toward(np.array([side]))}
-    return Readings(measured(values), sides, truth)
+    area = len(values) / len(np.unique(inside[0])) * (case.pixel_mm or 1) ** 2
+    return Readings(measured(values), sides, truth, area)
+
+
+def usual_organ(organs: Sequence[Readings], units: str | None) -> dict[str, list[float]]:
+    """The ranges of the mean and the area, with room for an organ that is merely large or ill."""
+    means = np.array([organ.value[0] for organ in organs], float)
+    least = 2 * _LEAST_HU if units == "HU" else 0.2 * np.abs(means).mean()
+    areas = usual_range(np.log([organ.area for organ in organs]), np.log(1.5))
+    return {"usual_mean": list(usual_range(means, least)), "usual_area": np.exp(areas).tolist()}
+
+
+def unlike_usual(organ: Readings, promise: Promise) -> str:
+    """How an organ's mean or area lies outside a promise's ranges. It is empty if neither does."""
+    ranges = {"mean": promise["usual_mean"], "cross-section": promise["usual_area"]}
+    own = {"mean": float(organ.value[0]), "cross-section": organ.area}
+    return "; ".join(
+        f"its {name} is {own[name]:.4g}, where the calibration covers {low:.4g} to {high:.4g}"
+        for name, (low, high) in ranges.items()
+        if not low <= own[name] <= high
+    )

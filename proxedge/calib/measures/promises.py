@@ -35,6 +35,9 @@ class Promise(Target):
     subjects: int
     miss_rate: float
     mean_length: float
+    usual_mean: NotRequired[list[float]]
+    usual_area: NotRequired[list[float]]
+    """Of an organ's mean: the ranges within which a new organ is like those calibrated on."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Readings:
     """Sizes, never negative, from which the distances down and up are made: `[2, ...]` each.
     A stored promise names them, so no name ever changes its meaning."""
     truth: np.ndarray | None = None
+    area: float = 0
+    """An organ's mean cross-section, in mm² or, where their size is unknown, in pixels."""
 
     def take(self, at: np.ndarray | tuple[np.ndarray, ...]) -> "Readings":
         sides = {name: np.stack([down[at], up[at]]) for name, (down, up) in self.sides.items()}

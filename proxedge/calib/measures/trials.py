@@ -27,6 +27,8 @@ def trials(
 ) -> Iterator[Trial]:
     """One for each slice and disc, and one for each organ. A case with inserted lesions tries the
     promises about lesions, and no other."""
+    if case.only_tissue is not None:
+        return
     for place, readings in _readings(case, targets, region, units):
         if readings is not None and readings.truth is not None and readings.value.size:
             yield Trial(place, readings, readings.truth)

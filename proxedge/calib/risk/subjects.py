@@ -12,7 +12,7 @@ import numpy as np
 from proxedge.calib.cases import FROM_THE_SCAN, Case, by_slice
 from proxedge.calib.measures.organs import labels_in
 from proxedge.calib.novelty import slice_summaries
-from proxedge.calib.regions import REGION, rough_region, tissue_masks
+from proxedge.calib.regions import REGION, counted_only, rough_region, tissue_masks
 from proxedge.calib.risk.copies import refuse_near_copies, sketches
 from proxedge.calib.threads import in_order
 from proxedge.errors import ProxedgeError
@@ -124,6 +124,7 @@ def _survey(cases: Sequence[Case], index: int, region: str, tissues: Sequence[st
     digests, summaries = [], []
     for piece in case.pieces():
         masks = {REGION: rough_region(piece, region), **tissue_masks(piece, region, None, tissues)}
+        masks = counted_only(piece, masks)
         parts.update(name for name, mask in masks.items() if mask.any())
         counted = by_slice(masks[REGION]).any(axis=1)
         digests += slice_digests(piece.known_truth[at] for at in np.flatnonzero(counted))

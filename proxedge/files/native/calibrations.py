@@ -16,7 +16,7 @@ from proxedge.calib.rules.rule import Rule, RuleSettings
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.npz import array_names, as_json, as_text, read_npz, write_npz
 
-CALIBRATION_FORMAT = 2
+CALIBRATION_FORMAT = 3
 _ARRAYS = ("lambdas", "seen", "reference", "positions")
 
 

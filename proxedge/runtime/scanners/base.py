@@ -19,6 +19,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.runtime.grid import VOLUME_KEYS, Grid, ImageTable
 from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.operators.ramp import Filter
+from proxedge.runtime.records import Measured
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Block, Scan
 from proxedge.runtime.settings import Settings
@@ -131,6 +132,13 @@ class Geometry(ABC):
         """The standard deviation of the noise in one slice's data."""
         stated = self.scanner.noise_std
         return self.estimated_noise(data) if stated is None else stated
+
+    def measured(self, data: np.ndarray) -> Measured:
+        """What one slice's data show of their noise. Magnitudes have no scale but their own."""
+        noise = self.estimated_noise(data)
+        if noise and self.grid.units == "magnitude":
+            noise /= float(np.linalg.norm(data)) / data.size**0.5
+        return {"noise": noise}
 
     def estimated_noise(self, data: np.ndarray) -> float:
         # Fourth differences keep white noise, times √70, and little of a smooth signal. Exact

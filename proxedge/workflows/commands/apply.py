@@ -26,7 +26,6 @@ from proxedge.workflows.certify import certify, matching_case, warn_about
 from proxedge.workflows.intervals import record_of
 from proxedge.workflows.recipes import CalibrationLike, files_among, load_calibration
 from proxedge.workflows.results import Results, as_files
-from proxedge.workflows.site.provenance import with_subject_checked
 
 
 def apply(
@@ -53,7 +52,7 @@ def apply(
         for file, output in progress(pairs, "Checking", "results"):
             _check(read_result(file), stored, output, str(file), overwrite)
         return [
-            _write(certify(with_subject_checked(read_result(file), stored), stored)[0], output)
+            _write(certify(read_result(file), stored, str(file)), output)
             for file, output in progress(pairs, "Certifying", "results")
         ]
 

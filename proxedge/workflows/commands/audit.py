@@ -1,20 +1,22 @@
 """`proxedge audit`: how a calibration does on results whose truth is known."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from proxedge import calib
+from proxedge.calib.novelty import ALARM
 from proxedge.calib.regions import REGIONS
-from proxedge.files.native.results import read_subject
-from proxedge.runtime.records import Record
+from proxedge.files.native.results import Result, read_subject
+from proxedge.runtime.records import Verdict
 from proxedge.workflows.batch.paths import input_files
-from proxedge.workflows.certify import check_protocol
-from proxedge.workflows.coverage import population_gap
-from proxedge.workflows.intervals import cases_with_truth
+from proxedge.workflows.certify import check_protocol, judged_record
+from proxedge.workflows.intervals import cases_with_truth, record_of
 from proxedge.workflows.recipes import CalibrationLike, load_calibration
 from proxedge.workflows.results import Results, as_files
 from proxedge.workflows.site.provenance import is_calibration_subject
 
+_LISTED = 5
 _VERDICTS = {
     "within": "The miss rate is within the promised {epsilon:.4g}%.",
     "exceeds": "A miss rate EXCEEDS the promised {epsilon:.4g}%. Calibrate on such subjects.",
@@ -33,20 +35,23 @@ def audit(results: Results, *, calibration: CalibrationLike) -> dict[str, Any]:
 def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]:
     named = [read_subject(file) for file in files]
     subjects = [subject or str(file) for subject, file in zip(named, files, strict=True)]
-    gaps, trained_on = set(), set()
+    verdicts: dict[str, Verdict] = {}
+    trained_on = set()
 
-    def check(record: Record, name: str) -> None:
-        check_protocol(stored, record, name)
-        gaps.add(population_gap(stored.certificate, record))
-        if record.get("subject_seen_in") == "training":
-            trained_on.add(name)
+    def check(result: Result, case: calib.Case, name: str) -> None:
+        if name not in verdicts:
+            check_protocol(stored, record_of(result), name)
+            record = judged_record(result, case, stored)
+            verdicts[name] = record["calibration"]
+            if record.get("subject_seen_in") == "training":
+                trained_on.add(name)
 
     region = stored.certificate["region"]
     with cases_with_truth(
         files, subjects, region, check, "Auditing", 3 if stored.certificate.get("measures") else 2
     ) as cases:
         report = calib.audit(stored, cases)
-    notes = sorted(gap for gap in gaps if gap)
+    notes = _verdict_notes(list(verdicts.values()))
     if reused := report["subjects_in_calibration"]:
         notes.append(
             f"{reused} of the {report['subjects']} subjects were in the calibration set, which "
@@ -66,6 +71,22 @@ def _audit_files(files: list[Path], stored: calib.Calibration) -> dict[str, Any]
     if unnamed := named.count(None):
         notes.append(f"{unnamed} file(s) name no subject. Each was taken as a subject of its own.")
     return {"calibration": stored.certificate["id"], **report, "notes": notes}
+
+
+def _verdict_notes(verdicts: list[Verdict]) -> list[str]:
+    """The figures count every file. These say how many of them the promise was not about."""
+    reasons = Counter(each["reason"] for each in verdicts if not each["covered"])
+    doubts = Counter(
+        doubt for each in verdicts for doubt in each["doubts"] if doubt != each["unusual"]
+    )
+    notes = [f"{n} file(s) are not covered. {why}" for why, n in reasons.most_common(_LISTED)]
+    if others := sum(n for _, n in reasons.most_common()[_LISTED:]):
+        notes.append(f"{others} more file(s) are not covered, for other reasons.")
+    notes += [f"{n} file(s) are in doubt. {why}" for why, n in doubts.most_common(_LISTED)]
+    unusual = sum(bool(each["unusual"]) for each in verdicts)
+    if unusual > 1 + 2 * ALARM * len(verdicts):
+        notes.append(f"{unusual} of {len(verdicts)} file(s) are unlike the calibration set.")
+    return notes
 
 
 def describe_audit(report: dict[str, Any]) -> str:

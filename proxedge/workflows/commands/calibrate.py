@@ -8,16 +8,18 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from proxedge import __version__
+from proxedge.calib import Case
 from proxedge.calib.calibration import calibrate_as
-from proxedge.calib.certificate import Certificate
+from proxedge.calib.certificate import DRAWN_SLICES, Certificate
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan, make_plan
 from proxedge.calib.regions import choose_region
 from proxedge.errors import ProxedgeError
 from proxedge.files.locks import locked
 from proxedge.files.native.calibrations import write_calibration
+from proxedge.files.native.checksums import checked
 from proxedge.files.native.npz import array_names, unpacked_bytes
-from proxedge.files.native.results import read_record, read_result, read_subject
+from proxedge.files.native.results import Result, read_record, read_result, read_subject
 from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.runtime.engine.devices import usable_cpus
 from proxedge.runtime.records import Record
@@ -28,21 +30,23 @@ from proxedge.workflows.batch.paths import (
     input_files,
     refuse_overwriting,
 )
-from proxedge.workflows.coverage import physics_differences, simulation_of
 from proxedge.workflows.intervals import cases_with_truth, record_of, require_same_protocol
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.results import Results, as_files
 from proxedge.workflows.site.archive import read_archive
 from proxedge.workflows.site.checks import check_archive
+from proxedge.workflows.site.drawing import chosen_slices
 from proxedge.workflows.site.forecast import forecast
-from proxedge.workflows.site.pairs import with_truth
-from proxedge.workflows.site.preparation import Preparation, chosen_slices, require_fitting
+from proxedge.workflows.site.pairs import refuse_own_truth, with_truth
+from proxedge.workflows.site.preparation import Preparation, require_fitting
 from proxedge.workflows.site.provenance import (
     refuse_trained_on,
     subject_digests,
     warn_of_validation,
 )
+from proxedge.workflows.verdict.acquisition import acquisitions_of
+from proxedge.workflows.verdict.physics import shared_physics
 
 _MOST_THREADS, _HELD_BYTES = 4, 2**28
 _ORIGINS = {
@@ -57,10 +61,6 @@ _ORIGINS = {
     "unverified": "The results came from another program, so their origin is unverified: nothing "
     "checks that new results are made in the same way.",
 }
-_SOME_SLICES = (
-    "Slices were drawn at random from each subject's volumes, so the promise is about whole "
-    "volumes like those."
-)
 
 
 def calibrate(
@@ -143,8 +143,8 @@ def calibrate(
             places, pipeline.protocol, series, work, unnamed=one_subject_per_file
         )
     archive = with_truth(archive, given_paths(truth), work) if truth else archive
-    archive = chosen_slices(archive, slices, plan, pipeline.protocol)
     require_fitting(archive, pipeline.protocol, plan)
+    archive = chosen_slices(archive, slices, plan, pipeline.protocol, region)
     check_archive(archive, pipeline.protocol, plan, region)
     preparation = Preparation(archive, pipeline, plan)
     if dry_run:
@@ -170,14 +170,22 @@ def _calibrate_results(
     # The mean of a few slices of an organ errs otherwise than that of all of it.
     is_partial = any("slices_taken" in each and "lesions" not in each for each in notes)
     plan = replace(plan, organs=plan.organs and not is_partial)
-    physics = _shared_physics(records)
+    _require_tissues_sought(records, plan)
+    physics = shared_physics(records)
     refuse_trained_on(seen)
     warn_of_validation(seen)
     first = record_of(read_result(files[0]))
     units, made = first.get("units"), _how_made(first)
     region = choose_region(region, units, masked=any("region" in array_names(f) for f in files))
 
-    def check(record: Record, name: str) -> None:
+    def check(result: Result, _: Case, name: str) -> None:
+        record = checked(record_of(result), vars(result))
+        if "excluded" in record:
+            raise ProxedgeError(f"{name}: {record['excluded']}")
+        if made in ("paired", "measured"):
+            refuse_own_truth(
+                result.image if result.direct is None else result.direct, result.truth, name
+            )
         require_same_protocol(first, str(files[0]), record, name, "Calibrate each on its own.")
         if _how_made(record) != made:
             raise ProxedgeError(
@@ -197,11 +205,12 @@ def _calibrate_results(
         "assumptions": [
             *calibration.certificate["assumptions"],
             _ORIGINS[made],
-            *([_SOME_SLICES] if is_partial else []),
+            *([DRAWN_SLICES] if is_partial else []),
         ],
         "version": __version__,
         "origin": "measured" if made in ("undersampled", "paired") else made,
         "simulation": physics,
+        "acquisition": acquisitions_of([x for x in records.values() if _is_whole_draw(x)]),
         "undersampled": made == "undersampled",
         "training_checked": None not in seen.values(),
         "fingerprint": first["fingerprint"],
@@ -212,16 +221,24 @@ def _calibrate_results(
     return dict(write_calibration(out, calibration).certificate)
 
 
-def _shared_physics(records: Mapping[str, Record]) -> dict[str, Any] | None:
-    stated = {name: own for name, record in records.items() if (own := simulation_of(record))}
-    first = min(stated, key=lambda name: "fit" not in stated[name], default="")
-    for name, own in stated.items():
-        if differences := physics_differences(stated[first], own):
+def _is_whole_draw(record: Record) -> bool:
+    """The others repeat a subject, for its lesions or for one tissue."""
+    return not {"lesions", "only_tissue"} & set(record.get("notes", ()))
+
+
+def _require_tissues_sought(records: Mapping[str, Record], plan: Plan) -> None:
+    for name, record in records.items():
+        taken = record.get("notes", {}).get("slices_taken")
+        if (
+            taken
+            and _is_whole_draw(record)
+            and (missed := set(plan.tissues) - set(taken.get("tissues", ())))
+        ):
             raise ProxedgeError(
-                f"{name} was simulated otherwise than {first}: {differences}. Calibrate each kind "
-                "on its own."
+                f"{name} holds a few of a volume's slices, which were drawn with no regard to "
+                f"{min(missed)}, so subjects with little of it would not count. Give the images, "
+                "with --protocol."
             )
-    return stated.get(first)
 
 
 def _threads(files: Sequence[Path]) -> int:

@@ -3,6 +3,7 @@
 import csv
 import io
 import textwrap
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -16,14 +17,22 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.images.labels import read_labels
 from proxedge.files.native.results import Result
 from proxedge.workflows.batch.paths import PathLike, as_path
-from proxedge.workflows.certify import matching_case
-from proxedge.workflows.coverage import record_gap
-from proxedge.workflows.intervals import record_of
+from proxedge.workflows.certify import judged_record, matching_case
+from proxedge.workflows.doubts import doubts_about
 from proxedge.workflows.recipes import CalibrationLike, load_calibration
 from proxedge.workflows.results import load_result
-from proxedge.workflows.site.provenance import with_subject_checked
 
-_COLUMNS = ("region", "value", "lower", "upper", "units", "covered", "promise", "calibration")
+_COLUMNS = (
+    "region",
+    "value",
+    "lower",
+    "upper",
+    "units",
+    "covered",
+    "promise",
+    "calibration",
+    "doubts",
+)
 
 
 def measure(
@@ -36,6 +45,8 @@ def measure(
 ) -> list[dict[str, Any]]:
     """Each region's `value`, `lower` and `upper`, whether it is `covered`, and its `promise`.
 
+    `doubts` lists, in sentences, why a promise may not hold all the same.
+
     Args:
         result: A result, or its .npz file. It need not have been certified.
         calibration: One that was made for its protocol.
@@ -46,10 +57,9 @@ def measure(
     """
     stored = load_calibration(calibration)
     name = "The result" if isinstance(result, Result) else str(result)
-    opened = with_subject_checked(
-        result if isinstance(result, Result) else load_result(result), stored
-    )
-    case, record = matching_case(opened, stored, name), record_of(opened)
+    opened = result if isinstance(result, Result) else load_result(result)
+    case = matching_case(opened, stored, name)
+    record = judged_record(opened, case, stored)
     centres: list[Any] = [] if at is None else list(at)
     centres = [centres] if centres and isinstance(centres[0], Real) else centres
     if bool(centres) != (diameter is not None) or (centres and labels is not None):
@@ -58,13 +68,17 @@ def measure(
         case = replace(case, labels=_labels(labels, opened, case.lower.shape))
     if not centres and (case.labels is None or not case.labels.any()):
         raise ProxedgeError("There is no label to measure. Give --labels, or --at with --diameter.")
-    gap, certificate = record_gap(stored.certificate, record), stored.certificate
+    for doubt in doubts_about(record):
+        warnings.warn(f"{name}: {doubt}", stacklevel=2)
+    verdict = record["calibration"]
+    uncovered = {} if verdict["covered"] else {"covered": False, "promise": verdict["reason"]}
     return [
         {
             **row,
-            **({"covered": False, "promise": gap} if gap and row["covered"] else {}),
-            "units": "share" if row["kind"] == "organ share" else certificate["units"],
-            "calibration": certificate["id"],
+            **uncovered,
+            "doubts": [*verdict["doubts"], *row["doubts"]],
+            "units": "share" if row["kind"] == "organ share" else stored.certificate["units"],
+            "calibration": verdict["id"],
         }
         for row in calib.measure(stored, case, at=centres or None, diameter_mm=diameter)
     ]
@@ -95,13 +109,13 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
         text := io.StringIO(), _COLUMNS, extrasaction="ignore", lineterminator="\n"
     )
     writer.writeheader()
-    writer.writerows(rows)
+    writer.writerows({**row, "doubts": " ".join(row["doubts"])} for row in rows)
     return text.getvalue().rstrip()
 
 
 def describe_measurements(rows: Sequence[dict[str, Any]]) -> str:
-    """A table, with each promise as a numbered note."""
-    notes = list(dict.fromkeys(row["promise"] for row in rows))
+    """A table, with each promise and doubt as a numbered note."""
+    notes = list(dict.fromkeys(note for row in rows for note in (row["promise"], *row["doubts"])))
     width = max(len(row["region"]) for row in rows)
     lines = [f"{'':<{width}}{'value':>11}{'interval':>24}  covered"]
     for row in rows:
@@ -109,7 +123,9 @@ def describe_measurements(rows: Sequence[dict[str, Any]]) -> str:
             _amount(row[key], row["units"]) for key in ("value", "lower", "upper")
         )
         interval = "none" if row["lower"] is None else f"{lower.removesuffix(' HU')} to {upper}"
-        covered = f"{'yes' if row['covered'] else 'NO'} [{notes.index(row['promise']) + 1}]"
+        answer = "NO" if not row["covered"] else "IN DOUBT" if row["doubts"] else "yes"
+        marks = (f"[{notes.index(note) + 1}]" for note in (row["promise"], *row["doubts"]))
+        covered = f"{answer} {''.join(marks)}"
         lines.append(f"{row['region']:<{width}}{value:>11}{interval:>24}  {covered}")
     footnotes = (textwrap.fill(f"[{n}] {note}", 88) for n, note in enumerate(notes, 1))
     return "\n".join([*lines, "", *footnotes])

@@ -1,8 +1,7 @@
 """What a calibration takes from a site's archive, decided from headers alone."""
 
-import hashlib
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +36,10 @@ class Entry:
     """With measured low-dose data, the full-dose series."""
     truth_slices: tuple[int, ...] = ()
     """Its slice for each of `slices`."""
+    sought: tuple[str, ...] = ()
+    """The tissues for which its subject was searched, where its drawn slices lack them."""
+    only_tissue: str | None = None
+    """If it is a slice that was found so: the tissue for which alone it counts."""
 
 
 @dataclass(frozen=True)
@@ -167,26 +170,3 @@ def _unlike_most(
     return [
         f"{item} has {own}, and most have {usual}. {remedy}" for item, own in traits if own != usual
     ]
-
-
-def with_few_slices(archive: Archive, count: int, seed: int) -> Archive:
-    """So many of each subject's slices, drawn evenly at random from all its series.
-
-    A subject's loss is a mean over slices, so that of the draw has the same expectation.
-    """
-    by_subject = defaultdict(list)
-    for entry in archive.entries:
-        by_subject[entry.subject].append(entry)
-    entries = []
-    for subject, own in by_subject.items():
-        rng = np.random.default_rng(
-            [seed, int.from_bytes(hashlib.sha256(subject.encode()).digest())]
-        )
-        places = [(which, at) for which, entry in enumerate(own) for at in range(len(entry.slices))]
-        drawn = sorted(places[at] for at in rng.permutation(len(places))[:count])
-        for which, entry in enumerate(own):
-            if kept := [at for of, at in drawn if of == which]:
-                slices = tuple(entry.slices[at] for at in kept)
-                truths = tuple(entry.truth_slices[at] for at in kept) if entry.truth else ()
-                entries.append(replace(entry, slices=slices, truth_slices=truths))
-    return replace(archive, entries=entries)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.calib import Case
 from proxedge.calib.calibration import require_ct_units
 from proxedge.calib.fitting import require_part
 from proxedge.calib.plan import Plan
-from proxedge.calib.regions import choose_region, tissue_masks
+from proxedge.calib.regions import choose_region
 from proxedge.calib.risk.copies import refuse_near_copies, sketches
 from proxedge.calib.risk.subjects import refuse_twins, slice_digests
 from proxedge.errors import ProxedgeError
@@ -21,6 +20,8 @@ from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.intervals import require_same_protocol
 from proxedge.workflows.site.archive import Archive, Entry, refuse_all
+from proxedge.workflows.site.drawing import tissues_in
+from proxedge.workflows.site.pairs import refuse_own_truth
 from proxedge.workflows.site.provenance import refuse_trained_on, seen_by
 from proxedge.workflows.site.scans import is_simulated, scan_of, some_images
 
@@ -76,6 +77,8 @@ def _survey(
         scan = scan_of(entry, protocol, plan.seed)
         resolved, truth, labels = protocol.resolved(scan), np.asarray(scan.truth), scan.labels
         digests, units = slice_digests(truth), resolved.image.units
+        if scan.key == "measurements" and scan.origin == "measured":
+            refuse_own_truth(np.asarray(scan.data), truth, entry.item)
         record["protocol"] = resolved.described()
     tissues = _tissues_of(truth, labels, units, plan, region)
     return _Survey(entry, digests, sketches(truth, count), tissues, record)
@@ -89,9 +92,7 @@ def _tissues_of(
         raise ProxedgeError("Results made here have no 'region' mask. Use the region body or all.")
     if not plan.tissues:
         return set()
-    case = Case(truth, truth, truth, labels=None if labels is None else np.asarray(labels))
-    masks = tissue_masks(case, region, units, plan.tissues)
-    return {name for name, mask in masks.items() if mask.any()}
+    return tissues_in(truth, None if labels is None else np.asarray(labels), region, plan)
 
 
 def _other_protocols(surveys: Sequence[_Survey]) -> list[str]:

@@ -14,6 +14,8 @@ from proxedge.workflows.batch.listing import Listed, list_images
 from proxedge.workflows.site.archive import Archive, Entry, refuse_all
 
 _SAME_PLACE_MM = 0.1
+_OWN_NOISE = 0.3
+"""Less of an input's noise than this share sets it apart from a copy. Nine tenths of the dose do."""
 
 
 def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive:
@@ -46,6 +48,25 @@ def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive
             "Give series with the same patient ID, pixels and positions."
         )
     return Archive(entries, passed_over)
+
+
+def refuse_own_truth(inputs: np.ndarray | None, truth: np.ndarray | None, name: object) -> None:
+    """Refuse a truth that shares its input's noise: a copy, however it was rescaled or rounded."""
+    if inputs is None or truth is None or inputs.shape != truth.shape or min(truth.shape[-2:]) < 3:
+        return
+    for low, full in zip(inputs, truth, strict=True):
+        ours, theirs = (np.diff(np.diff(x.astype("f4"), axis=-1), axis=-2) for x in (low, full))
+        rough = (ours != 0) & (np.abs(ours) <= np.quantile(np.abs(ours), 0.9))
+        if rough.sum() < 16:
+            continue
+        gain = np.sum(ours * theirs, where=rough) / (np.sum(theirs**2, where=rough) or 1)
+        if np.median(np.abs(ours - gain * theirs)[rough]) < _OWN_NOISE * np.median(
+            np.abs(ours[rough])
+        ):
+            raise ProxedgeError(
+                f"The truth of {name} is a copy of its input, with the same noise, so the intervals "
+                "would be far too short. Give the series that were scanned at the full dose."
+            )
 
 
 def _files(one: Entry | Listed) -> frozenset[Path]:

@@ -16,11 +16,11 @@ from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import write_made_scan
 from proxedge.workflows.pipeline import Pipeline, job_for
-from proxedge.workflows.site.archive import Archive, Entry, with_few_slices
+from proxedge.workflows.site.archive import Archive, Entry
+from proxedge.workflows.site.drawing import with_few_slices
 from proxedge.workflows.site.forecast import describe_forecast, forecast, seconds_for
 from proxedge.workflows.site.scans import is_simulated, scan_of
 
-USUAL_SLICES = 4
 _LESION_SLICES = 8
 
 
@@ -34,23 +34,6 @@ class _Wanted:
 
     def __str__(self) -> str:
         return str(self.entry.item)
-
-
-def chosen_slices(archive: Archive, slices: int | None, plan: Plan, protocol: Protocol) -> Archive:
-    """0 is all of them. So is the default where organs can be certified, which must be whole."""
-    if slices is not None and slices < 0:
-        raise ProxedgeError(f"slices is {slices}. Give how many of each subject, or 0 for all.")
-    if protocol.joins_slices:
-        if slices:
-            raise ProxedgeError(
-                "With this protocol a slice depends on its neighbours, so it is calibrated on "
-                "whole volumes. Leave --slices out."
-            )
-        return archive
-    labelled = len({entry.subject for entry in archive.entries if entry.labelled})
-    if slices == 0 or (slices is None and plan.organs and labelled > plan.least_for_organ):
-        return archive
-    return with_few_slices(archive, slices or USUAL_SLICES, plan.seed)
 
 
 def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
@@ -74,6 +57,11 @@ def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
         )
 
 
+def _name(entry: Entry) -> str:
+    tissue = f"-{entry.only_tissue.replace(' ', '-')}" if entry.only_tissue else ""
+    return f"{stem_of(entry.item)}{tissue}.npz"
+
+
 @dataclass(frozen=True)
 class Preparation:
     archive: Archive
@@ -81,7 +69,7 @@ class Preparation:
     plan: Plan
 
     def _wanted(self) -> list[_Wanted]:
-        wanted = [_Wanted(entry, f"{stem_of(entry.item)}.npz") for entry in self.archive.entries]
+        wanted = [_Wanted(entry, _name(entry)) for entry in self.archive.entries]
         if self.plan.lesions:
             few = with_few_slices(self.archive, _LESION_SLICES, self.plan.seed).entries
             wanted += [_Wanted(x, f"{stem_of(x.item)}-lesions.npz", self.plan.discs) for x in few]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +12,9 @@ import numpy as np
 from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files.subjects import is_pseudonym, pseudonym
-from proxedge.workflows.intervals import record_of
 
 if TYPE_CHECKING:
     from proxedge.calib import Calibration
-    from proxedge.files.native.results import Result
     from proxedge.runtime.models.model import Model
 
 
@@ -36,15 +33,6 @@ def is_calibration_subject(
 ) -> bool:
     digests = [*subject_digests(subject), *slice_digests(() if images is None else images)]
     return not calibration.seen.isdisjoint(digests)
-
-
-def with_subject_checked(result: Result, calibration: Calibration) -> Result:
-    """With its record saying whether this calibration was made on its subject."""
-    record = record_of(result)
-    is_known = is_calibration_subject(calibration, result.subject, result.truth)
-    if record.get("calibration", {}).get("id") == calibration.certificate["id"]:
-        is_known |= record.get("subject_in_calibration", False)
-    return replace(result, record={**record, "subject_in_calibration": is_known})
 
 
 def seen_in(

@@ -35,6 +35,10 @@ def scan_of(entry: Entry, protocol: Protocol, seed: int, lesions: Sequence[float
     notes = {**scan.notes, "for_calibration": True}
     if len(entry.slices) < entry.length:
         notes["slices_taken"] = {"of": entry.length, "indices": list(entry.slices)}
+        if entry.sought:
+            notes["slices_taken"]["tissues"] = list(entry.sought)
+    if entry.only_tissue:
+        notes["only_tissue"] = entry.only_tissue
     return replace(scan, subject=entry.subject, notes=notes)
 
 

@@ -16,6 +16,7 @@ from proxedge.runtime.operators.parallel import ParallelBeam
 from proxedge.runtime.operators.primitives import Linear
 from proxedge.runtime.operators.ramp import Filter, view_shares
 from proxedge.runtime.operators.weighted import CountWeighted
+from proxedge.runtime.records import Measured
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Geometry
@@ -25,6 +26,7 @@ from proxedge.runtime.units import HU, Scale
 Projector: TypeAlias = ParallelBeam | FanBeam
 
 FINER = 2
+_MEASURED_RAYS = 2**16
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,14 @@ class CtGeometry(Geometry):
         normals = np.radians(self.angles_deg)[:, None] - fan_angles
         offsets = distances * self.beam.pitch_mm / self.pixel_mm
         return InDisc(operator, normals, offsets, self.disc_mu / self.gain)
+
+    def measured(self, data: np.ndarray) -> Measured:
+        rays = data.reshape(-1, data.shape[-1])
+        rays = rays[:: math.ceil(rays.size / _MEASURED_RAYS)]
+        return {
+            "noise": self.estimated_noise(rays),
+            "size": float(np.exp(np.median(rays).clip(-9, 9))),
+        }
 
     def noise_level(self, data: np.ndarray) -> float:
         if self.photons is None:

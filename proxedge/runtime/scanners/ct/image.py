@@ -13,9 +13,11 @@ from proxedge.errors import ProxedgeError
 from proxedge.runtime.grid import Grid, ImageTable
 from proxedge.runtime.operators.parallel import ParallelBeam
 from proxedge.runtime.operators.textured import Textured
+from proxedge.runtime.records import Measured
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Geometry
 from proxedge.runtime.scanners.ct import texture
+from proxedge.runtime.scanners.ct.image_noise import measured_noise
 from proxedge.runtime.scanners.imaging.base import Imaging
 from proxedge.runtime.streams import white_noise
 from proxedge.runtime.tuning import Tuning
@@ -70,6 +72,9 @@ class ImageGeometry(Geometry):
     def _power(self, hu: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
         spectrum, stated = texture.estimated(hu), self.scanner.noise_std
         return (spectrum if stated is None else spectrum.with_std(stated)).on(down, across)
+
+    def measured(self, data: np.ndarray) -> Measured:
+        return measured_noise(data, self.grid.pixel_mm or 1)
 
     def simulated(self, scan: Scan) -> Scan:
         return replace(scan, scanner={"kind": "ct-image"})

@@ -1,0 +1,1 @@
+"""What a calibration says of a result. `judging.judge` alone decides it."""
