@@ -3,7 +3,7 @@
     python -m tests.released.pin tests/released/VERSION
 
 Run it once, with the release itself installed. A stored folder is never written again. It
-holds only the cases whose fingerprints are new.
+holds only the cases whose fingerprints or calibrations are new.
 """
 
 import json
@@ -35,6 +35,7 @@ VARIANTS = {
 }
 _GRID = {"size": 16, "pixel_mm": 16.0}
 _CT = {"kind": "ct-parallel", "views": 12}
+_FAN = {"kind": "ct-fan", "views": 24, "source_to_axis_mm": 540, "source_to_detector_mm": 950}
 PROTOCOLS = {
     path.stem: tomllib.loads(path.read_text("utf-8"))
     for path in sorted((Path(__file__).parents[1] / "protocols").glob("*.toml"))
@@ -42,8 +43,18 @@ PROTOCOLS = {
     "ct-photons": {"scanner": _CT | {"photons": 1e4}, "image": _GRID},
     "ct-limited-arc": {"scanner": _CT | {"arc_deg": 90, "noise_std": 0.02}, "image": _GRID},
     "ct-counts": {"scanner": _CT | {"detector_mm": 16.0}, "image": _GRID},
+    "ct-fan-photons": {"scanner": _FAN | {"photons": 1e4}, "image": _GRID},
 }
-CALIBRATED = {"ct-parallel": "diffusion", "ct-photons": "refined", "ct-counts": "perturbed"}
+CALIBRATED = {
+    "ct-parallel": "diffusion",
+    "ct-photons": "refined",
+    "ct-counts": "perturbed",
+    "ct-fan-photons": "pgd",
+    "ct-cone": "pgd",
+    "ct-image": "refined",
+    "mri-coils": "pgd",
+}
+_CALIBRATIONS = {path.name for path in Path(__file__).parent.glob("*/*.calibration.npz")}
 EARLIER = {
     case["fingerprint"]
     for path in Path(__file__).parent.glob("*/cases.json")
@@ -77,25 +88,26 @@ def pin(out, scratch):
     for name, tables in PROTOCOLS.items():
         (made,) = write_scans(scratch / name, name, 1, seed=0)
         scan = out / "scans" / f"{name}.npz"
-        varied = name in ("ct-parallel", "ct-photons", "ct-counts")
+        varied = name in ("ct-parallel", "ct-photons", "ct-counts", "ct-image")
         for label, method in (METHODS | VARIANTS if varied else METHODS).items():
             case, protocol = f"{name}-{label}", tables | {"method": method}
+            calibration = out / f"{case}.calibration.npz"
+            calibrates = CALIBRATED.get(name) == label and calibration.name not in _CALIBRATIONS
             (result,) = proxedge.reconstruct(made, protocol=protocol, out=scratch / f"{case}.npz")
             with np.load(result) as stored:
                 fingerprint = json.loads(stored["record"].item())["fingerprint"]
-                if fingerprint in EARLIER:
+                if fingerprint in EARLIER and not calibrates:
                     continue
                 scan.write_bytes(made.read_bytes())
                 arrays |= {
                     f"{case}.{n}": stored[n] for n in ("image", "lower", "upper") if n in stored
                 }
             cases[case] = {"scan": scan.name, "protocol": protocol, "fingerprint": fingerprint}
-            if CALIBRATED.get(name) == label:
+            if calibrates:
                 site = write_scans(scratch / case, name, 40, seed=1)
                 results = proxedge.reconstruct(
                     site, protocol=protocol, out=scratch / case / "results"
                 )
-                calibration = out / f"{case}.calibration.npz"
                 proxedge.calibrate(results, epsilon=0.2, delta=0.2, discs=[48], out=calibration)
                 proxedge.apply(result, calibration=calibration, out=scratch / "certified.npz")
                 with np.load(scratch / "certified.npz") as stored:

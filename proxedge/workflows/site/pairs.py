@@ -15,7 +15,7 @@ from proxedge.workflows.site.archive import Archive, Entry, refuse_all
 
 _SAME_PLACE_MM = 0.1
 _OWN_NOISE = 0.3
-"""Less of an input's noise than this share sets it apart from a copy. Nine tenths of the dose do."""
+"""A truth must differ from its input by this share of that one's noise, as 0.9 of the dose does."""
 
 
 def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive:
@@ -64,8 +64,8 @@ def refuse_own_truth(inputs: np.ndarray | None, truth: np.ndarray | None, name: 
             np.abs(ours[rough])
         ):
             raise ProxedgeError(
-                f"The truth of {name} is a copy of its input, with the same noise, so the intervals "
-                "would be far too short. Give the series that were scanned at the full dose."
+                f"The truth of {name} is a copy of its input, with the same noise, so the "
+                "intervals would be far too short. Give series that were scanned at full dose."
             )
 
 

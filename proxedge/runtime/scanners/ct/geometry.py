@@ -1,5 +1,6 @@
 """A CT scanner once its values are known. A sinogram holds line integrals of the attenuation."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
