@@ -108,7 +108,8 @@ def pin(out, scratch):
                 results = proxedge.reconstruct(
                     site, protocol=protocol, out=scratch / case / "results"
                 )
-                proxedge.calibrate(results, epsilon=0.2, delta=0.2, discs=[48], out=calibration)
+                discs = [48] if "pixel_mm" in tables["image"] else []
+                proxedge.calibrate(results, epsilon=0.2, delta=0.2, discs=discs, out=calibration)
                 proxedge.apply(result, calibration=calibration, out=scratch / "certified.npz")
                 with np.load(scratch / "certified.npz") as stored:
                     arrays |= {f"{case}.certified.{n}": stored[n] for n in ("lower", "upper")}
