@@ -64,6 +64,6 @@ def warn_about(record: Record, result: object) -> None:
     """Say what casts doubt on a result: its noise, its refiner's training, or its calibration."""
     doubts = doubts_about(record)
     if verdict := record.get("calibration"):
-        doubts += ([] if verdict["covered"] else [verdict["reason"]]) + verdict.get("doubts", [])
+        doubts += ([] if verdict["covered"] else [verdict["reason"]]) + verdict["doubts"]
     for doubt in doubts:
         warnings.warn(f"{result}: {doubt}", stacklevel=2)

@@ -199,3 +199,23 @@ def test_a_disc_s_mean_weighs_each_pixel_by_its_area_inside(diameter, row, colum
     value = disc_readings(case, 1, diameter, "HU").value[row, column]
     assert value == pytest.approx(np.average(values, weights=weights * inside), abs=1e-3)
     assert weights.sum() == pytest.approx(np.pi * diameter**2 / 16, rel=0.02, abs=0.1)
+
+
+def with_organ(seed, side=8, hu=40):
+    rng, labels = np.random.default_rng(seed), np.zeros((1, 16, 16), int)
+    labels[:, :side, :side] = 1
+    truth = hu * labels + rng.normal(0, 10, labels.shape)
+    image = truth + rng.normal(0, 150, labels.shape)
+    return calib.Case(image, image, truth, image, labels=labels, pixel_mm=2.0)
+
+
+def test_an_organ_unlike_every_calibrated_one_is_not_covered():
+    cases = [with_organ(seed, side=7 + seed % 3) for seed in range(60)]
+    made = calib.calibrate(cases, epsilon=0.2, delta=0.2, units="HU", region="all", organs=True)
+    assert all(row["covered"] for row in calib.measure(made, with_organ(100)))
+    for other, words in (({"side": 3}, "cross-section is 36"), ({"hu": 900}, "its mean is")):
+        for row in calib.measure(made, with_organ(100, **other)):
+            assert not row["covered"]
+            assert words in row["promise"]
+    shares = [each for each in made.certificate["measures"] if each["kind"] == "organ share"]
+    assert all(0 < each["mean_length"] <= 1 for each in shares)

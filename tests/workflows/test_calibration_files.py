@@ -274,7 +274,7 @@ def test_another_programs_results(tmp_path, stored, samples):
         (lambda arrays: arrays.update(lambdas=arrays["lambdas"] / 2), "damaged or was edited"),
         (lambda arrays: arrays.pop("rule"), "damaged or was edited"),
         (lambda arrays: arrays.update(certificate='{"format": 1}'), "damaged or was edited"),
-        (lambda arrays: arrays.update(certificate='{"format": 3}'), "Upgrade"),
+        (lambda arrays: arrays.update(certificate='{"format": 4}'), "Upgrade"),
         (lambda arrays: arrays.pop("certificate"), "not a calibration"),
         (lambda arrays: arrays.update(rule=np.array([{}])), "no Python objects"),
     ],
@@ -318,3 +318,9 @@ def test_a_format_2_file_still_opens_with_its_discs():
     old = read_calibration(Path(__file__).parents[1] / "formats" / "calibration-2.npz")
     assert (old.certificate["format"], old.certificate["subjects"]) == (2, 40)
     assert "48 mm disc" in describe_certificate(old.certificate)
+
+
+def test_a_format_3_file_still_opens_with_its_acquisition():
+    old = read_calibration(Path(__file__).parents[1] / "formats" / "calibration-3.npz")
+    assert old.certificate["format"] == 3
+    assert old.certificate["acquisition"]["settings"]["kernel"] == {"B30F": 10}

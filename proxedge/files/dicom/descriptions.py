@@ -18,11 +18,7 @@ def title(layer: Layer) -> str:
         return name if layer.name == "image" else f"{name}, uncalibrated"
     if not verdict["covered"]:
         return f"{name}, not covered"
-    return f"{name}, {'in doubt' if _doubts(verdict) else 'calibrated'}"
-
-
-def _doubts(verdict: dict[str, Any]) -> list[str]:
-    return [x for x in dict.fromkeys([*verdict.get("doubts", []), verdict.get("unusual")]) if x]
+    return f"{name}, {'in doubt' if verdict['doubts'] else 'calibrated'}"
 
 
 def series_description(layer: Layer) -> bytes:
@@ -53,7 +49,7 @@ def comments(layer: Layer) -> str:
     if edition := record.get("edition"):
         lines.append(f"Corrected, edition {edition}: it replaces earlier results of this series.")
     if verdict := record.get("calibration"):
-        lines += [verdict["reason"], *_doubts(verdict)]
+        lines += [verdict["reason"], *verdict["doubts"]]
         lines += [verdict["statement"]] if verdict["covered"] else []
         lines.append(f"Certificate {verdict['id']}.")
     lines.append(f"Protocol fingerprint {record['fingerprint']}.")

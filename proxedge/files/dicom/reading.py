@@ -10,6 +10,7 @@ from pydicom import Dataset
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.dicom import carried, descriptions, text
+from proxedge.files.dicom.acquisition import stated_acquisition
 from proxedge.files.dicom.frames import Frame, shape_of
 from proxedge.files.dicom.headers import Tags, read_header, reading_dicom
 from proxedge.files.dicom.pixels import slices_of
@@ -41,6 +42,7 @@ def open_headers(series: Series) -> Images[Stack]:
             "series": _references(header, series),
             "bytes": text.stored_bytes(first.file),
         }
+        acquisition = stated_acquisition(header, frames)
     if series.description.startswith(descriptions.SIMULATED):
         source["simulated"] = True
     check_shape(shape, series)
@@ -55,6 +57,7 @@ def open_headers(series: Series) -> Images[Stack]:
         source=source,
         guessed=first.units == "magnitude" and source["dicom"].get("Modality") != "MR",
         notes={"gaps": gap} if found else {},
+        acquisition=acquisition,
     )
 
 

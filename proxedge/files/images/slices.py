@@ -36,6 +36,8 @@ class Images(Generic[Values]):
     """Whether the file leaves its units unsaid."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """What was found or mended, as sentences for the user and the record."""
+    acquisition: Mapping[str, Any] = field(default_factory=dict)
+    """What its tags state of how it was acquired, such as the kernel and the dose."""
     pixel_is_label: bool = False
     """Whether `pixel_mm` stays out of a protocol in which it changes no value. It is part of the
     fingerprint, and stored calibrations of such files were made without it."""
@@ -45,6 +47,11 @@ class Images(Generic[Values]):
         if self.pixel_mm is None or (self.pixel_is_label and data_key != "sinogram"):
             return None
         return float(self.pixel_mm[0])
+
+    @property
+    def scan_notes(self) -> dict[str, Any]:
+        """What a scan that is made of these images keeps of them for its result's record."""
+        return {**self.notes, **({"acquisition": self.acquisition} if self.acquisition else {})}
 
     def taken_as(self, units: Units | None) -> Self:
         """With a protocol's units in the place of guessed ones."""

@@ -15,6 +15,10 @@ _EDITED = (
     "The result was changed after it was made, so the guarantee is not about it. Reconstruct it "
     "again."
 )
+_UNCHECKED = (
+    "The result was certified before a scan's acquisition was checked. Calibrate and reconstruct "
+    "again, and it will be."
+)
 
 
 def with_checksum(record: Record, arrays: Mapping[str, Any]) -> Record:
@@ -23,7 +27,10 @@ def with_checksum(record: Record, arrays: Mapping[str, Any]) -> Record:
 
 
 def checked(record: Record, arrays: Mapping[str, Any]) -> Record:
-    """The record or, if the arrays are not those that it was made for, one that says so."""
+    """A stored record or, if the arrays are not those that it was made for, one that says so."""
+    if (verdict := record.get("calibration")) and "doubts" not in verdict:
+        doubts = [doubt for doubt in (verdict.get("unusual"), _UNCHECKED) if doubt]
+        return {**record, "calibration": {**verdict, "doubts": doubts}}
     if "checksum" not in record or record["checksum"] == _checksum(record, arrays):
         return record
     edited: Record = {**record, "excluded": _EDITED}

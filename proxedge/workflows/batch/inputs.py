@@ -230,5 +230,5 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
         labels=opened.labels,
         subject=opened.subject or None,
         source=opened.source,
-        notes=opened.notes,
+        notes=opened.scan_notes,
     )

@@ -57,7 +57,7 @@ def write_job(pipeline: Pipeline, job: Job, output: Output) -> Record:
     with scratch_for(output.file) as scratch:
         journal = Journal(scratch, run, output.slices)
         _fill(journal, job)
-        record = job.whole_record(journal.records())
         stacks = {**journal.stacks(), "truth": scan.truth, "labels": scan.labels}
+        record = job.whole_record(journal.records(), stacks)
         output.write(stacks, record, scan.subject, scan.source, scratch)
     return record

@@ -2,6 +2,7 @@
 
 import textwrap
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
+from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.npz import write_npz
 from proxedge.files.native.results import Result, read_result, write_result
 from proxedge.runtime.engine.choosing import choose_engine
@@ -20,6 +22,7 @@ from proxedge.workflows.commands.demo_figure import draw_comparison, result_psnr
 from proxedge.workflows.commands.measure import describe_measurements, measure
 from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import simulate
+from proxedge.workflows.intervals import record_of
 from proxedge.workflows.phantoms import phantom
 
 _SCANNER = """\
@@ -58,8 +61,9 @@ def _real_slice() -> np.ndarray:
 
 def _certified_without_cover(path: Path, calibration: Path) -> Result:
     """Nothing in a file shows that a patient is no phantom, so the demo says it in the record."""
-    result, verdict = certify(read_result(path), read_calibration(calibration))
-    verdict.update({"covered": False, "reason": _NOT_COVERED})
+    result = read_result(path)
+    record = with_checksum({**record_of(result), "excluded": _NOT_COVERED}, vars(result))
+    result = certify(replace(result, record=record), read_calibration(calibration))
     write_result(path, result)
     return result
 

@@ -121,7 +121,7 @@ def simulate_source(
     place = _cropped(source.source, scan) if is_cropped and source.source else source.source
     if place and protocol.scanner.volumetric:
         place = _restacked(place, scan)
-    return replace(scan, source=place, notes={**source.notes, **scan.notes})
+    return replace(scan, source=place, notes={**source.scan_notes, **scan.notes})
 
 
 def _cropped(place: dict[str, Any], scan: Scan) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from proxedge.calib import Case
 from proxedge.calib.regions import choose_region, counted_pixels
 from proxedge.errors import ProxedgeError
 from proxedge.files.arrays import read_arrays
+from proxedge.files.native.checksums import checked
 from proxedge.files.native.npz import as_json
 from proxedge.files.native.results import RECORD_FORMAT, read_source
 from proxedge.runtime.records import Record
@@ -28,9 +29,10 @@ from proxedge.workflows.report.slices import (
     Thinning,
     packed,
     result_slices,
+    stacks_of,
     thinning,
 )
-from proxedge.workflows.report.standing import doubts_in, pixel_standings
+from proxedge.workflows.report.standing import pixel_standings
 
 _CT_WINDOWS = [("Soft tissue", (40, 400)), ("Lung", (-600, 1500)), ("Bone", (400, 1800))]
 _METHODS = {
@@ -52,6 +54,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
     record: dict[str, Any] = {}
     if "record" in arrays:
         record = as_json(arrays["record"].read(), "record", path, newest=RECORD_FORMAT)
+        record = dict(checked(cast(Record, record), stacks_of(arrays)))
     if scan is not None and not record.get("fingerprint"):
         raise ProxedgeError(
             f"{path} names no protocol that could predict a scan. Leave the scan out."
@@ -120,7 +123,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         else None,
         "runs": [_run(entries[index]) for index in shown] if "steps" in entries[0] else None,
     }
-    doubts = doubts_in(calibration or {})
+    doubts = calibration["doubts"] if calibration else []
     return {
         "title": f"Result {record.get('run', '')[:8]}".strip(),
         "data": data,
@@ -128,7 +131,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         "panels": _panels(pictures[0], _METHODS.get(method, "Image")),
         "limits": list(_limits(thinned, len(wanted), layout, spacings)),
         "doubts": doubts,
-        "cautions": [x for x in doubts_about(cast(Record, record)) if x not in doubts],
+        "cautions": doubts_about(cast(Record, record)),
         "intervals": "lower" in first,
         "residual": scan is not None,
         "calibration": calibration,

@@ -35,8 +35,7 @@ def result_slices(arrays: Mapping[str, Stored], path: Path) -> tuple[int, Iterat
         )
     if ("lower" in arrays) != ("upper" in arrays):
         raise ProxedgeError(f"{path} has only one of 'lower' and 'upper'. Save both.")
-    names = [name for name in (*PICTURES, *_MASKS, *_FOR_DISCS) if name in arrays]
-    stacks = {name: _stack(arrays[name], 2) for name in names}
+    stacks = stacks_of(arrays)
     shapes = {name: stack.shape for name, stack in stacks.items()}
     if "samples" in arrays and "lower" not in arrays:
         samples = stacks["samples"] = _stack(arrays["samples"], 3)
@@ -50,6 +49,11 @@ def result_slices(arrays: Mapping[str, Stored], path: Path) -> tuple[int, Iterat
         )
     each = zip(*stacks.values(), strict=True)
     return grids.pop()[0], (_completed(dict(zip(stacks, x, strict=True)), path) for x in each)
+
+
+def stacks_of(arrays: Mapping[str, Stored]) -> dict[str, Stack]:
+    names = [name for name in (*PICTURES, *_MASKS, *_FOR_DISCS) if name in arrays]
+    return {name: _stack(arrays[name], 2) for name in names}
 
 
 def _stack(stored: Stored, rank: int) -> Stack:

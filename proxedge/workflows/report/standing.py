@@ -12,17 +12,12 @@ class Standing(TypedDict):
     words: str
 
 
-def doubts_in(verdict: Mapping[str, Any]) -> list[str]:
-    """A verdict of an earlier release has no list, and at most one doubt."""
-    return verdict.get("doubts") or ([verdict["unusual"]] if verdict.get("unusual") else [])
-
-
 def standing(verdict: Mapping[str, Any], has_promise: bool, promise: str) -> Standing:
     """`promise` is what the calibration promises at the place, or why it promises nothing."""
     if not (verdict["covered"] and has_promise):
         reason = promise if verdict["covered"] else verdict["reason"]
         return {"label": "NOT covered", "words": f"It is NOT covered. {reason}"}
-    if doubts := doubts_in(verdict):
+    if doubts := verdict["doubts"]:
         words = " ".join(["The guarantee is IN DOUBT.", *doubts, promise])
         return {"label": "IN DOUBT: may not hold", "words": words}
     return {"label": "certified", "words": promise}

@@ -18,7 +18,7 @@ def simulation_of(record: Record) -> dict[str, Any] | None:
 def shared_physics(records: Mapping[str, Record]) -> dict[str, Any] | None:
     """That of a calibration's results, by their names. They must agree."""
     stated = {name: own for name, record in records.items() if (own := simulation_of(record))}
-    first = next(iter(stated), "")
+    first = min(stated, key=lambda name: "fit" not in stated[name], default="")
     for name, own in stated.items():
         if differences := _differences(stated[first], own):
             raise ProxedgeError(
@@ -37,9 +37,12 @@ def other_physics(certificate: Certificate, record: Record) -> str | None:
 
 
 def _differences(expected: dict[str, Any], found: dict[str, Any]) -> str:
+    """Scans that either `fit` would have given name none."""
+    either = set() if "fit" in expected and "fit" in found else {"fit"}
     return "; ".join(
         f"{key} is {found.get(key, 'unset')}, not {expected.get(key, 'unset')}"
-        for key in sorted(expected.keys() | found.keys())
+        + (f' (set fit = "{expected[key]}" under [image] to match)' if key == "fit" else "")
+        for key in sorted((expected.keys() | found.keys()) - either)
         if expected.get(key) != found.get(key)
     )
 
