@@ -46,7 +46,8 @@ def chosen_slices(
     few = with_few_slices(archive, slices or _USUAL_SLICES, plan.seed)
     if not plan.tissues:
         return few
-    whole, drawn, more = _by_subject(archive.entries), _by_subject(few.entries), []
+    whole, drawn = _by_subject(archive.entries), _by_subject(few.entries)
+    more: list[Entry] = []
     for subject in progress(list(whole), "Finding tissues", "subjects"):
         more += _for_missed_tissues(whole[subject], drawn[subject], protocol, plan, region)
     return replace(few, entries=few.entries + more)
