@@ -46,6 +46,10 @@ class Scan:
     trajectory: np.ndarray | None = None
     """Where k-space `[slices, coils, readouts, samples]` was measured, in cycles a pixel along the
     image's two axes: `[readouts, samples, 2]`."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of `[scanner]` that a CT's files give, and that a protocol may refine."""
+    needs: Mapping[str, str] = field(default_factory=dict)
+    """Keys of `[scanner]` that a CT's files leave to the protocol, each with its refusal."""
 
 
 @dataclass(frozen=True)

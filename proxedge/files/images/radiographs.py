@@ -18,6 +18,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.files import arrays
 from proxedge.files.formats import suffix_of
+from proxedge.files.images.numbering import by_number, in_order
 from proxedge.files.stored import Stored
 from proxedge.files.volumes import Volume, stem_of
 from proxedge.runtime.stack import Stack
@@ -33,9 +34,13 @@ _LOOKED_AT = 7
 
 @dataclass(frozen=True)
 class Radiographs(Volume):
-    """One scan: its views in order, and any flats and darks."""
+    """One scan: its views, and any flats and darks."""
 
     is_certain: bool = False
+    geometry: Path | None = None
+    """The maker's file that describes it."""
+    are_listed: bool = False
+    """Whether that file names the views. Then `files` are those alone, in their order."""
 
 
 def as_one_scan(
@@ -45,8 +50,8 @@ def as_one_scan(
 
     `views` is the protocol's number, if it has one. A cone beam has no sinograms of its own.
     """
-    ordered = sorted(files, key=_by_number)
-    if not (shown := [file for file in ordered if _part(file) == "projections"]):
+    ordered = sorted(files, key=by_number)
+    if not (shown := [file for file in ordered if part_of(file) == "projections"]):
         return None
     folder, name = shown[0].parent, shown[0].stem.lower()
     place = folder.resolve().name
@@ -56,10 +61,9 @@ def as_one_scan(
     if "radiograph" in f"{name} {place.lower()}":
         return Radiographs(tuple(ordered), *names)
     if is_cone and (len(shown) > 1 or suffix_of(shown[0]) != ".npy"):
-        stem = folder.resolve().parent.name if names[0].lower() == "proj" else names[0]
-        return Radiographs(tuple(ordered), stem, names[1], is_certain=True)
+        return Radiographs(tuple(ordered), *names, is_certain=True)
     try:
-        pages, rows, _ = _frames(shown[0]).shape[:3]
+        pages, rows, _ = frames_of(shown[0]).shape[:3]
         count = pages if len(shown) == 1 else len(shown)
         is_stack = pages > 1 and (len(shown) > 1 or suffix_of(shown[0]) == ".npy")
         if is_stack or count < _FEWEST_VIEWS or rows == views != count:
@@ -82,8 +86,8 @@ def read_radiographs(scan: Radiographs) -> dict[str, Stored]:
     """`projections`, and any `flats` and `darks`, each `[frames, rows, columns]`."""
     if scan.fault:
         raise ProxedgeError(scan.fault)
-    parts = {name: [f for f in scan.files if _part(f) == name] for name in ("projections", *_WORDS)}
-    _refuse_gaps(parts["projections"], scan)
+    parts = {name: [f for f in scan.files if part_of(f) == name] for name in _WORDS}
+    parts = {"projections": views_of(scan), **({} if scan.are_listed else parts)}
     stored = {name: _joined(files, name, scan) for name, files in parts.items() if files}
     if scan.is_certain:
         return stored
@@ -96,37 +100,20 @@ def read_radiographs(scan: Radiographs) -> dict[str, Stored]:
     return stored
 
 
-def _part(file: Path) -> str:
+def views_of(scan: Radiographs) -> list[Path]:
+    """In the order in which they were taken."""
+    if scan.are_listed:
+        return list(scan.files)
+    return in_order([file for file in scan.files if part_of(file) == "projections"], scan.label)
+
+
+def part_of(file: Path) -> str:
+    """What its name suggests: `projections`, `flats` or `darks`."""
     name = file.stem.lower()
     return next((part for part, words in _WORDS.items() if words.search(name)), "projections")
 
 
-def _by_number(file: Path) -> list[str | float]:
-    """`p2` comes before `p10`, and `2.25` before `2.5`."""
-    pieces = re.split(r"(\d+(?:\.\d+)?)", file.stem, flags=re.ASCII)
-    return [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
-
-def _refuse_gaps(files: list[Path], scan: Radiographs) -> None:
-    """The views of a scan that has lost one would all get wrong angles."""
-    keys = [_by_number(file) for file in files]
-    for file, key in zip(files, keys, strict=True):
-        if key[::2] != keys[0][::2]:
-            raise ProxedgeError(
-                f"The radiographs of {scan} are not all named alike: {files[0].name} and "
-                f"{file.name}. Name flats flat*, darks dark*, and move other files away."
-            )
-    steps = np.diff(np.array([key[1::2] for key in keys]), axis=0)
-    for counter in (column for column in steps.T if len(column) and np.median(column) == 1):
-        if (wide := np.flatnonzero(counter > 1.5)).size:
-            raise ProxedgeError(
-                f"{scan} lacks the radiographs between {files[wide[0]].name} and "
-                f"{files[wide[0] + 1].name}. Copy them again, or save the rest in an .npz as "
-                "'projections', with their 'angles_deg'."
-            )
-
-
-def _frames(file: Path, most: int | None = None) -> Stack:
+def frames_of(file: Path, most: int | None = None) -> Stack:
     from proxedge.files.images.tiff import open_pages
 
     if suffix_of(file) != ".npy":
@@ -140,7 +127,7 @@ def _frames(file: Path, most: int | None = None) -> Stack:
 
 
 def _joined(files: list[Path], name: str, scan: Radiographs) -> Stored:
-    stacks = [_frames(file) for file in files]
+    stacks = [frames_of(file) for file in files]
     size, dtype = stacks[0].shape[1:], next(iter(stacks[0])).dtype.newbyteorder("=")
 
     def checked(file: Path, frame: np.ndarray) -> np.ndarray:
@@ -160,8 +147,8 @@ def _joined(files: list[Path], name: str, scan: Radiographs) -> Stored:
 
 def _some_of(files: list[Path]) -> list[np.ndarray]:
     if len(files) == 1:
-        return list(_frames(files[0], _LOOKED_AT))
-    return [next(iter(_frames(file))) for file in files[:: -(-len(files) // _LOOKED_AT)]]
+        return list(frames_of(files[0], _LOOKED_AT))
+    return [next(iter(frames_of(file))) for file in files[:: -(-len(files) // _LOOKED_AT)]]
 
 
 def _look_like_radiographs(frames: list[np.ndarray]) -> bool:

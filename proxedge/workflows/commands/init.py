@@ -1,6 +1,7 @@
 """`proxedge init`: a commented protocol to start from."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,15 @@ from proxedge.workflows.batch.inputs import Input, open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.init_ct import ct_lines
 from proxedge.workflows.commands.init_guesses import has_bright_sides, looks_like_sinogram, side_for
-from proxedge.workflows.commands.init_lines import STATED, line, offer, protocol_of, stated_lines
+from proxedge.workflows.commands.init_lines import (
+    STATED,
+    as_written,
+    is_needed,
+    line,
+    offer,
+    protocol_of,
+    stated_lines,
+)
 
 _HEADING = """\
 # A proxedge protocol. Use it with
@@ -31,7 +40,7 @@ _HEADING = """\
 def init(scan: PathLike, *, out: PathLike | None = None) -> str:
     """A protocol that runs on this scan or image as it stands, and is written to `out` if given.
 
-    For a folder, it is that of the first scan. An existing file is never replaced.
+    A length that the scan does not state is left blank, and must be given first. For a folder, it is that of the first scan. An existing file is never replaced.
     """
     path = None if out is None else Path(out).expanduser()
     if path is not None and os.path.lexists(path):
@@ -51,7 +60,13 @@ def init(scan: PathLike, *, out: PathLike | None = None) -> str:
     else:
         resolved = plain.resolved(opened)
     image = sized or _image(resolved, opened)
-    tables = {"scanner": scanner, "image": image, "method": _method(resolved)}
+    if blanks := [each.split()[0] for each in scanner if is_needed(each)]:
+        image = [each for each in image if not each.startswith(("# pixel_mm", "# slice_mm"))]
+        warnings.warn(
+            f"The scan does not state {', '.join(blanks)}. Fill in the lines marked NEEDED.",
+            stacklevel=2,
+        )
+    tables = {"scanner": map(as_written, scanner), "image": image, "method": _method(resolved)}
     text = _HEADING + "".join(f"\n[{name}]\n{''.join(lines)}" for name, lines in tables.items())
     if path is not None:
         with atomic_write(path) as stream:
@@ -65,6 +80,8 @@ def _plain(kind: str) -> Protocol:
 
 def _first_of(scan: PathLike) -> Input:
     """A folder of pictures is one CT scan if names or a geometry file say so, or air is bright."""
+    if (path := Path(scan).expanduser()).exists() and (stated := labs.scans_at(path)):
+        return stated[0]
     with suppress(ProxedgeError):
         if isinstance(first := scan_inputs(scan, _plain("ct-parallel"))[0], Radiographs):
             if first.fault and not has_bright_sides(next(iter(open_images(first.files[0]).values))):
@@ -81,7 +98,7 @@ def _opened(item: Input) -> tuple[Scan, bool]:
         try:
             read = scans.read_scan(item)
             has_rows = read.key == "sinogram" and len(read.data) > 1
-            return labs.with_geometry(read, item.parent) if has_rows else read, False
+            return labs.with_geometry(read, item) if has_rows else read, False
         except scans.UnnamedArrayError:
             image = open_scan(item, _plain("identity"))
         sinogram = looks_like_sinogram(next(iter(image.data)))

@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,18 @@ from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.ct import mistakes
 from proxedge.runtime.scanners.ct.binning import binned
 from proxedge.workflows.commands.init_guesses import divergence, full_turn
-from proxedge.workflows.commands.init_lines import line, offer, protocol_of, stated_lines
+from proxedge.workflows.commands.init_lines import line, needed, offer, protocol_of, stated_lines
 
 _QUICK_COLUMNS = 512
-_USUAL_CELL_MM, _USUAL_DIVERGENCE = 0.2, 0.2
+_USUAL_CELL_MM = 0.2
 _BAND_ROWS = 8
+_MEANINGS = {
+    "source_to_axis_mm": "it sets the image's scale",
+    "source_to_detector_mm": "measured from the source",
+    "detector_mm": "a cell's width on the detector",
+    "centre_row": "the row that the central ray meets",
+    "hardening": "p becomes p + hardening p²; the scan's own correction has another form",
+}
 
 
 def ct_lines(scan: Scan, guessed: bool) -> list[str]:
@@ -31,16 +39,24 @@ def ct_lines(scan: Scan, guessed: bool) -> list[str]:
         if tangent := _divergence_of(scan, [kind, *rest]):
             return _cone(scan, [*_guessed_beam(scan, tangent)])
         rest.append(
-            '# If the source is near, as in a lab or a dental scanner, set kind = "ct-cone", and:\n'
+            '# If the source is near, as in a lab or a dental scanner, set kind = "ct-cone", and\n'
+            "# give source_to_axis_mm, source_to_detector_mm and detector_mm.\n"
         )
-        rest += ["# " + each for each in _guessed_beam(scan, _USUAL_DIVERGENCE)]
     if "axis" in scan.scanner:
         return [kind, *rest]
     try:
         notes = protocol_of([kind, line("axis", "auto"), *rest]).open(scan).scan.notes
     except ProxedgeError:
         return [kind, _unseen_axis(scan), *rest]
-    return [kind, line("axis", "auto", f"of rotation; here, at column {notes['axis']:.1f}"), *rest]
+    axis = line("axis", "auto", f"of rotation; here, at column {notes['axis']:.1f}")
+    return [kind, axis, *_with_sense(rest, notes)]
+
+
+def _with_sense(lines: list[str], notes: Mapping[str, Any]) -> list[str]:
+    if "reverse" not in notes:
+        return lines
+    others = [each for each in lines if not each.lstrip("# ").startswith("reverse ")]
+    return [line("reverse", notes["reverse"], "the views fit this sense of rotation"), *others]
 
 
 def _unseen_axis(scan: Scan) -> str:
@@ -50,7 +66,7 @@ def _unseen_axis(scan: Scan) -> str:
 
 def _views(scan: Scan) -> Iterator[str]:
     views = scan.data.shape[1]
-    if angles := scan.scanner.get("angles_deg"):
+    if angles := {**scan.defaults, **scan.scanner}.get("angles_deg"):
         yield f"# The scan has {views} views, from {angles[0]:g} to {angles[-1]:g} degrees.\n"
         return
     turns, repeats = full_turn(scan.data.middle())
@@ -70,9 +86,7 @@ def _stated_beam(scan: Scan) -> Iterator[str]:
             "source_to_detector_mm": far,
             "detector_mm": far / detectors / 4,
         }
-        yield from (
-            line(k, x, "CHECK: the scan does not say") for k, x in usual.items() if k not in stated
-        )
+        yield from (needed(k, x, _MEANINGS[k]) for k, x in usual.items() if k not in stated)
     elif "detector_mm" not in stated:
         yield offer("detector_mm", 1.0, "a cell's width; without a length, images are not in HU")
 
@@ -82,9 +96,10 @@ def _guessed_beam(scan: Scan, tangent: float) -> Iterator[str]:
     cell = scan.scanner.get("detector_mm", _USUAL_CELL_MM)
     far = float(round(cell * scan.data.shape[2] / 2 / abs(tangent), 1))
     if "detector_mm" not in scan.scanner:
-        yield line("detector_mm", cell, "CHECK: a cell's width on the detector")
-    yield line("source_to_detector_mm", far, "CHECK: its ratio to detector_mm shapes the image")
-    yield line("source_to_axis_mm", far / 2, "CHECK: it sets the image's scale")
+        yield needed("detector_mm", cell, _MEANINGS["detector_mm"])
+    suggested = f"the views suggest about {far / cell:.0f} times detector_mm"
+    yield needed("source_to_detector_mm", far, suggested)
+    yield needed("source_to_axis_mm", far / 2, _MEANINGS["source_to_axis_mm"])
     yield line("reverse", tangent < 0, "CHECK: whether the scan turns the other way")
 
 
@@ -126,19 +141,23 @@ def _cone(scan: Scan, beam: list[str]) -> list[str]:
         )
     else:
         rest.append(offer("binning", 2, "averages so many cells each way, for a quick first look"))
-    if "centre_row" not in scan.scanner:
-        rest.append(line("centre_row", (rows - 1) / 2, "CHECK: the row that the central ray meets"))
-    unknown = [key for key in ("axis", "tilt_deg") if key not in scan.scanner]
+    stand_ins = {"centre_row": (rows - 1) / 2, "hardening": 0.0}
+    rest += [needed(key, stand_ins[key], _MEANINGS[key]) for key in scan.needs]
+    stated = {**scan.defaults, **scan.scanner}
+    if "centre_row" not in {*stated, *scan.needs}:
+        rest.append(offer("centre_row", (rows - 1) / 2, f"CHECK: {_MEANINGS['centre_row']}"))
+    unknown = [key for key in ("axis", "tilt_deg") if stated.get(key, "auto") == "auto"]
     for keys in (unknown, unknown[:1]):
         with suppress(ProxedgeError):
-            return [kind, *_found(scan, [kind, *rest], keys), *rest]
+            return [kind, *_with_found(scan, kind, rest, keys)]
     return [kind, *([_unseen_axis(scan)] if "axis" in unknown else []), *rest]
 
 
-def _found(scan: Scan, scanner: list[str], keys: list[str]) -> list[str]:
+def _with_found(scan: Scan, kind: str, rest: list[str], keys: list[str]) -> list[str]:
     """They are tried on one slice, which needs few rows."""
-    protocol = protocol_of([*scanner, *(line(key, "auto") for key in keys)])
+    protocol = protocol_of([kind, *rest, *(line(key, "auto") for key in keys)])
     if not keys:
-        return []
+        return rest
     notes = replace(protocol, image=protocol.image.replace(slices=1)).open(scan).scan.notes
-    return [line(key, "auto", f"here, {notes[key]:.2f}") for key in keys]
+    found = [line(key, "auto", f"here, {notes[key]:.2f}") for key in keys]
+    return [*found, *_with_sense(rest, notes)]

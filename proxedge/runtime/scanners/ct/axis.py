@@ -23,7 +23,7 @@ def find_axis(sinogram: np.ndarray, angles_deg: np.ndarray, rays: Rays) -> float
     The centre of mass needs the whole object in view. Without that, half a turn still has the
     opposite rays at its two ends.
     """
-    sinogram, angles = _in_order(sinogram, np.radians(angles_deg))
+    sinogram, angles = in_order(sinogram, np.radians(angles_deg))
     if len(angles) < 4 or not np.ptp(sinogram, axis=1).any():
         raise ProxedgeError(f"The scan shows too little to find the axis from. {_GIVE}")
     arc = view_shares(angles, 2 * np.pi).sum()
@@ -45,7 +45,7 @@ def find_axis(sinogram: np.ndarray, angles_deg: np.ndarray, rays: Rays) -> float
     return round(axis, 2)
 
 
-def _in_order(sinogram: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def in_order(sinogram: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct views, by rising angle from the end of the largest gap."""
     folded, first = np.unique(np.round(angles / (2 * np.pi) % 1, 6) % 1, return_index=True)
     start = np.diff(folded, prepend=folded[-1] - 1).argmax()
@@ -54,7 +54,7 @@ def _in_order(sinogram: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.
     )
 
 
-def _at(
+def interpolated(
     sinogram: np.ndarray, angles: np.ndarray, angle: np.ndarray, column: np.ndarray
 ) -> np.ndarray:
     """Bilinear interpolation, which extrapolates past the first and last views."""
@@ -77,7 +77,7 @@ def _from_centres_of_mass(sinogram: np.ndarray, angles: np.ndarray, rays: Rays) 
         normals = angles[(angles >= -fan_angles[0]) & (angles <= angles[-1] - fan_angles[-1])]
         if len(normals) < 4 or np.ptp(normals) < _LEAST_ARC:
             raise ProxedgeError(f"The arc is too short to find the axis from. {_GIVE}")
-        mass = _at(sinogram, angles, normals[:, None] + fan_angles, columns) * np.gradient(
+        mass = interpolated(sinogram, angles, normals[:, None] + fan_angles, columns) * np.gradient(
             distances
         )
         waves = np.stack([np.ones_like(normals), np.cos(normals), np.sin(normals)], 1)
@@ -98,8 +98,8 @@ def _mismatch(
     measured = opposite <= angles[-1] + slack
     views = np.flatnonzero(measured.any(1))
     views = views[:: len(views) // _SAMPLED_VIEWS + 1]
-    own = _at(sinogram, angles, angles[views, None], axis + offsets)[measured[views]]
-    other = _at(sinogram, angles, opposite[views], axis - offsets)[measured[views]]
+    own = interpolated(sinogram, angles, angles[views, None], axis + offsets)[measured[views]]
+    other = interpolated(sinogram, angles, opposite[views], axis - offsets)[measured[views]]
     spread = own.var() + other.var() if own.size else 0
     return float(np.square(own - other).mean() / spread) if spread > 0 else np.inf
 
@@ -114,7 +114,7 @@ def clearly_better(
     if len(angles) < 16 or view_shares(angles, 2 * np.pi).sum() < 1.5 * np.pi:
         return None
     stride = max(1, sinogram.shape[1] // 128)
-    smooth, angles = _in_order(gaussian_filter1d(sinogram, stride, mode="nearest"), angles)
+    smooth, angles = in_order(gaussian_filter1d(sinogram, stride, mode="nearest"), angles)
     first, *rest = (_mismatch(smooth, angles, rays, axis, stride) for rays in (own, *others))
     return int(np.argmin(rest)) if min(rest) < _CLEARLY * first else None
 

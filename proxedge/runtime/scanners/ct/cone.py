@@ -2,23 +2,26 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.grid import VOLUME_KEYS, ImageTable
+from proxedge.runtime.grid import MAX_SIDE, VOLUME_KEYS, ImageTable
 from proxedge.runtime.operators.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Acquisition
-from proxedge.runtime.scanners.ct.axis import Rays, clearly_better
+from proxedge.runtime.scanners.ct.axis import Rays
 from proxedge.runtime.scanners.ct.binning import binned, mend_dead_rows
 from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
+from proxedge.runtime.scanners.ct.defaults import with_defaults
 from proxedge.runtime.scanners.ct.fan import FanCT
 from proxedge.runtime.scanners.ct.geometry import CtGeometry
+from proxedge.runtime.scanners.ct.sense import Band
 from proxedge.runtime.scanners.ct.tilt import find_tilted_axis, is_full_turn, mirror_line
 from proxedge.runtime.scanners.ct.tomograph import (
     LIMITED_ARC,
@@ -33,6 +36,7 @@ MOST_BINNING = 32
 _MOST_TILT_DEG = 15
 _BANDS, _BAND_ROWS = 9, 8
 _FEWEST_COLUMNS = 8
+_MOST_SLICES, _MOST_SLICES_A_ROW = 4 * MAX_SIDE, 16
 _MIRRORED_SIDE = 256
 _SPARSE = 0.2  # of the views that would leave no gap
 
@@ -45,7 +49,6 @@ class ConeCT(FanCT):
     centre_row: float | None = None
     tilt_deg: Findable = None
     binning: Annotated[int, Field(ge=1, le=MOST_BINNING)] = 1
-    reverse: bool = False
 
     volumetric: ClassVar[bool] = True
     findable: ClassVar[tuple[str, ...]] = ("axis", "tilt_deg")
@@ -65,7 +68,7 @@ class ConeCT(FanCT):
 
     def planned(self, scan: Scan, image: ImageTable) -> ConeGeometry:
         """From the scan's header alone, with whatever is "auto" at its default."""
-        scanner = self._with_scan(scan)
+        scanner = with_defaults(self, scan)._with_scan(scan)
         if self.view_step and not scan.corrected:
             scanner = scanner.replace(angles_deg=scanner._angles()[:: self.view_step], views=None)
         return scanner._geometry(self.image_for(image, scan), measured=True)
@@ -76,26 +79,21 @@ class ConeCT(FanCT):
 
         if (needed := geometry(self.binning).bytes_for(runs)) <= MOST_BYTES:
             return
-        coarser = range(self.binning + 1, min(MOST_BINNING, scan.data.shape[0]) + 1)
+        rows, _, columns = self._raw_shape(scan)
+        coarser = range(self.binning + 1, min(MOST_BINNING, rows, columns // _FEWEST_COLUMNS) + 1)
         enough = next((b for b in coarser if geometry(b).bytes_for(runs) <= MOST_BYTES), None)
         remedy = (
-            f"Set binning = {enough}" if enough else "Leave size and pixel_mm out, and set binning"
+            f"Set binning = {enough} under [scanner]"
+            if enough
+            else "Check size, pixel_mm, slices and slice_mm under [image]"
         )
         sides = " x ".join(map(str, geometry(self.binning).grid.sides))
         raise ProxedgeError(
-            f"A volume of {sides} from this scan {excess(needed)}. {remedy} under [scanner], or "
-            "pick a slab with slices and centre_mm under [image]."
+            f"A volume of {sides} from this scan {excess(needed)}. {remedy}, or pick a slab "
+            "with slices and centre_mm under [image]."
         )
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
-        unset = [key for key in scan.notes.get("off_centre", ()) if not self.gives(key)]
-        if "centre_row" in unset:
-            raise ProxedgeError(
-                "The scan's geometry file says that the detector is raised or lowered, but not by "
-                "how many rows. Give centre_row under [scanner]."
-            )
-        if unset:
-            return self.replace(**dict.fromkeys(unset, "auto")).open(scan, image)
         opened = super().open(scan, image)
         assert isinstance(opened.geometry, ConeGeometry)
         source = dict(scan.source or {})
@@ -122,11 +120,15 @@ class ConeCT(FanCT):
         rows, _, detectors = scan.data.shape
         stated = {**scan.scanner, "rows": rows, "detectors": detectors}
         given = self._with_scan(replace(scan, scanner=stated, corrected=True))
-        found = given._found(scan, given._geometry(image, measured=True)) if self._to_find else {}
-        geometry = given.replace(**found)._geometry(image, measured=True)
-        scan = self._rows(scan, geometry.rows)
-        if scan.origin == "measured":
-            self._check_sense(scan, geometry)
+        geometry = given._geometry(image, measured=True)
+        is_measured = scan.origin == "measured"
+        bands = given._bands(scan, geometry) if is_measured or self._to_find else {}
+        if is_measured:
+            about = partial(given._about_axis, bands, geometry)
+            scan = given._with_sense(scan, about, given._rays(geometry))
+            given = given.replace(reverse=scan.notes.get("reverse", given.reverse))
+        found = given._found(scan, bands, geometry) if self._to_find else {}
+        scan = self._rows(scan, given.replace(**found)._geometry(image, measured=True).rows)
         notes = {**scan.notes, **found}
         return replace(scan, scanner=stated | found, notes=notes, corrected=True)
 
@@ -149,8 +151,8 @@ class ConeCT(FanCT):
     def _rays(self, geometry: ConeGeometry) -> Rays:
         return replace(geometry.beam, detector_mm=self.binning * geometry.beam.detector_mm).rays
 
-    def _found(self, scan: Scan, geometry: ConeGeometry) -> dict[str, float]:
-        """From bands of rows along the detector, whatever slab is asked for."""
+    def _bands(self, scan: Scan, geometry: ConeGeometry) -> dict[float, np.ndarray]:
+        """Sinograms along the whole detector, by how many rows they lie past the central one."""
         panel = geometry.orbit.panel.binned(self.binning)
         height = int(np.clip(panel.rows // _BANDS, 1, _BAND_ROWS))
         starts = np.unique(
@@ -160,13 +162,29 @@ class ConeCT(FanCT):
         with warnings.catch_warnings(action="ignore"):  # the volume's own rows will tell
             sinograms = np.asarray(self._rows(scan, rows.ravel().tolist()).data)
         bands = sinograms.reshape(*rows.shape, *sinograms.shape[1:]).mean(1, float)
-        angles = np.array(geometry.orbit.angles_deg)
-        axis, tilt = find_tilted_axis(
-            dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True)),
-            angles,
-            self._rays(geometry),
-            None if "tilt_deg" in self._to_find else panel.tilt_deg,
-        )
+        return dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True))
+
+    def _line(
+        self, bands: Mapping[float, np.ndarray], geometry: ConeGeometry, angles: np.ndarray
+    ) -> tuple[float, float]:
+        """The axis's column on the binned detector, and its tilt."""
+        panel = geometry.orbit.panel.binned(self.binning)
+        if not self._to_find:
+            return panel.axis, panel.tilt_deg
+        tilt = None if "tilt_deg" in self._to_find else panel.tilt_deg
+        return find_tilted_axis(bands, angles, self._rays(geometry), tilt)
+
+    def _about_axis(
+        self, bands: Mapping[float, np.ndarray], geometry: ConeGeometry, angles: np.ndarray
+    ) -> list[Band]:
+        axis, tilt = self._line(bands, geometry, angles)
+        return [(band, axis - row * math.tan(math.radians(tilt))) for row, band in bands.items()]
+
+    def _found(
+        self, scan: Scan, bands: Mapping[float, np.ndarray], geometry: ConeGeometry
+    ) -> dict[str, float]:
+        angles = np.array(self._turned())
+        axis, tilt = self._line(bands, geometry, angles)
         axis = self.binning * (axis + 0.5) - 0.5
         if "tilt_deg" in self._to_find and is_full_turn(angles):
             guess = replace(geometry.orbit.panel, axis=axis, tilt_deg=tilt)
@@ -182,20 +200,6 @@ class ConeCT(FanCT):
             data = self.replace(binning=binning)._rows(scan, range(coarse.rows)).data
         line = mirror_line(np.asarray(data), angles, coarse)
         return binning * (line.axis + 0.5) - 0.5, line.tilt_deg
-
-    def _check_sense(self, scan: Scan, geometry: ConeGeometry) -> None:
-        panel = geometry.orbit.panel.binned(self.binning).only(geometry.rows)
-        first = int(np.clip(panel.centre_row - _BAND_ROWS, 0, max(panel.rows - 2 * _BAND_ROWS, 0)))
-        band = np.asarray(scan.data)[first : first + 2 * _BAND_ROWS].mean(0, float)
-        angles = np.array(geometry.orbit.angles_deg)
-        rays = self._rays(geometry)
-        if clearly_better(band, angles, panel.axis, rays, [lambda x: rays(-x)]) is not None:
-            warnings.warn(
-                "Opposite views match better if the scan turned the other way, so the image is "
-                f"likely to be smeared. Set reverse = {str(not self.reverse).lower()} under "
-                "[scanner].",
-                stacklevel=2,
-            )
 
     def _geometry(self, image: ImageTable, *, measured: bool) -> ConeGeometry:
         beam = self._beam(image.pixel_mm, measured=measured)
@@ -218,12 +222,11 @@ class ConeCT(FanCT):
             )
         seen_mm = beam.pitch_mm * (2 * max(centre_row, rows - 1 - centre_row) + 1)
         slices = image.slices or max(round(seen_mm / slice_mm), 1)
+        _check_slices(slices, slice_mm, beam.pitch_mm if image.slice_mm else None)
         voxels = Voxels((slices, *plane.grid.size), pixel_mm, slice_mm, centre_mm)
         panel = Panel(rows, plane.detectors, centre_row, plane.axis, number_of(self.tilt_deg, 0.0))
-        angles = tuple(-angle if self.reverse else angle for angle in plane.angles_deg)
-        orbit = Orbit(
-            beam.source_to_axis_mm, beam.detector_mm / beam.source_to_detector_mm, angles, panel
-        )
+        cell = beam.detector_mm / beam.source_to_detector_mm
+        orbit = Orbit(beam.source_to_axis_mm, cell, plane.angles_deg, panel)
         spacing = (slice_mm, pixel_mm, pixel_mm)
         whole = replace(
             plane,
@@ -236,6 +239,20 @@ class ConeCT(FanCT):
             tuning=_tuning(plane, pixel_mm / slice_mm),
         )
         return ConeGeometry(**vars(whole), orbit=orbit, voxels=voxels, binning=self.binning)
+
+
+def _check_slices(slices: int, slice_mm: float, row_mm: float | None) -> None:
+    """`row_mm` is a detector row's height at the axis, if the protocol gives `slice_mm`."""
+    if row_mm and slice_mm * _MOST_SLICES_A_ROW < row_mm:
+        raise ProxedgeError(
+            f"slice_mm = {slice_mm:g} is far thinner than a detector row, which is {row_mm:.3g} mm "
+            f"at the axis. Give at least {row_mm / _MOST_SLICES_A_ROW:.2g}, in mm, or leave it out."
+        )
+    if slices > _MOST_SLICES:
+        raise ProxedgeError(
+            f"The detector sees {slices:,} slices of {slice_mm:g} mm, over the limit of "
+            f"{_MOST_SLICES:,}. Check slice_mm and pixel_mm, or give slices, under [image]."
+        )
 
 
 def _tuning(plane: CtGeometry, slices_a_pixel: float) -> Tuning:

@@ -97,8 +97,7 @@ class ConeGeometry(CtGeometry):
     def simulated(self, scan: Scan) -> Scan:
         panel, scan = self.orbit.panel, super().simulated(scan)
         own = {"kind": "ct-cone", "centre_row": panel.centre_row, "tilt_deg": panel.tilt_deg}
-        turning = self.scanner.model_dump(include={"reverse"}, exclude_defaults=True)
-        return replace(scan, scanner={**scan.scanner, **own, **turning})
+        return replace(scan, scanner={**scan.scanner, **own})
 
     @property
     def place(self) -> dict[str, Any]:

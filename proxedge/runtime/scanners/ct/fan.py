@@ -1,16 +1,23 @@
 """Fan-beam CT."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.operators.fan import Fan, FanBeam
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanners.ct.axis import Rays, find_axis
 from proxedge.runtime.scanners.ct.geometry import Beam
-from proxedge.runtime.scanners.ct.tomograph import Tomograph
+from proxedge.runtime.scanners.ct.raw import noted
+from proxedge.runtime.scanners.ct.sense import Band, turns_the_other_way
+from proxedge.runtime.scanners.ct.tomograph import Tomograph, number_of
 from proxedge.runtime.settings import Length
 
 
@@ -61,18 +68,69 @@ class FanCT(Tomograph):
     source_to_axis_mm: Length | None = None
     source_to_detector_mm: Length | None = None
     detector: Literal["flat", "curved"] = "flat"
+    reverse: bool = False
 
     usual_arc_deg: ClassVar[float] = 360
     misplaced: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rows", "detector_rows"), 'A detector with several takes kind = "ct-cone", and rows.'
     )
 
+    def described(self) -> dict[str, Any]:
+        """A fan's first fingerprints had no `reverse`, and a cone's did."""
+        table = super().described()
+        if not (self.reverse or self.volumetric):
+            del table["reverse"]
+        return table
+
+    def _turned(self) -> tuple[float, ...]:
+        return tuple(-angle if self.reverse else angle for angle in self._angles())
+
+    def _with_scan(self, scan: Scan) -> Self:
+        """The sense that the data showed goes before any that was stated."""
+        scanner = super()._with_scan(scan)
+        return scanner.replace(reverse=scan.notes.get("reverse", scanner.reverse))
+
+    def _aligned(self, scan: Scan, image: ImageTable) -> Scan:
+        if scan.origin == "measured":
+            given, sinogram = self._with_scan(scan), np.asarray(scan.data.middle(), float)
+            rays = given._beam(image.pixel_mm, measured=True).rays
+            axis = number_of(given.axis, (sinogram.shape[1] - 1) / 2)
+
+            def bands(angles: np.ndarray) -> list[Band]:
+                return [(sinogram, find_axis(sinogram, angles, rays) if self._to_find else axis)]
+
+            scan = given._with_sense(scan, bands, rays)
+        return super()._aligned(scan, image)
+
+    def _with_sense(
+        self, scan: Scan, bands: Callable[[np.ndarray], list[Band]], rays: Rays
+    ) -> Scan:
+        """With a note of `reverse`, if the data clearly turn the other way than this table says.
+
+        `bands` takes the angles from which to find the axis. The wrong ones may show none.
+        """
+        angles = np.array(self._turned())
+        for tried in (angles, -angles):
+            with suppress(ProxedgeError):
+                if turns_the_other_way(bands(tried), angles, rays):
+                    break
+                return scan
+        else:
+            return scan
+        warnings.warn(
+            "The views clearly fit the other sense of rotation than was stated, so that is used. "
+            f"Set reverse = {str(not self.reverse).lower()} under [scanner], for scans that show "
+            "it less clearly. If the detector's columns were flipped, the image is mirrored.",
+            stacklevel=2,
+        )
+        return noted(scan, "reverse", not self.reverse)
+
     def _beam(self, pixel_mm: float | None, *, measured: bool) -> FanRays:
         near, far = self.source_to_axis_mm, self.source_to_detector_mm
         if near is None or far is None:
             raise ProxedgeError(
                 "A fan beam needs source_to_axis_mm and source_to_detector_mm. Add them under "
-                "[scanner]."
+                "[scanner], as the scanner's log gives them."
             )
         if far < near:
             raise ProxedgeError(

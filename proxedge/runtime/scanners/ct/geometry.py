@@ -154,5 +154,5 @@ class CtGeometry(Geometry):
         return -np.log(np.maximum(counts, 0.5) / self.photons).astype(np.float32)
 
     def simulated(self, scan: Scan) -> Scan:
-        stated = {"angles_deg": self.angles_deg, "axis": self.axis, **self.beam.stated()}
-        return replace(scan, scanner=stated)
+        turning = self.scanner.model_dump(include={"angles_deg", "reverse"}, exclude_defaults=True)
+        return replace(scan, scanner={**turning, "axis": self.axis, **self.beam.stated()})

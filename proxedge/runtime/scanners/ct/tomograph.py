@@ -26,6 +26,7 @@ from proxedge.runtime.scanners.base import Acquisition, Scanner
 from proxedge.runtime.scanners.ct import mistakes
 from proxedge.runtime.scanners.ct.axis import find_axis
 from proxedge.runtime.scanners.ct.counts import less_air
+from proxedge.runtime.scanners.ct.defaults import with_defaults
 from proxedge.runtime.scanners.ct.geometry import Beam, CtGeometry
 from proxedge.runtime.scanners.ct.photons import has_photon_noise, uncorrected
 from proxedge.runtime.scanners.ct.raw import noted, with_line_integrals
@@ -123,8 +124,9 @@ class Tomograph(Scanner):
         return self
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
-        if self.axis is None and "axis" in scan.notes.get("off_centre", ()):
-            return self.replace(axis="auto").open(scan, image)
+        return with_defaults(self, scan)._opened(scan, image)
+
+    def _opened(self, scan: Scan, image: ImageTable) -> Acquisition:
         image = self.image_for(image, scan)
         if not scan.corrected:
             self._warn_of_unused(scan.scanner.get("angles_deg", self.angles_deg))
@@ -170,12 +172,17 @@ class Tomograph(Scanner):
         scan = replace(self._mended(self._line_integrals(self._thinned(scan))), corrected=True)
         if self.usual_arc_deg == 180 and given.angles_deg is None and self.arc_deg is None:
             mistakes.refuse_full_turn(next(iter(scan.data)))
+        return self._aligned(scan, image)
+
+    def _aligned(self, scan: Scan, image: ImageTable) -> Scan:
+        """With what is found from its line integrals."""
         if not self._to_find:
             return scan
         # Slices share the axis, and their sum is the sinogram of the sum of their images.
         total = np.asarray(sum(np.asarray(one, float) for one in scan.data))
+        given = self._with_scan(scan)
         rays = given._beam(image.pixel_mm, measured=True).rays
-        axis = find_axis(total, np.array(self._with_scan(scan)._angles()), rays)
+        axis = find_axis(total, np.array(given._turned()), rays)
         return noted(scan, "axis", axis, scanner={**scan.scanner, "axis": axis})
 
     def _thinned(self, scan: Scan) -> Scan:
@@ -238,6 +245,10 @@ class Tomograph(Scanner):
         # Angles are float32, so that a scan has one fingerprint however they were saved.
         return tuple(float(str(angle)) for angle in angles.astype(np.float32))
 
+    def _turned(self) -> tuple[float, ...]:
+        """The angles in the sense of the operators."""
+        return self._angles()
+
     def _with_scan(self, scan: Scan) -> Self:
         if (kind := scan.scanner.get("kind", self.kind)) != self.kind:
             raise ProxedgeError(
@@ -294,7 +305,7 @@ class Tomograph(Scanner):
             grid,
             _for_limited_arc(tuning) if is_limited else tuning,
             beam,
-            angles,
+            self._turned(),
             detectors,
             column,
             pixel_mm,
