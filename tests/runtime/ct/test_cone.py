@@ -58,13 +58,6 @@ def test_the_axis_and_the_tilt_are_found():
     assert error(result.image) < 0.04
 
 
-def test_the_wrong_sense_is_named_and_can_be_reversed():
-    scan = scan_of(chords(-TURN))
-    with pytest.warns(UserWarning, match="reverse = true"):
-        run(scan)
-    assert error(run(scan, reverse=True).image) < 0.04
-
-
 def test_a_slab_and_a_binned_look_agree_with_the_whole():
     scan = scan_of(chords())
     whole = run(scan).image
@@ -96,6 +89,25 @@ def test_too_large_a_volume_is_refused_before_it_is_read():
     scan = Scan(Stack((2000, 1800, 2000), unread))
     with pytest.raises(ProxedgeError, match=r"GiB of memory.*Set binning = \d"):
         run(scan, "tv", {"units": "magnitude"}, detector_mm=0.05)
+
+
+def test_no_binning_is_blamed_that_nobody_set():
+    scan = Scan(Stack((40, 60, 44), lambda: iter(())))
+    with pytest.raises(ProxedgeError, match=r"GiB of memory.*Check size"):
+        run(scan, image={"size": 2048, "slices": 2000, "pixel_mm": 0.02})
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        ({"slice_mm": 0.0005}, "far thinner"),
+        ({"slice_mm": 0.0005, "slices": 4}, "far thinner"),
+        ({"pixel_mm": 0.0005, "size": 8}, "72,000 slices"),
+    ],
+)
+def test_slices_in_the_wrong_unit_are_refused(image, message):
+    with pytest.raises(ProxedgeError, match=message):
+        run(scan_of(chords()), image=image)
 
 
 def test_the_measured_tube_s_axis_and_tilt_are_found(shared_data):

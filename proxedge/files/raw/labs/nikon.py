@@ -92,6 +92,7 @@ def read(path: Path) -> Stated:
         {"centre_row": keys.value("DetectorOffsetY", "0") / keys.value("DetectorPixelSizeY")},
         (int(keys.value("DetectorPixelsY")), int(keys.value("DetectorPixelsX"))),
         keys.value("WhiteLevel", "0"),
+        (int(keys.value("RegionPixelsY", "0")), int(keys.value("RegionPixelsX", "0"))),
     )
 
 

@@ -26,6 +26,8 @@ class Stated:
     cells: tuple[int, int] | None = None
     white: float | None = None
     """The reading of a ray through air, in radiographs that are already flat-corrected."""
+    region: tuple[int, int] | None = field(default=None, compare=False)
+    """The cells that the maker's software uses. Radiographs of this size were cut, not binned."""
 
     def fits(self, scan: Scan) -> bool:
         rows, views, columns = scan.data.shape
@@ -60,6 +62,8 @@ class Stated:
         """0 if none makes radiographs of this size."""
         if self.cells is None:
             return 1
+        if self.cells != (rows, columns) == self.region:
+            return 0
         binning = max(self.cells[0] // rows, 1)
         return binning if tuple(side // binning for side in self.cells) == (rows, columns) else 0
 
@@ -68,8 +72,9 @@ class Stated:
             self.path, *self.cells or (), rows, columns
         )
         if not binning:
+            cut = " (its RegionPixelsX and RegionPixelsY)" * (self.region == (rows, columns))
             raise ProxedgeError(
-                f"{sizes}. Use them uncropped, or give the geometry in the protocol and move this "
+                f"{sizes}{cut}. Use them uncropped, or give the geometry in the protocol and move this "
                 "file away."
             )
         warnings.warn(f"{sizes}, so they were taken as binned {binning} x {binning}.", stacklevel=2)
