@@ -310,7 +310,11 @@ def test_init_sees_a_cone(tmp_path):
         ("a.xtekct", NIKON + "InputFolderName=lost", "InputFolderName"),
         ("a.xtekct", NIKON + "DetectorPixelsX=88\nDetectorPixelsY=72\n" + REGION, "RegionPixelsX"),
         ("a.xml", RX.replace("<geometry", '<correction tilt="1"/><geometry'), "correction tilt"),
-        ("a.xml", RTK.replace("InPlaneAngle", "ProjectionOffsetY"), "ProjectionOffsetY.*centre_row"),
+        (
+            "a.xml",
+            RTK.replace("InPlaneAngle", "ProjectionOffsetY"),
+            "ProjectionOffsetY.*centre_row",
+        ),
         ("a.xml", RTK.replace("InPlaneAngle", "CollimationUInf"), "CollimationUInf"),
         ("a.xml", RTK.replace("</Proj", f"<Matrix>{'1 ' * 12}</Matrix></Proj"), "Matrix"),
         ("a.xtekct", NIKON.replace("ns=60", "ns=90"), "90 views, and there are 60"),

@@ -40,7 +40,8 @@ _HEADING = """\
 def init(scan: PathLike, *, out: PathLike | None = None) -> str:
     """A protocol that runs on this scan or image as it stands, and is written to `out` if given.
 
-    A length that the scan does not state is left blank, and must be given first. For a folder, it is that of the first scan. An existing file is never replaced.
+    A length that the scan does not state is left blank, and must be given first. For a folder, it
+    is that of the first scan. An existing file is never replaced.
     """
     path = None if out is None else Path(out).expanduser()
     if path is not None and os.path.lexists(path):

@@ -1,4 +1,4 @@
-"""The files in which cone-beam scanners state their geometry, and the radiographs that they mean."""
+"""The files in which cone-beam scanners state their geometry, and their radiographs."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -101,7 +101,7 @@ def _refuse_unsupported(keys: _Keys) -> None:
     for section in keys.sections.sections():
         if "heli" in section.lower():
             raise helical(path, section)
-    for name in keys.sections["XTekCT"] if "XTekCT" in keys.sections else ():
+    for name in keys.sections.options("XTekCT") if keys.sections.has_section("XTekCT") else ():
         if ("heli" in name or "pitch" in name) and value(name, "0"):
             raise helical(path, name)
     if value("ObjectOffsetXStart", "0") != value("ObjectOffsetXEnd", "0"):

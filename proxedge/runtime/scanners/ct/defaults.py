@@ -9,6 +9,7 @@ from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.base import Scanner
 
 S = TypeVar("S", bound=Scanner)
+_PLACES = ("axis", "centre_row", "tilt_deg")
 
 
 def with_defaults(scanner: S, scan: Scan) -> S:
@@ -26,15 +27,16 @@ def with_defaults(scanner: S, scan: Scan) -> S:
 def _refuse_contradiction(key: str, given: Any, default: Any) -> None:
     """A protocol may move a place by a cell, and an angle by a degree."""
     if key == "angles_deg" and given is not None and len(given) == len(default):
-        if abs((np.subtract(given, default) + 180) % 360 - 180).max() > 1:
+        gaps = (np.subtract(given, default) + 180) % 360 - 180
+        if abs(gaps).max() > 1:
             raise ProxedgeError(
                 "The protocol's angles_deg differ from those in the radiographs' names, in the "
                 "order of their running numbers. Leave angles_deg out, or take the angles out of "
                 "the names."
             )
-    elif key in ("axis", "centre_row", "tilt_deg"):
-        if isinstance(given, float) and isinstance(default, float) and abs(given - default) > 1:
-            raise ProxedgeError(
-                f"The protocol has {key} = {given:g}, but the scan's geometry file gives "
-                f"{default:g}. Leave {key} out of the protocol, or correct the file."
-            )
+    are_numbers = isinstance(given, float) and isinstance(default, float)
+    if key in _PLACES and are_numbers and abs(given - default) > 1:
+        raise ProxedgeError(
+            f"The protocol has {key} = {given:g}, but the scan's geometry file gives {default:g}. "
+            f"Leave {key} out of the protocol, or correct the file."
+        )
