@@ -6,7 +6,7 @@ import pytest
 from proxedge import Pipeline, load_protocol, simulate
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.scanners.ct.fan import FanRays
-from proxedge.runtime.scanners.ct.sense import turns_the_other_way
+from proxedge.runtime.scanners.ct.sense import Band, turns_the_other_way
 from proxedge.runtime.stack import Stack
 from tests.cones import CELL, DISTANCES, FAR, IMAGE, NEAR, TURN, Detector, chords, error, volume
 
@@ -54,7 +54,7 @@ def test_no_ordinary_scan_is_turned_round():
         data = -np.log((np.exp(-1.7 * exact) + np.exp(-0.4 * exact)) / 2)
         data += rng.normal(0, rng.choice([0, 0.005, 0.03]), data.shape)
         data += np.linspace(0, rng.normal(0, 0.01), views)[:, None]
-        assert not turns_the_other_way([(data, 23.5)], angles, rays)
+        assert not turns_the_other_way([Band(data, 23.5)], angles, rays)
 
 
 def test_a_reversed_fan_is_simulated_as_it_is_read(tmp_path):
@@ -70,6 +70,6 @@ def test_a_reversed_fan_is_simulated_as_it_is_read(tmp_path):
 def test_the_measured_tube_shows_its_sense(shared_data, views):
     tube = np.load(shared_data / "volumes" / "measured" / "cylinder_cone.npz")
     data, angles = -np.log(tube["intensity"][views].clip(1) / 200), tube["angles_deg"][views]
-    bands = [(data[:, row : row + 8].mean(1), 88.0) for row in range(8, 160, 18)]
+    bands = [Band(data[:, row : row + 8].mean(1), 88, row == 80) for row in range(8, 160, 18)]
     rays = FanRays(0.74052, 308.7, 457.7, "flat").rays
     assert [turns_the_other_way(bands, sign * angles, rays) for sign in (1, -1)] == [False, True]

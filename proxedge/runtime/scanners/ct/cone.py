@@ -178,7 +178,8 @@ class ConeCT(FanCT):
         self, bands: Mapping[float, np.ndarray], geometry: ConeGeometry, angles: np.ndarray
     ) -> list[Band]:
         axis, tilt = self._line(bands, geometry, angles)
-        return [(band, axis - row * math.tan(math.radians(tilt))) for row, band in bands.items()]
+        slope, central = math.tan(math.radians(tilt)), min(bands, key=abs)
+        return [Band(band, axis - slope * row, row == central) for row, band in bands.items()]
 
     def _found(
         self, scan: Scan, bands: Mapping[float, np.ndarray], geometry: ConeGeometry

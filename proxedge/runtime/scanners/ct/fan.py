@@ -92,12 +92,14 @@ class FanCT(Tomograph):
 
     def _aligned(self, scan: Scan, image: ImageTable) -> Scan:
         if scan.origin == "measured":
-            given, sinogram = self._with_scan(scan), np.asarray(scan.data.middle(), float)
+            given, (slices, _, detectors) = self._with_scan(scan), scan.data.shape
             rays = given._beam(image.pixel_mm, measured=True).rays
-            axis = number_of(given.axis, (sinogram.shape[1] - 1) / 2)
+            sinograms = np.asarray(scan.data.only({slices * n // 4 for n in (1, 2, 3)}), float)
 
             def bands(angles: np.ndarray) -> list[Band]:
-                return [(sinogram, find_axis(sinogram, angles, rays) if self._to_find else axis)]
+                axis = number_of(given.axis, (detectors - 1) / 2)
+                axis = find_axis(sinograms.sum(0), angles, rays) if self._to_find else axis
+                return [Band(sinogram, axis) for sinogram in sinograms]
 
             scan = given._with_sense(scan, bands, rays)
         return super()._aligned(scan, image)

@@ -5,13 +5,11 @@ taken for far. So a line's two rays disagree, and the views' moments fit no obje
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from proxedge.runtime.scanners.ct.axis import Rays, in_order, interpolated
-
-Band = tuple[np.ndarray, float]
-"""A sinogram, and the column onto which its axis falls."""
 
 _FEWEST_VIEWS, _SAMPLED_VIEWS, _SAMPLED_COLUMNS = 12, 90, 128
 _SHIFTS = np.linspace(-3, 3, 13)  # of the axis, in sampled columns
@@ -22,19 +20,31 @@ _FULL_TURN, _SHORT_TURN, _BY_MOMENTS = 0.7, 0.3, 0.15
 _SIGMAS = 2
 
 
+@dataclass(frozen=True)
+class Band:
+    """Some neighbouring rows of the detector, averaged."""
+
+    sinogram: np.ndarray
+    axis: float
+    is_central: bool = True
+    """Whether it lies in the source's plane. Only there do all views see the same mass."""
+
+
 def turns_the_other_way(bands: Iterable[Band], angles_deg: np.ndarray, rays: Rays) -> bool:
     """Whether the data fit the negated angles clearly better. A round object fits both alike."""
     from scipy.ndimage import gaussian_filter1d
 
-    opposite, moments = [], []
-    for sinogram, axis in bands:
+    opposite, moments = [], [np.zeros((2, 0))]
+    for band in bands:
+        sinogram, axis = band.sinogram, band.axis
         stride = max(1, sinogram.shape[1] // _SAMPLED_COLUMNS)
         smooth = gaussian_filter1d(sinogram.astype(float), stride, mode="nearest")
         smooth, angles = in_order(smooth, np.radians(angles_deg))
         if len(angles) < _FEWEST_VIEWS:
             return False
         opposite.append(_opposite_gaps(smooth, angles, rays, axis, stride))
-        moments.append(_moment_gaps(smooth, angles, rays, axis, stride))
+        if band.is_central:
+            moments.append(_moment_gaps(smooth, angles, rays, axis, stride))
     own, other = np.hstack(opposite)
     ratio = _FULL_TURN if angles[-1] > 1.5 * np.pi else _SHORT_TURN
     if _is_clearly_less(own, other, _FULL_TURN):
