@@ -164,6 +164,8 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
     }
     if scan.key != "sinogram" and "pixel_mm" in scan.image:  # no protocol resizes such data
         record["pixel_mm"] = scan.image["pixel_mm"]
+    if scan.key == "sinogram" and not _has_length(protocol, scan):
+        record["pixel_mm"] = None
     if calibration is not None:
         check_protocol(calibration, record, "this reconstruction")
         record["subject_in_calibration"] = is_calibration_subject(calibration, scan.subject, images)
@@ -174,6 +176,12 @@ def job_for(pipeline: Pipeline, scan: Scan) -> Job:
                 stacklevel=2,
             )
     return Job(acquisition, solver, record, calibration, request, protocol.in_slabs)
+
+
+def _has_length(protocol: Protocol, scan: Scan) -> bool:
+    """Without any, a CT's operator takes its cells as 1 wide, and that is no size in mm."""
+    is_stated = "detector_mm" in scan.scanner or "pixel_mm" in scan.image
+    return is_stated or protocol.scanner.gives("detector_mm") or protocol.image.gives("pixel_mm")
 
 
 def _is_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> bool:

@@ -126,7 +126,7 @@ CONE = {"instrument/source/distance": (-0.1, "m"), f"{DETECTOR}/x_pixel_size": (
 def test_where_the_axis_and_the_central_ray_fall(read, changes, stated, to_find):
     scan = read(CONE | {f"{DETECTOR}/{name}": value for name, value in changes.items()})
     assert {k: x for k, x in scan.scanner.items() if k in ("axis", "centre_row")} == stated
-    assert scan.notes.get("off_centre") == to_find
+    assert scan.defaults == dict.fromkeys(to_find or (), "auto")
     assert "source_to_detector_mm" not in scan.scanner  # nobody stated it
 
 

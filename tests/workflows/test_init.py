@@ -50,6 +50,7 @@ def test_bare_counts_get_their_arc_and_axis(tmp_path, arc, endpoint):
     (result,) = proxedge.reconstruct(
         tmp_path / "a.npy", protocol=tmp_path / "a.toml", out=tmp_path / "out", device="cpu"
     )
+    assert proxedge.load_result(result).record["pixel_mm"] is None  # nobody stated a length
     assert np.load(result)["image"].max() == pytest.approx(1 / (2 * np.pi**0.5), rel=0.3)
 
 

@@ -16,6 +16,10 @@ from proxedge.runtime.grid import MAX_SIDE
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
+_RAISED = (
+    "The scan's detector is raised or lowered, and it does not say by how many rows. Give "
+    "centre_row under [scanner]."
+)
 TITLE = "NeXus tomography (NXtomo)"
 _KEYS = {"projections": 0, "flats": 1, "darks": 2}
 _PASSED_OVER = (-1, 3)  # frames for alignment, and invalid ones
@@ -48,7 +52,8 @@ def read(root: Node, name: str) -> Scan:
     )
     scan = replace(
         scan,
-        notes={"off_centre": geometry.off_centre} if geometry.off_centre else {},
+        defaults={"axis": "auto"} if "axis" in geometry.off_centre else {},
+        needs={"centre_row": _RAISED} if "centre_row" in geometry.off_centre else {},
         source={"spacing": [None, None, geometry.row_mm]} if geometry.row_mm else None,
     )
     if nexus_geometry.is_half_acquisition(entry.detector) and "kind" not in scan.scanner:

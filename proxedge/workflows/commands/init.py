@@ -33,7 +33,8 @@ from proxedge.workflows.commands.init_lines import (
 _HEADING = """\
 # A proxedge protocol. Use it with
 #   proxedge reconstruct SCAN --protocol THIS_FILE --out RESULT.npz
-# Lines marked CHECK are guesses. Remove the # before a key to set it.
+# Lines marked CHECK are guesses, and any marked NEEDED must be filled in.
+# Remove the # before a key to set it.
 """
 
 
