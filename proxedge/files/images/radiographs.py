@@ -61,7 +61,8 @@ def as_one_scan(
     if "radiograph" in f"{name} {place.lower()}":
         return Radiographs(tuple(ordered), *names)
     if is_cone and (len(shown) > 1 or suffix_of(shown[0]) != ".npy"):
-        return Radiographs(tuple(ordered), *names, is_certain=True)
+        stem = folder.resolve().parent.name if names[0].lower() == "proj" else names[0]
+        return Radiographs(tuple(ordered), stem, names[1], is_certain=True)
     try:
         pages, rows, _ = frames_of(shown[0]).shape[:3]
         count = pages if len(shown) == 1 else len(shown)

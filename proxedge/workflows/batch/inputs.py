@@ -17,7 +17,6 @@ from proxedge.files.images import radiographs
 from proxedge.files.images.opening import open_images, volumes_in
 from proxedge.files.raw import coils_or_slices, hdf5, labs, scans
 from proxedge.files.raw.layouts import SEPARATOR, ScanInFile, scan_named, scans_in
-from proxedge.files.raw.sinograms import sinogram_scan
 from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.volumes import Input, as_volume
 from proxedge.runtime.protocol import Protocol
@@ -38,11 +37,13 @@ def image_inputs(paths: Paths, out: PathLike | None = None) -> list[Input]:
 def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -> list[Input]:
     """As `image_inputs`, with raw data. Pictures beside a CT's or an MRI's data are left alone."""
     files, named = _files_and_named_scans(paths)
-    places = [labs.radiographs_place(path) for path in files]
+    is_ct = protocol.scanner.data_key == "sinogram"
+    stated, places = labs.sorted_out(files) if is_ct else ([], files)
     pictures = _takes_images(protocol)
     found = everything_in(places, out, SCAN_SUFFIXES, pictures=pictures) if places else []
-    found = _each_once([*(x for one in _without_asides(found) for x in _scans(one)), *named])
-    return _with_radiographs(found, protocol) if protocol.scanner.data_key == "sinogram" else found
+    found = [scan for each in _without_asides(found) for scan in _scans(each)]
+    found = _each_once([*stated, *found, *named])
+    return _with_radiographs(found, protocol) if is_ct else found
 
 
 def _files_and_named_scans(paths: Paths) -> tuple[list[Path], list[ScanInFile]]:
@@ -191,8 +192,8 @@ def _with_radiographs(found: list[Input], protocol: Protocol) -> list[Input]:
     bare = [x for x in found if isinstance(x, Path) and suffix_of(x) in radiographs.SUFFIXES]
     views, scan_of = getattr(protocol.scanner, "views", None), dict[Input, Input]()
     for files in grouped(bare, lambda file: file.parent):
-        is_cone = protocol.scanner.volumetric or bool(labs.geometry_beside(files[0].parent))
-        if scan := radiographs.as_one_scan(files, views, is_cone=is_cone):
+        is_cone = protocol.scanner.volumetric
+        if scan := labs.scan_among(files) or radiographs.as_one_scan(files, views, is_cone=is_cone):
             scan_of |= dict.fromkeys(files, scan)
     return list(dict.fromkeys(scan_of.get(each, each) for each in found))
 
@@ -202,14 +203,13 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
     if isinstance(item, ScanInFile):
         return item.read()
     if isinstance(item, radiographs.Radiographs):
-        scan = sinogram_scan(radiographs.read_radiographs(item), "projections", axis=1)
-        return labs.with_geometry(scan, item.files[0].parent)
+        return labs.radiographs_scan(item)
     if isinstance(item, Path) and (may_be_scan(item) or not format_of(item)):
         is_image = _takes_images(protocol) and holds_only_images(item)
         if not is_image:
             scan = scans.read_scan(item, protocol.scanner.data_key)
             scan = coils_or_slices.settled(scan, protocol)
-            return labs.with_geometry(scan, item.parent) if protocol.scanner.volumetric else scan
+            return labs.with_geometry(scan, item) if protocol.scanner.volumetric else scan
     if not _takes_images(protocol):
         raise ProxedgeError(
             f"{item} holds images, and a {protocol.scanner.kind} scanner takes raw data. Make a "

@@ -73,6 +73,8 @@ def read(path: Path) -> Stated:
     }
     angles = np.unwrap(each("GantryAngle"), period=360)
     _check_matrices(path, views, angles, scanner["source_to_axis_mm"])
+    offsets = {name: each(name) for name in ("ProjectionOffsetX", "ProjectionOffsetY")}
+    sideways, upward = (abs(mm.mean()) > _STEADY for mm in offsets.values())
     # Offsets count from the origin of RTK's own images, which radiographs do not keep.
     needs = {
         "centre_row": f"{path} has a ProjectionOffsetY, but does not say from which row it counts. "
@@ -82,8 +84,9 @@ def read(path: Path) -> Stated:
         path,
         scanner,
         tuple(angles.tolist()),
-        {"axis": "auto"} if steady("ProjectionOffsetX") else {},
-        needs if steady("ProjectionOffsetY") else {},
+        {"axis": "auto"} if sideways else {},
+        needs if upward else {},
+        wobble_mm={name: float(np.ptp(mm)) for name, mm in offsets.items() if np.ptp(mm) > _STEADY},
     )
 
 

@@ -44,7 +44,7 @@ def read(path: Path) -> Stated:
     shifts = {key: x + nominal.shifts[key] for key, x in measured.shifts.items()}
     merged = replace(measured, shifts=shifts)
     # Where the two differ by rounding alone, a scan has one fingerprint with or without its table.
-    if np.allclose(*([*x.scanner.values()] for x in (measured, nominal)), rtol=1e-4):
+    if all(np.isclose(mm, nominal.scanner[key], 1e-4) for key, mm in measured.scanner.items()):
         merged = replace(merged, scanner=nominal.scanner)
     angles = measured.angles_deg, nominal.angles_deg
     if len(angles[0]) == len(angles[1]) and np.allclose(*angles, rtol=0, atol=0.002):

@@ -21,6 +21,7 @@ from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.scanners.ct.defaults import with_defaults
 from proxedge.runtime.scanners.ct.fan import FanCT
 from proxedge.runtime.scanners.ct.geometry import CtGeometry
+from proxedge.runtime.scanners.ct.mistakes import refuse_wobble
 from proxedge.runtime.scanners.ct.sense import Band
 from proxedge.runtime.scanners.ct.tilt import find_tilted_axis, is_full_turn, mirror_line
 from proxedge.runtime.scanners.ct.tomograph import (
@@ -121,6 +122,7 @@ class ConeCT(FanCT):
         stated = {**scan.scanner, "rows": rows, "detectors": detectors}
         given = self._with_scan(replace(scan, scanner=stated, corrected=True))
         geometry = given._geometry(image, measured=True)
+        refuse_wobble(scan.notes.get("wobble_mm", {}), geometry.beam.detector_mm)
         is_measured = scan.origin == "measured"
         bands = given._bands(scan, geometry) if is_measured or self._to_find else {}
         if is_measured:
