@@ -17,6 +17,7 @@ from proxedge.files.raw.coils_or_slices import UNSAID, settled
 from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
 from proxedge.runtime.engine.choosing import choose_engine, try_device
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Callback, Request, Solver
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.operators.custom import as_operator
@@ -58,7 +59,7 @@ class Pipeline:
         *,
         calibration: CalibrationLike | None = None,
         operator: Any = None,
-        device: str = "auto",
+        device: str | Engine = "auto",
         seed: int = 0,
     ) -> None:
         self._asked = self.protocol = _with_operator(load_recipe(protocol), operator)
@@ -69,7 +70,7 @@ class Pipeline:
         self._solver = lru_cache(_KEPT_GEOMETRIES)(self._new_solver)
         self._connect(device)
 
-    def _connect(self, device: str) -> None:
+    def _connect(self, device: str | Engine) -> None:
         self._engine = choose_engine(device, self.protocol.method.arithmetic)
 
     def _new_solver(self, resolved: Protocol) -> Solver:

@@ -19,7 +19,7 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from proxedge.errors import DeviceError, ProxedgeError
-from proxedge.runtime.engine.devices import usable_cpus
+from proxedge.runtime.engine.devices import Engine, usable_cpus
 from proxedge.runtime.estimates import Estimate, Request
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruction import Reconstructor
@@ -132,8 +132,8 @@ class ClusterPipeline(Pipeline):
         self._client = client
         super().__init__(protocol, **options)
 
-    def _connect(self, device: str) -> None:
-        self._device = device
+    def _connect(self, device: str | Engine) -> None:
+        self._device = device.device if isinstance(device, Engine) else device
 
     def _new_solver(self, resolved: Protocol) -> Remote:
         return Remote(self._client, resolved, self._device)
