@@ -164,7 +164,7 @@ def export(
     tile: Annotated[
         tuple[int, int] | None, Option(help="The one size that it takes. Default: found.")
     ] = None,
-    prediction: Annotated[str | None, Option(help="noise, v, clean, score or edm.")] = None,
+    prediction: Annotated[str | None, Option(help="noise, v, clean, score, edm or edm-v.")] = None,
     schedule: Annotated[
         str | None, Option(help="vp-linear, vp-cosine, ve, or a file of each step's beta.")
     ] = None,
@@ -402,6 +402,7 @@ def prior(
 
 @app.command()
 def report(
+    context: typer.Context,
     file: Annotated[Path, Argument(help="A result or a calibration.")],
     out: Annotated[Path, Option(help="The HTML page to write.")],
     scan: Annotated[Path | None, Option(help="The result's scan, to draw the residual.")] = None,
@@ -409,10 +410,11 @@ def report(
         str | None, Option(help="Picture only FIRST,LAST, from 0, and so in more detail.")
     ] = None,
     title: Annotated[str | None, Option(help="The page's heading. By default, an id.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one HTML page about a result or a calibration."""
     ends = None if slices is None else _numbers(slices, "FIRST,LAST")
-    _wrote([proxedge.report(file, out=out, scan=scan, slices=ends, title=title)])
+    _wrote([proxedge.report(**_given(context) | {"slices": ends})])
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -94,6 +95,14 @@ def is_report(path: Path) -> bool:
     with path.open("rb") as stream:
         start = stream.read(2048).lower()
     return start.startswith(b"<!doctype html>") and b"proxedge" in start
+
+
+def refuse_other_page(path: Path, scan: str | None) -> None:
+    """A result's page names its scan in its head."""
+    if path.is_file():
+        with path.open(errors="replace") as stream:
+            shown = re.findall('<meta name="scan" content="(.*?)">', stream.read(2048))
+        refuse_other_scan(path, shown, scan)
 
 
 def _is_cut_short(path: Path, first_array: str) -> bool:

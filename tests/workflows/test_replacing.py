@@ -80,6 +80,13 @@ def test_apply_to_another_program_s_results(tmp_path):
     refused(out.parent, proxedge.apply, files[1], calibration=tmp_path / "c.npz", out=out)
 
 
+def test_report(tmp_path):
+    first, second = (proxedge.reconstruct_array(ramp(8, 8) + n, protocol=UNCHANGED) for n in (0, 1))
+    for title in ("One", "Again"):
+        proxedge.report(first, out=tmp_path / "r.html", title=title)
+    refused(tmp_path, proxedge.report, second, out=tmp_path / "r.html")
+
+
 def test_the_command_line_s_flag(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "p.toml").write_text(toml_text(UNCHANGED))

@@ -74,10 +74,10 @@ def test_no_page_names_a_patient_unless_its_title_does(tmp_path):
     calibration = shutil.copy(TESTS / "formats/calibration-1.npz", tmp_path / "Doe_Jo-c.npz")
     assert "Doe_Jo" in result.name
     for file in (result, calibration):
-        page = report(file, out=tmp_path / "Doe_Jo.html").read_text("utf-8")
+        page = report(file, out=tmp_path / "Doe_Jo.html", overwrite=True).read_text("utf-8")
         assert [x for x in ("Doe_Jo", "Roe", NAME[:5], PATIENT_ID) if x in page] == []
     assert "MRN-47" not in page_of(tmp_path, image=np.ones((4, 4)), subject="MRN-47")
-    page = report(result, out=tmp_path / "page.html", title="Doe <1>").read_text("utf-8")
+    page = report(result, out=tmp_path / "titled.html", title="Doe <1>").read_text("utf-8")
     assert "<h1>Doe &lt;1&gt;</h1>" in page
 
 

@@ -48,7 +48,7 @@ def show(tab, tmp_path):
     def opened(file=None, **arrays):
         if file is None:
             np.savez(file := tmp_path / "result.npz", **arrays)
-        tab.goto(report(file, out=tmp_path / "page.html").as_uri())
+        tab.goto(report(file, out=tmp_path / "page.html", overwrite=True).as_uri())
         tab.wait_for_selector("body[data-ready]")
         return tab
 

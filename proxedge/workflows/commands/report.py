@@ -7,10 +7,10 @@ from pathlib import Path
 from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.results import Result
-from proxedge.files.replacing import is_report, refuse_replacing
+from proxedge.files.replacing import is_report, refuse_other_page, refuse_replacing
 from proxedge.workflows.batch.paths import PathLike, refuse_overwriting
 from proxedge.workflows.recipes import save_calibration
-from proxedge.workflows.report.page import write_page
+from proxedge.workflows.report.page import scan_shown, write_page
 
 
 def report(
@@ -20,12 +20,14 @@ def report(
     scan: PathLike | None = None,
     slices: Sequence[int] | None = None,
     title: str | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write the page of a result or of a calibration to `out`, and return that path.
 
     With the `scan` that a result came from, the page also shows the data's residual as a picture.
     With `slices`, the first and the last from 0, it pictures those alone, and so in more detail.
     Its heading is the `title`, or else an id: a file's name may be a patient's.
+    The page of another scan is replaced only with `overwrite`.
     """
     if isinstance(file, Result | Calibration):
         with tempfile.TemporaryDirectory() as folder:
@@ -34,7 +36,7 @@ def report(
                 file.save(path)
             else:
                 save_calibration(file, path)
-            return report(path, out=out, scan=scan, slices=slices, title=title)
+            return report(path, out=out, scan=scan, slices=slices, title=title, overwrite=overwrite)
     file, out = Path(file).expanduser(), Path(out).expanduser()
     source = None if scan is None else Path(scan).expanduser()
     refuse_overwriting([file], [out])
@@ -43,5 +45,7 @@ def report(
     refuse_replacing(out, "report", is_report)
     if file.suffix.lower() != ".npz" or file.is_dir():
         raise ProxedgeError(f"{file} is not an .npz file. Name one result or one calibration.")
+    if not overwrite:
+        refuse_other_page(out, scan_shown(file))
     write_page(file, out, source, slices, title)
     return out

@@ -13,6 +13,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import array_names
+from proxedge.files.native.results import scans_in
 from proxedge.version import __version__
 from proxedge.workflows.report.result import result_page
 
@@ -43,9 +44,14 @@ def write_page(
         name: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" for name, moment in moments.items()
     }
     content |= {"title": title or content["title"], "facts": dict(_flat(content["facts"]))}
-    page = _rendered(kind, content)
+    page = _rendered(kind, content | {"scan_id": scan_shown(file)})
     with atomic_write(out) as stream:
         stream.write(page.encode(errors="replace"))
+
+
+def scan_shown(file: Path) -> str | None:
+    """Which scan a result's page is of. A calibration's is of none."""
+    return None if "certificate" in array_names(file) else scans_in(file)[0]
 
 
 def _calibration_page(file: Path) -> dict[str, Any]:
