@@ -414,7 +414,8 @@ def report(
 ) -> None:
     """Write one HTML page about a result or a calibration."""
     ends = None if slices is None else _numbers(slices, "FIRST,LAST")
-    _wrote([proxedge.report(**_given(context) | {"slices": ends})])
+    given: dict[str, Any] = _given(context) | {"slices": ends}
+    _wrote([proxedge.report(**given)])
 
 
 @app.command()

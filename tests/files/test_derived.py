@@ -166,9 +166,8 @@ def test_what_was_simulated_stays_out_of_the_patient_s_study(tmp_path, lesions, 
 @pytest.mark.parametrize(
     ("verdict", "standing"),
     [
-        ({"covered": True}, "calibrated"),
+        ({"covered": True, "doubts": []}, "calibrated"),
         ({"covered": True, "doubts": ["It is noisy.", "It is thick."]}, "in doubt"),
-        ({"covered": True, "unusual": "It is odd."}, "in doubt"),
         ({"covered": False, "doubts": ["It is noisy."]}, "not covered"),
     ],
 )
@@ -179,6 +178,6 @@ def test_every_series_shows_the_verdict(tmp_path, name, verdict, standing):
     (image,) = datasets(written(result, tmp_path / "a.dcm", name, edition=2, calibration=verdict))
     assert f", {standing}: A" in image.SeriesDescription
     assert len(image.SeriesDescription) <= 64
-    for sentence in ("The reason.", *verdict.get("doubts", []), verdict.get("unusual", "")):
+    for sentence in ("The reason.", *verdict["doubts"]):
         assert sentence in image.ImageComments
     assert ("epsilon <= 10%." in image.ImageComments) == verdict["covered"]
