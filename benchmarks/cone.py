@@ -52,7 +52,7 @@ def tube(picture: str | None) -> None:
 
     def tried(**method: Any) -> tuple[float, np.ndarray]:
         image = run(scan, {"scanner": {"kind": "ct-cone", "view_step": 8}}, **method)[0].image
-        predicted = geometry.direct_operator("hann").forward(geometry.scale.to_working(image))
+        predicted = geometry.for_direct().operator.forward(geometry.scale.to_working(image))
         error = float(np.sqrt(np.mean((predicted - measured)[held_back] ** 2)))
         print(method, error, file=sys.stderr)
         return error, np.asarray(image)

@@ -19,8 +19,8 @@ from benchmarks.scoring import print_table
 from benchmarks.speed import peers
 from benchmarks.speed.clock import Timed
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime.operators.cone import ConeBeam
-from proxedge.runtime.operators.orbit import Orbit, Panel, Voxels
+from proxedge.runtime.ct.projectors.cone import ConeBeam
+from proxedge.runtime.ct.projectors.orbit import Orbit, Panel, Voxels
 
 ROUNDS = 2
 _MEASURED_RUN = """

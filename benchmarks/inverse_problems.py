@@ -12,13 +12,13 @@ import numpy as np
 
 from benchmarks.scoring import Tables, print_table, run
 from benchmarks.subjects import subjects
+from proxedge import Pipeline
 from proxedge.files.images.opening import read_images
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.operators.imaging import Blurred
-from proxedge.runtime.operators.primitives import Chain
+from proxedge.runtime.imaging.base import Blur, Degradation
+from proxedge.runtime.linear.primitives import Chain
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.imaging.base import Blur
 from proxedge.runtime.settings import Grid
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.units import Units, scale_of
@@ -79,10 +79,10 @@ def mr_slices(role: str, side: int = 128) -> Slices:
 class UnweightedBlur(Blur):
     """TV does a little better on the plain data term at some noise levels, so it is given both."""
 
-    def operator(self, grid: Grid) -> Blurred:
-        operator = super().operator(grid)
-        operator.weight = Chain()
-        return operator
+    def _on(self, grid: Grid) -> Degradation:
+        geometry = super()._on(grid)
+        geometry.operator.weight = Chain()
+        return geometry
 
 
 def tuned_tv(slices: Slices, scan: Scan, protocol: Protocol) -> np.ndarray:
@@ -90,8 +90,7 @@ def tuned_tv(slices: Slices, scan: Scan, protocol: Protocol) -> np.ndarray:
     images, best = {}, 0
     while untried := [k for k in (best, best - 1, best + 1) if k not in images and abs(k) < 12]:
         method = protocol.method.replace(strength=2 ** (untried[0] / 2))
-        solved = Reconstructor(replace(protocol, method=method)).slices(scan.data)
-        images[untried[0]] = np.stack([one.image for one in solved])
+        images[untried[0]] = Pipeline(replace(protocol, method=method)).run(scan).image
         best = max(images, key=lambda k: slices.psnr(images[k]).mean() - 0.005 * abs(k))
     return images[best]
 

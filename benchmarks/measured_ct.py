@@ -16,7 +16,7 @@ from benchmarks.scoring import FILTERS, Tables, print_table
 from benchmarks.subjects import DATA
 from proxedge import Pipeline, Result
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime import Protocol
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import resample
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

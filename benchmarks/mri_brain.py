@@ -14,9 +14,12 @@ import numpy as np
 
 from benchmarks.scoring import print_table
 from benchmarks.subjects import DATA
-from proxedge.runtime import Reconstructor
-from proxedge.runtime.operators.coils import centre_of
-from proxedge.runtime.operators.mri import centred_fourier
+from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.estimates import Request
+from proxedge.runtime.mri.coil_scanner import complex_maps
+from proxedge.runtime.mri.coils import centre_of
+from proxedge.runtime.mri.masked import centred_fourier
+from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.recipes import load_recipe
@@ -48,13 +51,22 @@ def prediction_error(coil_images: np.ndarray, kspace: np.ndarray, held: np.ndarr
     return float(np.linalg.norm((predicted - kspace)[:, held]) / np.linalg.norm(kspace[:, held]))
 
 
+def coil_images(tables: Mapping[str, Any], scan: Scan) -> np.ndarray:
+    """Of one slice, from nothing: the model is loaded and the maps are estimated.
+
+    A result holds only the magnitude, so this takes the complex image from below the `Pipeline`.
+    """
+    protocol = load_recipe(tables)
+    acquisition = protocol.open(scan)
+    reconstructor = Reconstructor(protocol, acquisition.geometry, Engine())
+    ((real, imag),) = (x.unknowns for x in reconstructor.estimates(acquisition.blocks(), Request()))
+    maps = complex_maps(acquisition.geometry.problem(next(iter(acquisition.scan.data))).inputs)
+    return maps * (real + 1j * imag)
+
+
 def ours(kspace: np.ndarray, mask: np.ndarray, method: Mapping[str, Any]) -> np.ndarray:
-    """Each coil's image, from nothing: the model is loaded and the maps are estimated."""
-    protocol = load_recipe({"scanner": {"kind": "mri-cartesian"}, "method": method})
-    scan = protocol.prepared(Scan(Stack.of(kspace[None] * mask), "kspace", mask=mask))
-    reconstructor = Reconstructor(protocol.resolved(scan), device="cpu")
-    ((real, imag),) = (one.solution for one in reconstructor.slices(scan.data))
-    return reconstructor.operator.for_slice(kspace * mask)[0].maps * (real + 1j * imag)
+    scan = Scan(Stack.of(kspace[None] * mask), "kspace", mask=mask)
+    return coil_images({"scanner": {"kind": "mri-cartesian"}, "method": method}, scan)
 
 
 def sigpy_maps(kspace: np.ndarray) -> np.ndarray:

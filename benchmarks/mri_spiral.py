@@ -13,25 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.mri_brain import OURS, timed
+from benchmarks.mri_brain import OURS, coil_images, timed
 from benchmarks.scoring import print_table
 from benchmarks.subjects import DATA
-from proxedge.runtime import Reconstructor
-from proxedge.runtime.operators.nufft import complex_nufft
+from proxedge.runtime.linear.nufft import complex_nufft
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.recipes import load_recipe
 
 SIDE = 192
 
 
 def ours(kspace: np.ndarray, points: np.ndarray, method: Mapping[str, Any]) -> np.ndarray:
-    """Each coil's image, from nothing: the model is loaded and the maps are estimated."""
     tables = {"scanner": {"kind": "mri-noncartesian"}, "image": {"size": SIDE}, "method": method}
     scan = Scan(Stack.of(kspace[None]), "kspace", trajectory=points)
-    reconstructor = Reconstructor(load_recipe(tables).resolved(scan), device="cpu")
-    ((real, imag),) = (one.solution for one in reconstructor.slices(scan.data))
-    return reconstructor.operator.for_slice(kspace)[0].maps * (real + 1j * imag)
+    return coil_images(tables, scan)
 
 
 def bart(folder: Path, command: str, **arrays: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ __all__ = [
 if TYPE_CHECKING:
     from proxedge.files.native.results import Result
     from proxedge.runtime.estimates import Progress
-    from proxedge.runtime.operators.base import Operator
+    from proxedge.runtime.linear.operator import Operator
     from proxedge.workflows.commands.apply import apply
     from proxedge.workflows.commands.audit import audit
     from proxedge.workflows.commands.calibrate import calibrate
@@ -73,7 +73,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "files.native.results": ["Result"],
     "runtime.estimates": ["Progress"],
-    "runtime.operators.base": ["Operator"],
+    "runtime.linear.operator": ["Operator"],
     "workflows.commands.export": ["export_model"],
     "workflows.pipeline": ["Pipeline", "denoiser", "reconstruct_array"],
     "workflows.recipes": ["load_calibration", "load_model", "load_protocol", "save_calibration"],

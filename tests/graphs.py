@@ -3,19 +3,21 @@
 import functools
 import os
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
 from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime import Model, Protocol, Reconstructor
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import trace
 from proxedge.runtime.methods.samplers import Sampler
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
-from tests.toys import gaussian_model, model_of, phantoms
+from proxedge.runtime.stack import Stack
+from tests.toys import gaussian_model, model_of, phantoms, run_slices
 
 PROTOCOLS = {
     path.stem: tomllib.loads(path.read_text("utf-8"))
@@ -92,16 +94,14 @@ def scan_of(name):
     images = images if units == "HU" else np.clip(images / 2000 + 0.5, 0, 1)
     if protocol.image.channels == 3:
         images = np.stack([images, images**2, images[:, ::-1]], 1)
-    scan = protocol.prepared(simulate_scan(images, units, protocol))
-    return scan, np.asarray(scan.data)
+    scan = simulate_scan(images, units, protocol)
+    return replace(scan, data=Stack.of(np.asarray(scan.data)), truth=None)
 
 
 def reconstructed(case, engine):
     name, method = CASES[case]
-    scan, data = scan_of(name)
-    protocol = Protocol.from_tables(PROTOCOLS[name] | {"method": method}).resolved(scan)
     model = model_named(method["model"]) if "model" in method else None
-    return list(Reconstructor(protocol, model, engine).slices(data))
+    return run_slices(PROTOCOLS[name] | {"method": method}, scan_of(name), model, engine)
 
 
 def graphs_of(case, precision="float32"):

@@ -1,5 +1,8 @@
 """Small models and scans whose right answers are known, made without torch."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -9,6 +12,8 @@ from proxedge.runtime.engine.tracing import trace
 from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
 from proxedge.runtime.models.model import Model
 from proxedge.workflows.phantoms import phantom
+from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.recipes import load_protocol
 
 HOST, TRACED = Engine(threads=1), Engine(threads=1, traced=True)
 
@@ -22,6 +27,18 @@ SMALL_CT = {
     },
     "image": {"size": 32, "pixel_mm": 8.0},
 }
+
+
+def run_slices(protocol, scan, model=None, engine=HOST, seed=0):
+    """Each slice of a `Pipeline`'s result, with its own entry as its `record`."""
+    protocol = load_protocol(protocol)
+    if model is not None and "model" in protocol.method.models:
+        protocol = replace(protocol, method=protocol.method.replace(model=model))
+    pipeline = Pipeline(protocol, device=engine, seed=seed)
+    acquisition, _ = pipeline.open(pipeline._read(scan))
+    absent = dict.fromkeys(("lower", "upper", "direct", "misfit"))
+    slices = pipeline.slices(acquisition, pipeline.request())
+    return [SimpleNamespace(**absent | arrays, record=entry) for arrays, entry in slices]
 
 
 def small_protocol(name, **method):

@@ -1,6 +1,7 @@
 """Whole reconstructions beside deepinv's, and the CT operator beside ASTRA's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,22 @@ from benchmarks.speed.bench import Bench, Row
 from benchmarks.speed.clock import Timed
 from benchmarks.speed.peers import Remote
 from benchmarks.speed.scans import for_deepinv, phantom_scan, psnr, real_scan
-from proxedge.runtime import Protocol, Reconstructor
+from proxedge import Pipeline
 from proxedge.runtime.methods.diffusion import Diffusion
 from proxedge.runtime.methods.pgd import Pgd
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import HU
-from proxedge.workflows.recipes import load_recipe
 
 _TIMED_STEPS = 2
 
 
 def _ours(bench: Bench, scan: Scan, tables: Tables, **method: Any) -> Timed:
-    protocol = load_recipe({**tables, "method": method})
-    reconstructor = Reconstructor(protocol.resolved(scan), device=bench.engine)
-    return bench.timed(lambda: np.stack([one.image for one in reconstructor.slices(scan.data)]))
+    pipeline = Pipeline({**tables, "method": method}, device=bench.engine)
+    scan = replace(scan, data=Stack.of(np.asarray(scan.data)), truth=None)
+    pipeline.open(scan)  # the set-up is not timed, as the peers' is not
+    return bench.timed(lambda: pipeline.run(scan).image)
 
 
 def _theirs(bench: Bench, scan: Scan, tables: Tables, work: str, **arguments: Any) -> Remote:

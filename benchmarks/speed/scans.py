@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.scoring import Tables, joined, simulated
 from benchmarks.subjects import subjects
-from proxedge.runtime import Protocol
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack

@@ -18,7 +18,7 @@ from benchmarks.scoring import CT_256
 from benchmarks.speed import contenders
 from benchmarks.speed.scans import for_deepinv, psnr, real_scan
 from benchmarks.speed.settings import DNCNN, DNCNN_WEIGHTS, TV
-from proxedge.runtime.operators.parallel import ParallelBeam
+from proxedge.runtime.ct.projectors.parallel import ParallelBeam
 
 _FACTOR, _NEGLIGIBLE_DB = 1.5, 0.1
 _COUNTS = ("steps", "inner")

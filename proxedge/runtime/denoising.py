@@ -7,7 +7,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import Shape
-from proxedge.runtime.methods.problem import each
+from proxedge.runtime.methods.data_term import each
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.models.prior import Prior

@@ -1,16 +1,16 @@
 """What a caller may ask of a run, and what it gets back."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from proxedge.runtime.records import Record, Status
+from proxedge.errors import CancelledError
+from proxedge.runtime.records import Status
 from proxedge.runtime.resuming import Store
-from proxedge.runtime.scan import Block
-from proxedge.runtime.slabs import Slab
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,12 @@ class Request:
     """Where the run of a volume or a slab is saved now and then."""
     worked: Callable[[float], object] | None = None
     """Told, after each step of a volume or a slab, how many slices' worth of work that was."""
+    lock: AbstractContextManager = field(default_factory=threading.Lock)
+    """Held while the caller's functions run."""
+
+    def refuse_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise CancelledError("The run was cancelled.")
 
 
 @dataclass(frozen=True)
@@ -49,11 +55,11 @@ class Estimate:
     """One slice, in the image's physical units. After sampling, `image` is the samples' mean."""
 
     image: np.ndarray
-    lower: np.ndarray | None
-    upper: np.ndarray | None
     record: Status
-    solution: np.ndarray
-    """The operator's unknowns, which hold more than the image: MRI's phase, or a blur's margin."""
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    unknowns: np.ndarray | None = None
+    """What an iterative method solved for."""
     direct: np.ndarray | None = None
     """After an iterative method, the direct reconstruction to set beside it."""
     samples: np.ndarray | None = None
@@ -69,13 +75,10 @@ class Estimate:
             for name, x in vars(self).items()
             if isinstance(x, np.ndarray)
         }
-        return replace(self, **arrays, record=self.record.copy(), slice=self.slice + index)
+        return replace(self, **arrays, record=self.record.copy())
 
-
-class Solver(Protocol):
-    """A `Reconstructor`, here or on a cluster."""
-
-    @property
-    def record(self) -> Record: ...
-
-    def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]: ...
+    def each_slice(self, slices: range, *, is_volume: bool) -> list["Estimate"]:
+        if not is_volume:
+            return [replace(self, slice=slices.start)]
+        volume = replace(self, unknowns=None)  # those have margins, and so other slices
+        return [replace(volume.part(at), slice=index) for at, index in enumerate(slices)]

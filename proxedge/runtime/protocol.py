@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.raw.mistakes import refuse_helical
+from proxedge.runtime.geometry import Acquisition, Geometry
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods import METHODS
-from proxedge.runtime.methods.base import Iterative, Learned, Method
-from proxedge.runtime.models.model import Model
-from proxedge.runtime.scan import Scan
+from proxedge.runtime.methods.base import Iterative, Method
+from proxedge.runtime.scan import Block, Scan
+from proxedge.runtime.scanner import Scanner
 from proxedge.runtime.scanners import SCANNERS
-from proxedge.runtime.scanners.base import Acquisition, Geometry, Scanner
-from proxedge.runtime.scanners.ct.mistakes import refuse_helical
 from proxedge.runtime.settings import Settings, nearest
+from proxedge.runtime.slabs import slabs
 
 _TABLES = ["scanner", "image", "method"]
 
@@ -68,8 +69,6 @@ def _values_of_a_scan() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Protocol:
-    """Of its methods, `from_tables`, `prepared`, `resolved` and `described` are public."""
-
     scanner: Scanner
     image: ImageTable
     method: Method
@@ -122,39 +121,30 @@ class Protocol:
             scanner = scanner.replace(**scanner.earlier)
         return Protocol(scanner, geometry.grid.table, method)
 
-    def with_model(self, model: Model | None) -> "Protocol":
-        if model is None or not isinstance(self.method, Learned):
-            return self
-        return replace(self, method=self.method.replace(model=model))
+    def blocks(self, acquisition: Acquisition) -> Iterator[Block]:
+        """The units in which it solves a scan: slices, slabs or the whole volume."""
+        return slabs(acquisition.blocks()) if self.in_slabs else acquisition.blocks()
 
     def as_before(self, described: Mapping[str, Any]) -> "Protocol":
         """With each improved default as it is in `described`, or else as it was before."""
-
-        def earlier(table: S, old: Mapping[str, Any]) -> S:
-            open_keys = [key for key in table.earlier if not table.gives(key)]
-            try:
-                return table.replace(**{key: old.get(key, table.earlier[key]) for key in open_keys})
-            except ValidationError:  # it is another protocol, as its fingerprint will show
-                return table
-
-        return Protocol(*(earlier(getattr(self, n), described.get(n, {})) for n in _TABLES))
-
-    def prepared(self, scan: Scan) -> Scan:
-        """The scan with its raw data turned into what `Reconstructor.slices` takes."""
-        if scan.key != self.scanner.data_key:
-            return scan
-        acquisition = self.open(scan)
-        return acquisition.geometry.for_slices(acquisition.scan)
+        scanner, old = self.scanner, described.get("scanner", {})
+        earlier = {
+            key: old.get(key, x) for key, x in scanner.earlier.items() if not scanner.gives(key)
+        }
+        try:
+            return replace(self, scanner=scanner.replace(**earlier))
+        except ValidationError:  # it is another protocol, as its fingerprint will show
+            return self
 
     def resolved(self, scan: Scan | None = None) -> "Protocol":
         """This protocol with every value that it leaves out, from the scan or by default."""
         return self.on(self.geometry() if scan is None else self.open(scan).geometry)
 
-    def described(self, model: Model | None = None) -> dict[str, Any]:
+    def described(self) -> dict[str, Any]:
         """A resolved protocol as JSON values, with its model named by its weights."""
-        tables = self.with_model(model)
+        tables = self
         if self.scanner.any_pixel:
-            tables = replace(tables, image=self.image.replace(pixel_mm=None))
+            tables = replace(self, image=self.image.replace(pixel_mm=None))
         # This revision is that of the description. Each table adds its own, once that is not 1.
         return {**{name: getattr(tables, name).described() for name in _TABLES}, "revision": 1}
 

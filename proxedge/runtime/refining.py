@@ -9,11 +9,11 @@ import numpy as np
 
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Estimate
+from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.methods.base import Method
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.network import Network
-from proxedge.runtime.residuals import Posed
-from proxedge.runtime.scanners.base import Geometry
+from proxedge.runtime.problem import Problem
 from proxedge.runtime.units import Scale, scale_of
 
 Conditions: TypeAlias = Mapping[str, str | float]
@@ -40,12 +40,12 @@ def conditions(geometry: Geometry, method: Method, noise_level: float) -> Condit
     return {name: value for name, value in found.items() if value is not None}
 
 
-def planes(
+def network_inputs(
     image: np.ndarray, direct: np.ndarray, misfit: np.ndarray, noise_level: float, sampling: float
 ) -> tuple[np.ndarray, float]:
     """What the network sees, from images on the working scale, and the unit of its answers.
 
-    Differences are divided by their own size, and sizes enter as logarithms, so that every plane
+    Differences are divided by their own size, and sizes enter as logarithms, so that every channel
     is of order 1 at any dose.
     """
     removed = direct - image
@@ -75,25 +75,28 @@ class Refiner:
         self._manifest, self._method = model.manifest, method
 
     def refined(
-        self, plain: Estimate, posed: Posed, residual: np.ndarray, allowed: float
+        self, plain: Estimate, problem: Problem, residual: np.ndarray, allowed: float
     ) -> tuple[Estimate, np.ndarray]:
         """The better estimate and its residual, given the solver's.
 
         Of the correction it takes as much as leaves the data fitted nearly as well as before, or to
         within the `allowed` noise.
         """
-        correction, down, up = self._answer(plain, posed.geometry)
-        change, slope = _effect(posed, correction)
-        limit = _WORSE_FIT * max(posed.size(residual), allowed)
-        share = next(x for x in _SHARES if posed.size(residual + x * slope) <= limit)
+        assert plain.unknowns is not None
+        correction, down, up = self._answer(plain, problem.geometry)
+        change, slope = _effect(problem, correction)
+        limit = _WORSE_FIT * max(problem.residual_size(residual), allowed)
+        share = next(x for x in _SHARES if problem.residual_size(residual + x * slope) <= limit)
         image, withheld = plain.image + share * correction, (1 - share) * correction
-        solution, residual = plain.solution + share * change, residual + share * slope
-        if posed.geometry.grid.units == "HU":
-            regained = share * _regained(image, posed.misfit(solution, residual), posed.geometry)
-            change, slope = _effect(posed, regained)
-            image, solution, residual = image + regained, solution + change, residual + slope
+        unknowns, residual = plain.unknowns + share * change, residual + share * slope
+        if problem.geometry.grid.units == "HU":
+            regained = share * _regained(
+                image, problem.misfit(unknowns, residual), problem.geometry
+            )
+            change, slope = _effect(problem, regained)
+            image, unknowns, residual = image + regained, unknowns + change, residual + slope
         record = plain.record | {"refined": share}
-        met = conditions(posed.geometry, self._method, plain.record["noise_level"])
+        met = conditions(problem.geometry, self._method, plain.record["noise_level"])
         if strange := _outside(self._manifest.provenance.get("data", {}).get("range", {}), met):
             record["outside_training"] = strange
         better = replace(
@@ -102,17 +105,18 @@ class Refiner:
             lower=image - down + np.minimum(withheld, 0),
             upper=image + up + np.maximum(withheld, 0),
             record=record,
-            solution=solution,
+            unknowns=unknowns,
         )
         return better, residual
 
     def _answer(self, plain: Estimate, geometry: Geometry) -> np.ndarray:
         """The correction and both sides, in physical units. It sees a volume slice by slice."""
         if plain.image.ndim == 3:
-            each = (self._answer(plain.part(index), geometry) for index in range(len(plain.image)))
+            slices = plain.each_slice(range(len(plain.image)), is_volume=True)
+            each = (self._answer(one, geometry) for one in slices)
             return np.stack(list(each), 1)
         scale = scale_of(plain.image, geometry.grid.units)
-        inputs, unit = planes(
+        inputs, unit = network_inputs(
             *working_images(plain, scale), plain.record["noise_level"], geometry.sampling
         )
         rows, columns = inputs.shape[-2:]
@@ -122,10 +126,10 @@ class Refiner:
         return answer * np.float32(unit * scale.span)
 
 
-def _effect(posed: Posed, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _effect(problem: Problem, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What it adds to the unknowns, and to the residual."""
-    change = posed.operator.unknowns(correction)
-    return change, posed.operator.forward(change / np.float32(posed.geometry.scale.span))
+    change = problem.to_unknowns(correction)
+    return change, problem.operator.forward(change / np.float32(problem.geometry.scale.span))
 
 
 def _regained(hu: np.ndarray, misfit: np.ndarray, geometry: Geometry) -> np.ndarray:

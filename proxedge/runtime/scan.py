@@ -58,7 +58,9 @@ class Block:
 
     slices: range
     data: np.ndarray
-    beside: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """What the block's own operator is made from, by the names that `for_slice` takes."""
+    references: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What goes with the data, such as a flat field, by the names that `Geometry.problem` takes."""
     start: np.ndarray | None = None
     """The image to start from, in physical units, if not the direct one."""
+    margin: int = 0
+    """How many slices before `slices` a slab's data begin."""

@@ -36,9 +36,6 @@ class Settings(BaseModel):
 
     revision: ClassVar[int] = 1
     """Raised when a wrong result is corrected, so that no calibration of it matches any more."""
-    earlier: ClassVar[Mapping[str, Any]] = {}
-    """Keys whose default has been improved, each with the value that gives the earlier results.
-    That value is in no fingerprint, and is taken when a calibration from before is given."""
     misplaced: ClassVar[Mapping[str, str]] = {}
     """Keys that belong to another kind of table, each with its remedy."""
 
@@ -66,6 +63,5 @@ class Settings(BaseModel):
 
     def described(self) -> dict[str, Any]:
         """This table's part of a fingerprint. A key that is added later must default to `None`."""
-        as_before = {key for key, value in self.earlier.items() if getattr(self, key) == value}
-        table = self.model_dump(mode="json", exclude_none=True, exclude=as_before)
+        table = self.model_dump(mode="json", exclude_none=True)
         return table if self.revision == 1 else table | {"revision": self.revision}

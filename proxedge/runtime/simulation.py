@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct
@@ -19,8 +20,7 @@ from proxedge.runtime.resample import (
     restacked,
 )
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.base import Scanner
-from proxedge.runtime.scanners.ct.cone_geometry import ConeGeometry
+from proxedge.runtime.scanner import Scanner
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.streams import stream
 from proxedge.runtime.units import HU, Units
@@ -82,7 +82,7 @@ def simulate_scan(
         return nearest_pixels(label, size, span or label.shape)
 
     def measured(one: np.ndarray) -> np.ndarray:
-        return geometry.add_noise(geometry.measure(one), stream(seed, one, 0, "measurement"))
+        return geometry.add_noise(geometry.project(one), stream(seed, one, 0, "measurement"))
 
     def on_grid(stack: np.ndarray, step: Callable[[np.ndarray, Span], np.ndarray]) -> Stack:
         return Stack((len(stack),), lambda: map(step, stack, spans))
@@ -106,7 +106,7 @@ def simulate_scan(
     if isinstance(geometry, ConeGeometry):
         volume, sides = np.asarray(fitted), geometry.grid.sides
         noise = stream(seed, volume, 0, "measurement")
-        data = Stack.of(geometry.add_noise(geometry.measure(volume, depth), noise))
+        data = Stack.of(geometry.add_noise(geometry.project(volume, depth), noise))
         truth = Stack.of(restacked(np.asarray(truth) - background, sides[0], depth) + background)
         marked = marked and Stack.of(nearest_pixels(np.asarray(marked), sides, (depth, *size)))
     else:

@@ -8,9 +8,9 @@ from typing import Literal
 class Tuning:
     """The constants behind a scanner's default strengths, chosen on development subjects."""
 
-    prior: float = 1.0
+    prior_strength: float = 1.0
     """An LPN's final noise level, as a multiple of the data's noise in the image."""
-    tv: float = 0.8
+    tv_strength: float = 0.8
     """The weight of total variation, likewise."""
     mismatch: float = 0.002
     """The least noise that is assumed, as a share of the image's peak."""

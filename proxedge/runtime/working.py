@@ -1,37 +1,87 @@
-"""Putting a batch of slices on the working scale, on which every solver and network runs."""
+"""Preparing problems for a solver, on the working scale on which every solver and network runs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from proxedge.runtime.methods.problem import Problem
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.engine.arrays import stacked
+from proxedge.runtime.methods.base import Iterative
+from proxedge.runtime.methods.data_term import DataTerm
 from proxedge.runtime.models.model import Model
-from proxedge.runtime.operators.base import Operator
-from proxedge.runtime.scanners.base import Geometry
+from proxedge.runtime.problem import Problem
 from proxedge.runtime.units import HU, Scale, scale_of
 
 
-def working_problem(
-    geometry: Geometry, model: Model | None, operator: Operator, data: np.ndarray, noise: np.ndarray
-) -> tuple[Problem, list[Scale]]:
-    """The problem on the working scale, and each slice's way back to physical units."""
+def with_direct_images(problems: Sequence[Problem]) -> list[Problem]:
+    """Problems of one geometry go together, since their back-projections share much of the work."""
+    geometry, data = problems[0].geometry, stacked([one.data for one in problems])
+    with np.errstate(over="ignore", invalid="ignore"):
+        images = geometry.scale.to_physical(geometry.operator.direct(data))
+    if not np.isfinite(images).all():
+        raise ProxedgeError(
+            f"The data reach {np.abs(data).max():.3g}, and their image is beyond the range of "
+            "float32. Check their units."
+        )
+    return [replace(one, direct=one.to_image(x)) for one, x in zip(problems, images, strict=True)]
+
+
+def with_data_terms(
+    problems: Sequence[Problem], method: Iterative, starts: Sequence[np.ndarray | None]
+) -> list[Problem]:
+    """With their direct images too. `starts` are images in physical units, or `None`."""
+    term, scales = _scaled_term(problems, method.network)
+    prepared = []
+    for index, (problem, scale, start) in enumerate(zip(problems, scales, starts, strict=True)):
+        own = term.part(index)
+        direct: np.ndarray | None = problem.to_image(scale.to_physical(own.start[0])).copy()
+        if start is None:
+            own = replace(own, start=method.first_images(own))
+        else:
+            own = replace(own, start=scale.to_working(problem.to_unknowns(start))[None])
+        if own.ceiling is not None:
+            # The ceiling's own edges are known, so the prior judges only what is missing from it.
+            own, direct = own.complement(), with_direct_images([problem])[0].direct
+        prepared.append(replace(problem, direct=direct, term=own, scale=scale))
+    return prepared
+
+
+def _scaled_term(problems: Sequence[Problem], model: Model | None) -> tuple[DataTerm, list[Scale]]:
+    """Their data term on the working scale, and each one's way back to physical units."""
+    geometry = problems[0].geometry
     units, native = geometry.grid.units, geometry.scale
     absolute = HU if units == "HU" else None
     if units == "image" and model and model.manifest.units == "image":
         low, high = model.manifest.value_range
         absolute = Scale(low, high - low)
-    if absolute and absolute.zero != native.zero:
-        background = np.full(operator.image_shape, absolute.zero, np.float32)
-        data = data - operator.forward(native.to_working(background))
-    problem = Problem.of(operator, data, noise)
-    scales = [absolute or scale_of(image, "magnitude") for image in problem.start]
+    term = _term(problems, [absolute or native] * len(problems))
+    scales = [absolute or scale_of(image, "magnitude") for image in term.start]
     if not absolute and geometry.scanner.data_key == "measurements":
-        scales = [_signed_scale(image) for image in problem.start]
+        scales = [_signed_scale(image) for image in term.start]
         if any(scale.zero for scale in scales):
-            zeros = [np.full(operator.image_shape, scale.zero, np.float32) for scale in scales]
-            problem = Problem.of(operator, data - operator.forward(np.stack(zeros)), noise)
-    problem = problem.scaled(np.array([native.span / scale.span for scale in scales]))
-    return replace(problem, tuning=geometry.tuning), scales
+            term = _term(problems, scales)
+    term = term.scaled(np.array([native.span / scale.span for scale in scales]))
+    return replace(term, tuning=geometry.tuning), scales
+
+
+def _term(problems: Sequence[Problem], scales: Sequence[Scale]) -> DataTerm:
+    """For unknowns in the operator's own units, but counted from each scale's zero."""
+    geometry, data = problems[0].geometry, []
+    for problem, scale in zip(problems, scales, strict=True):
+        if scale.zero == geometry.scale.zero:
+            data.append(problem.data)
+        else:
+            data.append(-problem.residual(np.full(problem.operator.image_shape, scale.zero, "f4")))
+    ceilings = [one.ceiling for one in problems if one.ceiling is not None]
+    return DataTerm.of(
+        geometry.operator_for,
+        stacked(data),
+        np.array([one.noise.level for one in problems]),
+        inputs={name: stacked([x.inputs[name] for x in problems]) for name in problems[0].inputs},
+        ceiling=np.stack(ceilings) if ceilings else None,
+        colourings=tuple(one.noise.coloured for one in problems),
+    )
 
 
 def _signed_scale(image: np.ndarray) -> Scale:

@@ -14,11 +14,12 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.images.opening import Images
 from proxedge.files.native.npz import read_npz, write_npz
 from proxedge.runtime import refining
+from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.estimates import Estimate, Request
 from proxedge.runtime.lesions import contrast_of, placed
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.reconstruction import Reconstructor
+from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import Units, scale_of
@@ -81,7 +82,8 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
         raise ProxedgeError("The images differ in pixel size. Add `pixel_mm` under [image].")
     acquisition = protocol.open(_joined(scans))
     geometry, resolved = acquisition.geometry, protocol.on(acquisition.geometry)
-    estimates = list(Reconstructor(resolved).estimates(acquisition.blocks(), Request()))
+    reconstructor = Reconstructor(protocol, geometry, choose_engine("auto"))
+    estimates = list(reconstructor.estimates(acquisition.blocks(), Request()))
     units = geometry.grid.units
     truths = (np.asarray(scan.truth)[0] for scan in scans)
     planes = [
@@ -127,7 +129,7 @@ def _planes(one: Estimate, truth: np.ndarray, units: Units, sampling: float) -> 
     """Each example weighs the same, however large its errors are."""
     scale = scale_of(one.image, units)
     images = refining.working_images(one, scale)
-    planes, unit = refining.planes(*images, one.record["noise_level"], sampling)
+    planes, unit = refining.network_inputs(*images, one.record["noise_level"], sampling)
     error = (scale.to_working(truth) - images[0]) / unit
     weight = np.ones_like(error)
     if units == "HU":  # both sides of the skin must weigh the same, or the body would swell

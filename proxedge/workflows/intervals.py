@@ -12,7 +12,7 @@ from proxedge.calib import Case, calibrated_quantiles
 from proxedge.errors import ProxedgeError
 from proxedge.files.layers import pixel_of
 from proxedge.files.native.results import RECORD_FORMAT, Result, read_result
-from proxedge.runtime.records import Record
+from proxedge.runtime.records import Record, Status
 from proxedge.workflows.batch.progress import progress
 
 _ALPHA = 0.1
@@ -63,6 +63,20 @@ def raw_case(result: Result, name: str, subject: str | None = None) -> Case:
         )
     except ProxedgeError as error:
         raise ProxedgeError(f"{name}: {error}") from error
+
+
+def slice_case(arrays: Mapping[str, np.ndarray], entry: Status) -> Case:
+    """As `raw_case`, for one slice as it is made. With no intervals, both ends are its image."""
+    batch = {name: x[None] for name, x in arrays.items()}
+    image, residual = batch["image"], entry.get("data_residual")
+    return Case(
+        batch.get("raw_lower", batch.get("lower", image)),
+        batch.get("raw_upper", batch.get("upper", image)),
+        image=image,
+        residual=None if residual is None else np.array([residual]),
+        direct=batch.get("direct") if "misfit" in batch else None,
+        misfit=batch.get("misfit"),
+    )
 
 
 def _image(result: Result, record: Record) -> np.ndarray | None:

@@ -1,16 +1,19 @@
 """One protocol, device, seed and calibration, kept ready for any number of scans."""
 
 import threading
+import typing
 import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from proxedge import calib
 from proxedge.errors import ProxedgeError
+from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
 from proxedge.files.raw.coils_or_slices import UNSAID, settled
@@ -18,20 +21,20 @@ from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
 from proxedge.runtime.engine.choosing import choose_engine, try_device
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.estimates import Callback, Request, Solver
+from proxedge.runtime.estimates import Callback, Estimate, Request
+from proxedge.runtime.geometry import Acquisition, Geometry
+from proxedge.runtime.imaging.custom import Custom
+from proxedge.runtime.linear.functions import as_operator
 from proxedge.runtime.methods.base import Iterative
-from proxedge.runtime.operators.custom import as_operator
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.reconstruction import Reconstructor
-from proxedge.runtime.records import Record
-from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.base import Acquisition
-from proxedge.runtime.scanners.custom import Custom
+from proxedge.runtime.reconstruct import Reconstructor
+from proxedge.runtime.records import Record, Status
+from proxedge.runtime.scan import Block, Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.certify import check_protocol, warn_about
-from proxedge.workflows.job import Job, check_adjacent, check_images
+from proxedge.workflows.intervals import slice_case
 from proxedge.workflows.recipes import (
     CalibrationLike,
     ModelLike,
@@ -40,9 +43,21 @@ from proxedge.workflows.recipes import (
     load_model,
     load_recipe,
 )
+from proxedge.workflows.scan_checks import check_adjacent, check_images
 from proxedge.workflows.site.provenance import is_calibration_subject, seen_in
+from proxedge.workflows.verdict.judging import judge
 
 _KEPT_GEOMETRIES = 3
+_ARRAYS = ("image", "lower", "upper", "direct", "misfit", "samples")
+
+
+class Reconstructing(typing.Protocol):
+    """A `Reconstructor`, here or on a cluster."""
+
+    @property
+    def record(self) -> Record: ...
+
+    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]: ...
 
 
 class Pipeline:
@@ -67,14 +82,8 @@ class Pipeline:
         if self.calibration and (described := self.calibration.certificate.get("protocol")):
             self.protocol = self._asked.as_before(described)
         self._seed, self._cancelled = seed, threading.Event()
-        self._solver = lru_cache(_KEPT_GEOMETRIES)(self._new_solver)
+        self._ready: dict[Protocol, Reconstructing] = {}
         self._connect(device)
-
-    def _connect(self, device: str | Engine) -> None:
-        self._engine = choose_engine(device, self.protocol.method.arithmetic)
-
-    def _new_solver(self, resolved: Protocol) -> Solver:
-        return Reconstructor(resolved, device=self._engine)
 
     def run(
         self,
@@ -99,27 +108,118 @@ class Pipeline:
 
         No calibration covers a run that was stopped, or given its start.
         """
-        job = job_for(self, raw := self._opened(scan))
-        job.record["scan"] = digest_of(vars(raw))
-        acquisition, request = job.acquisition, job.request
-        if start is not None and not isinstance(self.protocol.method, Iterative):
-            raise ProxedgeError("A direct method starts from no image. Leave start out.")
-        job = replace(
-            job,
-            request=replace(request, keep_samples=keep_samples, callback=callback),
-            start=None if start is None else _images(start, "start", acquisition),
+        request = self.request(keep_samples=keep_samples, callback=callback)
+        acquisition, record = self.open(self._read(scan))
+        if start is not None:
+            if not isinstance(self.protocol.method, Iterative):
+                raise ProxedgeError("A direct method starts from no image. Leave start out.")
+            acquisition = replace(acquisition, start=_images(start, "start", acquisition))
+            record["origin"] = "unverified"
+        arrays, entries = zip(*self.slices(acquisition, request), strict=True)
+        stacks: dict[str, Any] = {name: np.stack([x[name] for x in arrays]) for name in arrays[0]}
+        record = self.whole_record(record, list(entries), stacks)
+        warn_about(record, "The result")
+        opened = acquisition.scan
+        known = opened.truth if truth is None else _images(truth, "truth", acquisition)
+        return Result(
+            **stacks,
+            truth=None if known is None else np.asarray(known),
+            labels=None if opened.labels is None else np.asarray(opened.labels),
+            subject=subject or opened.subject,
+            record=record,
+            source=dict(opened.source or {}) or None,
         )
-        result = job.result()
-        warn_about(result.record or {}, "The result")
-        known = result.truth if truth is None else _images(truth, "truth", acquisition)
-        return replace(result, truth=known, subject=subject or result.subject)
 
     def cancel(self) -> None:
         """From any thread, end the runs in progress with a `ProxedgeError`. Later ones go ahead."""
         running, self._cancelled = self._cancelled, threading.Event()
         running.set()
 
-    def _opened(self, scan: Any) -> Scan:
+    # The steps of `run`, for the commands that write each slice as it comes.
+
+    def request(self, **options: Any) -> Request:
+        return replace(Request(self._seed, cancelled=self._cancelled), **options)
+
+    def open(self, scan: Scan) -> tuple[Acquisition, Record]:
+        """The scan, past every check that needs no reconstruction, and its record so far."""
+        protocol, acquisition = self.protocol, self.protocol.open(scan)
+        check_images(acquisition)
+        if protocol.in_slabs:
+            check_adjacent(acquisition)
+        scanner = acquisition.geometry.scanner
+        is_unnamed = isinstance(scanner, Custom) and scanner.identity is None
+        # An image that is its own measurement may be one that a model or calibration has seen.
+        images = scan.truth or (scan.data if scan.key == "measurements" else None)
+        record: Record = {
+            "format": RECORD_FORMAT,
+            **self._reconstructor(acquisition.geometry).record,
+            "origin": "unverified" if is_unnamed else scan.origin,
+            "seed": self._seed,
+            "notes": dict(acquisition.scan.notes),
+            "subject_seen_in": seen_in(protocol.method.networks, scan.subject, images),
+        }
+        if scan.key != "sinogram" and "pixel_mm" in scan.image:  # no protocol resizes such data
+            record["pixel_mm"] = scan.image["pixel_mm"]
+        if scan.key == "sinogram" and not _has_length(protocol, scan):
+            record["pixel_mm"] = None
+        if calibration := self.calibration:
+            check_protocol(calibration, record, "this reconstruction")
+            is_known = is_calibration_subject(calibration, scan.subject, images)
+            record["subject_in_calibration"] = is_known
+            _warn_if_held_back(self._asked, protocol.on(acquisition.geometry), scan)
+        record["scan"] = digest_of(vars(scan))  # reading it for this also checks every value
+        return acquisition, record
+
+    def slices(
+        self, acquisition: Acquisition, request: Request, wanted: Collection[int] | None = None
+    ) -> Iterator[tuple[dict[str, np.ndarray], Status]]:
+        """Each slice's arrays, certified if there is a calibration, and its entry in the record."""
+        wanted = set(range(acquisition.shape[0]) if wanted is None else wanted)
+        blocks = (x for x in self.protocol.blocks(acquisition) if not wanted.isdisjoint(x.slices))
+        for estimate in self._reconstructor(acquisition.geometry).estimates(blocks, request):
+            if estimate.slice not in wanted:
+                continue
+            arrays = {name: x for name in _ARRAYS if (x := getattr(estimate, name)) is not None}
+            if self.calibration:
+                case = slice_case(arrays, estimate.record)
+                (lower,), (upper,) = calib.apply(self.calibration, case)
+                arrays |= {"lower": lower, "upper": upper}
+                arrays |= {"raw_lower": case.lower[0], "raw_upper": case.upper[0]}
+            yield arrays, estimate.record
+
+    def whole_record(
+        self, record: Record, entries: list[Status], stacks: Mapping[str, Any]
+    ) -> Record:
+        """With the slices' entries, the calibration's verdict, and the arrays' checksum."""
+        record = {**record, "slices": entries, "checksum": ""}
+        if any(entry["stop"] == "stopped" for entry in entries):
+            record["origin"] = "unverified"
+        if self.calibration:
+            names = ("image", "raw_lower", "raw_upper")
+            slices = zip(*(stacks[name] for name in names), strict=True)
+            cases = map(slice_case, (dict(zip(names, x, strict=True)) for x in slices), entries)
+            record["calibration"] = judge(self.calibration, record, cases)
+        return with_checksum(record, stacks)
+
+    def check_device(self) -> None:
+        """Refuse a device that no longer gives a known answer."""
+        self._engine.release()
+        try_device(self._engine.device, self._engine.precision)
+
+    def _connect(self, device: str | Engine) -> None:
+        self._engine = choose_engine(device, self.protocol.method.arithmetic)
+
+    def _new_reconstructor(self, geometry: Geometry) -> Reconstructing:
+        return Reconstructor(self.protocol, geometry, self._engine)
+
+    def _reconstructor(self, geometry: Geometry) -> Reconstructing:
+        key = self.protocol.on(geometry)
+        ready = self._ready.get(key) or self._new_reconstructor(geometry)
+        others = [each for each in self._ready.items() if each[0] != key]
+        self._ready = dict([*others, (key, ready)][-_KEPT_GEOMETRIES:])
+        return ready
+
+    def _read(self, scan: Any) -> Scan:
         if isinstance(scan, Scan):
             return scan
         if isinstance(scan, str) or hasattr(scan, "__fspath__"):
@@ -137,61 +237,26 @@ class Pipeline:
         return settled(Scan(Stack.of(slices), scanner.data_key, notes=notes), self.protocol)
 
 
-def check_device(pipeline: Pipeline) -> None:
-    """Refuse a device that no longer gives a known answer."""
-    pipeline._engine.release()
-    try_device(pipeline._engine.device, pipeline._engine.precision)
-
-
-def job_for(pipeline: Pipeline, scan: Scan) -> Job:
-    """A scan that has passed every check that needs no reconstruction."""
-    protocol, calibration = pipeline.protocol, pipeline.calibration
-    request = Request(pipeline._seed, cancelled=pipeline._cancelled)
-    acquisition = protocol.open(scan)
-    check_images(acquisition)
-    if protocol.in_slabs:
-        check_adjacent(acquisition)
-    solver = pipeline._solver(resolved := protocol.on(acquisition.geometry))
-    is_unnamed = isinstance(resolved.scanner, Custom) and resolved.scanner.identity is None
-    # An image that is its own measurement may be one that a model or calibration has seen.
-    images = scan.truth or (scan.data if scan.key == "measurements" else None)
-    record: Record = {
-        "format": RECORD_FORMAT,
-        **solver.record,
-        "origin": "unverified" if is_unnamed else scan.origin,
-        "seed": request.seed,
-        "notes": dict(acquisition.scan.notes),
-        "subject_seen_in": seen_in(protocol.method.networks, scan.subject, images),
-    }
-    if scan.key != "sinogram" and "pixel_mm" in scan.image:  # no protocol resizes such data
-        record["pixel_mm"] = scan.image["pixel_mm"]
-    if scan.key == "sinogram" and not _has_length(protocol, scan):
-        record["pixel_mm"] = None
-    if calibration is not None:
-        check_protocol(calibration, record, "this reconstruction")
-        record["subject_in_calibration"] = is_calibration_subject(calibration, scan.subject, images)
-        if _is_held_back(pipeline._asked, resolved, scan):
-            warnings.warn(
-                "The calibration was made before this protocol's defaults were improved, so it "
-                "runs as it did then, and is still certified. A new calibration would do better.",
-                stacklevel=2,
-            )
-    return Job(acquisition, solver, record, calibration, request, protocol.in_slabs)
-
-
 def _has_length(protocol: Protocol, scan: Scan) -> bool:
     """Without any, a CT's operator takes its cells as 1 wide, and that is no size in mm."""
     is_stated = "detector_mm" in scan.scanner or "pixel_mm" in scan.image
     return is_stated or protocol.scanner.gives("detector_mm") or protocol.image.gives("pixel_mm")
 
 
-def _is_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> bool:
-    """Whether a default keeps its earlier value only for a calibration's sake."""
+def _warn_if_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> None:
+    """That is, if a default keeps its earlier value only for a calibration's sake."""
     earlier = resolved.scanner.earlier
     kept = [key for key, value in earlier.items() if getattr(resolved.scanner, key) == value]
-    if all(asked.scanner.gives(key) for key in kept):
-        return False
-    return asked.resolved(scan).described() != resolved.described()
+    if (
+        all(map(asked.scanner.gives, kept))
+        or asked.resolved(scan).described() == resolved.described()
+    ):
+        return
+    warnings.warn(
+        "The calibration was made before this protocol's defaults were improved, so it runs as it "
+        "did then, and is still certified. A new calibration would do better.",
+        stacklevel=2,
+    )
 
 
 def _with_operator(protocol: Protocol, operator: Any) -> Protocol:

@@ -14,11 +14,11 @@ from proxedge.files.native.models import model_path, read_model
 from proxedge.files.native.protocols import read_protocol
 from proxedge.files.raw.scans import read_trajectory
 from proxedge.files.replacing import is_calibration, refuse_replacing
+from proxedge.runtime.imaging.blur import Blur
 from proxedge.runtime.models.model import Model
+from proxedge.runtime.mri.noncartesian import NonCartesian
+from proxedge.runtime.mri.trajectories import Trajectory
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.scanners.imaging.blur import Blur
-from proxedge.runtime.scanners.mri.noncartesian import NonCartesian
-from proxedge.runtime.scanners.mri.trajectories import Trajectory
 from proxedge.workflows.batch.paths import PathLike, as_path
 
 ProtocolLike: TypeAlias = Protocol | PathLike | Mapping[str, Any]

@@ -4,10 +4,10 @@ import torch
 
 from proxedge import ProxedgeError
 from proxedge.export import to_model
-from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.models.network import Network
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
-from tests.toys import HOST
+from tests.toys import HOST, run_slices
 
 diffusers = pytest.importorskip("diffusers")
 
@@ -141,5 +141,5 @@ def test_a_hub_name_exports_and_inpaints():
     }
     protocol = Protocol.from_tables(tables)
     scan = simulate_scan(truth[None], "image", protocol)
-    (estimate,) = Reconstructor(protocol.resolved(scan), model, HOST).slices(scan.data)
+    (estimate,) = run_slices(protocol, scan, model)
     assert np.std(estimate.image - truth) < 0.8 * np.std(estimate.direct - truth)

@@ -6,12 +6,10 @@ import pytest
 
 import proxedge
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime import Reconstructor
-from proxedge.runtime.estimates import Request
-from proxedge.runtime.operators.coils import ring_of_coils
+from proxedge.runtime.mri.coils import ring_of_coils
 from proxedge.workflows.recipes import load_recipe
 from tests.kspaces import noise, readouts, transform, write_mrd
-from tests.toys import TRACED, phantoms
+from tests.toys import TRACED, phantoms, run_slices
 
 IMAGE = np.maximum(phantoms(1, seed=4)[0] / 1000 + 1, 0)
 KSPACE = np.stack([transform(IMAGE * coil) for coil in ring_of_coils(4, IMAGE.shape)]).astype("c8")
@@ -68,9 +66,6 @@ def test_each_slice_may_have_a_mask_of_its_own(two_masks):
 
 def test_a_traced_graph_takes_each_slice_s_mask(two_masks):
     protocol = load_recipe(LPN | {"method": {"name": "tv", "steps": 3}})
-    acquisition = protocol.open(read_scan(two_masks))
-    solvers = (Reconstructor(protocol.on(acquisition.geometry), device=x) for x in ("cpu", TRACED))
-    host, traced = (
-        [x.image for x in one.estimates(acquisition.blocks(), Request())] for one in solvers
-    )
+    scan = read_scan(two_masks)
+    host, traced = ([x.image for x in run_slices(protocol, scan, None, e)] for e in ("cpu", TRACED))
     np.testing.assert_allclose(traced, host, atol=1e-3)

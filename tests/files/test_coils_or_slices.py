@@ -5,7 +5,7 @@ import pytest
 
 import proxedge
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.operators.coils import ring_of_coils
+from proxedge.runtime.mri.coils import ring_of_coils
 from tests.kspaces import disc, noise, transform
 
 BODY = disc(32, 32, 13)

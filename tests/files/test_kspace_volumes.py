@@ -5,7 +5,7 @@ import pytest
 
 import proxedge
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime.operators.coils import ring_of_coils
+from proxedge.runtime.mri.coils import ring_of_coils
 from tests.kspaces import noise, readouts, transform, write_mrd
 
 AXES = (-3, -2, -1)

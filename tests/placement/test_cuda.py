@@ -11,7 +11,6 @@ import pytest
 
 from proxedge.errors import DeviceError
 from proxedge.files.native.models import bundled_names
-from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.engine import devices, providers
 from proxedge.runtime.engine.arrays import dot
 from proxedge.runtime.engine.batches import Batches
@@ -21,8 +20,11 @@ from proxedge.runtime.engine.providers import open_session, placement
 from proxedge.runtime.engine.tracing import trace
 from proxedge.runtime.methods import iteration
 from proxedge.runtime.models.network import Network
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
 from tests.graphs import CASES, graphs_of, model_named
-from tests.toys import model_of
+from tests.toys import model_of, run_slices
 
 CUDA = "CUDAExecutionProvider"
 CUDART = ctypes.CDLL(min(Path(os.environ["PROXEDGE_STUBS"]).glob("libcudart.so.*")).name)
@@ -181,7 +183,7 @@ def as_wide_as_the_lpn(x):
 def test_a_fan_beam_at_full_size_keeps_within_the_budget(monkeypatch):
     monkeypatch.setattr(Network, "check_probe", lambda _: 0)  # the stubs compute nothing
     monkeypatch.setattr(iteration, "refuse_divergence", lambda *_: None)
-    monkeypatch.setattr(Reconstructor, "_finished", lambda _, estimate, *__: estimate)
+    monkeypatch.setattr("proxedge.runtime.reconstruct.assessed", lambda estimate, *_: estimate)
     scanner = {"kind": "ct-fan", "views": 720, "detectors": 768, "detector_mm": 1.2}
     scanner |= {"source_to_axis_mm": 600, "source_to_detector_mm": 1100, "noise_std": 0.02}
     tables = {"scanner": scanner, "image": {"size": 512, "pixel_mm": 0.7}}
@@ -191,8 +193,7 @@ def test_a_fan_beam_at_full_size_keeps_within_the_budget(monkeypatch):
     gc.collect()
     with stub_setting("most_bytes_held", 0), np.errstate(all="ignore"):
         before = counter("bytes_held").value
-        assert (
-            len(list(Reconstructor(protocol, model, engine).slices(np.ones((16, 720, 768))))) == 16
-        )
+        scan = Scan(Stack.of(np.ones((16, 720, 768), np.float32)), origin="simulated")
+        assert len(run_slices(protocol, scan, model, engine)) == 16
         taken = counter("most_bytes_held").value - before
     assert engine.memory / 4 < taken <= engine.memory

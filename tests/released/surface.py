@@ -9,7 +9,7 @@ import typer
 
 from proxedge.cli import app
 
-MODULES = ("proxedge", "proxedge.calib", "proxedge.runtime", "proxedge.export")
+MODULES = ("proxedge", "proxedge.calib", "proxedge.export")
 
 
 def _parameters(function):

@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.methods.base import Learned
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
-from tests.toys import HOST, SMALL_CT, phantoms
+from proxedge.runtime.stack import Stack
+from tests.toys import HOST, SMALL_CT, phantoms, run_slices
 
 
 @pytest.fixture(scope="session")
@@ -23,10 +25,7 @@ def run(scan):
     """Reconstruct the small scan's slices."""
 
     def run(tables, engine=HOST, slices=slice(None), seed=0):
-        protocol = Protocol.from_tables(tables).resolved(scan)
-        learned = isinstance(protocol.method, Learned)
-        model = read_model(model_path(protocol.method.model)) if learned else None
-        data = np.asarray(scan.data)[slices]
-        return list(Reconstructor(protocol, model, engine).slices(data, seed))
+        data = Stack.of(np.asarray(scan.data)[slices])
+        return run_slices(tables, replace(scan, data=data, truth=None), None, engine, seed)
 
     return run

@@ -3,7 +3,7 @@ import pytest
 
 import proxedge
 from proxedge.errors import ProxedgeError
-from proxedge.runtime import Protocol
+from proxedge.runtime.protocol import Protocol
 from tests.toys import small_protocol
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from proxedge.runtime.engine.overlap import overlapped
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError, WriteError
 from proxedge.runtime.engine import choosing, engine_cache, providers
@@ -18,7 +19,6 @@ from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.engine.devices import Engine, check_against_cpu, usable_cpus
 from proxedge.runtime.engine.loops import DeviceLoop
 from proxedge.runtime.engine.nvidia import Driver
-from proxedge.runtime.engine.overlap import overlapped
 from proxedge.runtime.engine.providers import (
     device_variables,
     open_session,
@@ -26,7 +26,7 @@ from proxedge.runtime.engine.providers import (
     provider_options,
 )
 from proxedge.runtime.engine.tracing import Tensor, trace
-from proxedge.runtime.methods.problem import refuse_divergence
+from proxedge.runtime.methods.data_term import refuse_divergence
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.streams import noise_fields
 from tests.graphs import assert_same_results, model_named, reconstructed, recorder

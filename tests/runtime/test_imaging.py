@@ -5,14 +5,14 @@ import pytest
 import scipy.signal
 
 from proxedge import ProxedgeError
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.operators.masks import fixed_uniform
+from proxedge.runtime.linear.masks import fixed_uniform
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
 from tests.runtime.operators.battery import PROTOCOLS
-from tests.toys import HOST, TRACED, gaussian_model, phantoms
+from tests.toys import HOST, TRACED, gaussian_model, phantoms, run_slices
 
 IMAGES = np.maximum(phantoms(6, 32) / 2000 + 0.5, 0)
 SCANNERS = {
@@ -35,9 +35,7 @@ def scan_of(data, **fields):
 
 def results(scan, given, model=None, engine=HOST, /, **method):
     method = Protocol.from_tables({"scanner": {"kind": "identity"}, "method": method}).method
-    scan = given.prepared(scan)
-    resolved = replace(given, method=method).resolved(scan)
-    return list(Reconstructor(resolved, model, engine).slices(scan.data))
+    return run_slices(replace(given, method=method), scan, model, engine)
 
 
 def error(scan, given, model=None, /, **method):
@@ -135,8 +133,8 @@ def test_inpainting_ignores_what_lies_under_the_mask():
 
 def test_upsampling_an_image_makes_its_pixels_finer():
     given = protocol("downsample", factor=4)
-    scan = given.prepared(scan_of(np.ones((1, 5, 6)), image={"pixel_mm": 2.0}))
-    grid = given.resolved(given.prepared(scan)).image
+    scan = scan_of(np.ones((1, 5, 6)), image={"pixel_mm": 2.0})
+    grid = given.resolved(scan).image
     assert (grid.size, grid.pixel_mm) == ((20, 24), 0.5)
 
 

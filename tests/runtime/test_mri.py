@@ -7,16 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import ProxedgeError
-from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime import Protocol, Reconstructor
 from proxedge.runtime.engine.devices import Engine
-from proxedge.runtime.operators.coils import centre_of, espirit, ring_of_coils
-from proxedge.runtime.operators.mri import centred_fourier
-from proxedge.runtime.protocol import fingerprint
+from proxedge.runtime.mri.coils import centre_of, espirit, ring_of_coils
+from proxedge.runtime.mri.masked import centred_fourier
+from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
-from tests.toys import HOST, phantoms
+from tests.toys import HOST, phantoms, run_slices
 
 IMAGES = np.maximum(phantoms(3, 32) / 1000 + 1, 0)
 DIRECT, TV, PGD = {"name": "direct"}, {"name": "tv"}, {"name": "pgd", "model": "mr-lpn"}
@@ -37,14 +35,11 @@ def scan_of(kspace, **fields):
 
 def resolved(scan, **options):
     given = protocol(**options)
-    return given.resolved(given.prepared(scan))
+    return given.resolved(scan)
 
 
 def results(scan, method, engine=HOST, **options):
-    given = protocol(method, **options)
-    scan = given.prepared(scan)
-    model = read_model(model_path(method["model"])) if "model" in method else None
-    return list(Reconstructor(given.resolved(scan), model, engine).slices(scan.data))
+    return run_slices(protocol(method, **options), scan, None, engine)
 
 
 def images(scan, method, **options):
@@ -138,14 +133,14 @@ def test_lines_that_were_not_acquired_are_not_measured_zeros():
 
 def test_a_peak_far_from_the_centre_is_warned_of():
     with pytest.warns(UserWarning, match=r"peaks at \(8, 16\)"):
-        protocol().prepared(scan_of(np.roll(kspace_of(IMAGES[:1, None]), -8, -2)))
+        protocol().open(scan_of(np.roll(kspace_of(IMAGES[:1, None]), -8, -2)))
 
 
 def test_an_image_that_was_not_shifted_before_its_transform_is_warned_of(recwarn):
-    protocol().prepared(scan_of(kspace_of(IMAGES[:1, None])))
+    protocol().open(scan_of(kspace_of(IMAGES[:1, None])))
     assert not recwarn
     with pytest.warns(UserWarning, match="image's corners"):
-        protocol().prepared(scan_of(np.fft.fftshift(np.fft.fft2(IMAGES[0]))[None, None]))
+        protocol().open(scan_of(np.fft.fftshift(np.fft.fft2(IMAGES[0]))[None, None]))
 
 
 def test_slices_that_were_read_as_coils_are_named():
@@ -183,7 +178,7 @@ def test_an_unusable_scan_is_named(scan, options, message):
 
 
 def test_a_smaller_size_crops_the_image():
-    cropped = images(replace(simulated(), image={}), DIRECT, image={"size": [32, 21]})
+    cropped = images(replace(simulated(), image={}, truth=None), DIRECT, image={"size": [32, 21]})
     np.testing.assert_allclose(cropped, IMAGES[:1, :, 6:27], atol=1e-5)
 
 
@@ -203,11 +198,11 @@ def test_a_pattern_has_the_acceleration_and_centre_asked_for(pattern):
 def test_the_fingerprint_holds_the_pattern_and_nothing_of_a_slice():
     def described(images, **options):
         scan = simulated(images, **{"coils": 4, "acceleration": 2} | options)
-        return json.loads(json.dumps(resolved(scan).described(None)))
+        return json.loads(json.dumps(resolved(scan).described()))
 
     first = described(IMAGES[:1])
     assert first == described(IMAGES[1:])
-    assert first == protocol(image={"size": 32}, coils=4, acceleration=2).resolved().described(None)
+    assert first == protocol(image={"size": 32}, coils=4, acceleration=2).resolved().described()
     others = [{"pattern_seed": 1}, {"coils": 3}, {"maps": "given"}]
     assert len({fingerprint(first), *(fingerprint(described(IMAGES, **x)) for x in others)}) == 4
 

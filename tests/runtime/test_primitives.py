@@ -7,13 +7,13 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxedge.runtime.ct.projectors.fan import Fan, FanBeam
+from proxedge.runtime.ct.projectors.weighted import CountWeighted
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import record
-from proxedge.runtime.operators.fan import Fan, FanBeam
-from proxedge.runtime.operators.fourier import Fourier, mirrored_filter
-from proxedge.runtime.operators.primitives import Complex, Diagonal, RealPart
-from proxedge.runtime.operators.sparse import Sparse
-from proxedge.runtime.operators.weighted import CountWeighted
+from proxedge.runtime.linear.fourier import Fourier, mirrored_filter
+from proxedge.runtime.linear.primitives import Complex, Diagonal, RealPart
+from proxedge.runtime.linear.sparse import Sparse
 from tests.toys import TRACED
 
 COPIES = {"Concat", "Gather", "Identity", "Pad", "Reshape", "Slice", "Transpose"}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from proxedge.runtime.methods.problem import each
+from proxedge.runtime.methods.data_term import each
 from proxedge.runtime.models.prior import Prior
 from tests.toys import HOST, TRACED, model_of
 

@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge import ProxedgeError
-from proxedge.runtime import Model, Protocol
-from proxedge.runtime.protocol import fingerprint
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.protocol import Protocol, fingerprint
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from tests.toys import small_protocol
@@ -22,7 +24,10 @@ def sinogram(shape=(12, 48), **stated):
 
 
 def print_of(tables, model, scan=None):
-    return fingerprint(Protocol.from_tables(tables).resolved(scan or sinogram()).described(model))
+    protocol = Protocol.from_tables(tables).resolved(scan or sinogram())
+    if model is not None and "model" in protocol.method.models:
+        protocol = replace(protocol, method=protocol.method.replace(model=model))
+    return fingerprint(protocol.described())
 
 
 @pytest.mark.parametrize(

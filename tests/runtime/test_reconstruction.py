@@ -6,15 +6,16 @@ import pytest
 
 from proxedge import ProxedgeError
 from proxedge.files.native.models import model_path, read_model
-from proxedge.runtime import Model, Protocol, Reconstructor
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.methods.admm import Admm
 from proxedge.runtime.methods.pgd import Pgd
 from proxedge.runtime.methods.tv import TotalVariation
 from proxedge.runtime.models.manifest import Check
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from tests.toys import HOST, TRACED, gaussian_model, phantoms, small_protocol
+from tests.toys import TRACED, gaussian_model, phantoms, run_slices, small_protocol
 
 METHODS = {
     "tv": small_protocol("tv", steps=30),
@@ -27,8 +28,7 @@ METHODS = {
 def denoised(noisy, noise_std, method, model, units="image"):
     tables = {"scanner": {"kind": "identity", "noise_std": noise_std}, "method": method}
     scan = Scan(Stack.of(noisy), "measurements", image={"units": units})
-    protocol = Protocol.from_tables(tables).resolved(scan)
-    return next(Reconstructor(protocol, model, HOST).slices(noisy))
+    return run_slices(tables, scan, model)[0]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -93,7 +93,7 @@ def test_the_network_s_range_does_not_change_the_posterior():
 def test_a_model_of_the_wrong_kind_is_refused(scan):
     protocol = Protocol.from_tables(METHODS["pgd"]).resolved(scan)
     with pytest.raises(ProxedgeError, match='Set name = "diffusion"'):
-        Reconstructor(protocol, read_model(model_path("ct-diffusion")))
+        run_slices(protocol, scan, read_model(model_path("ct-diffusion")))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.methods.data_term import DataTerm
 from proxedge.runtime.methods.diffusion import Diffusion, sample
-from proxedge.runtime.methods.problem import Problem
 from proxedge.runtime.models.prior import Prior
 from tests.runtime.operators.battery import parallel
 from tests.toys import HOST, gaussian_model
@@ -30,14 +30,16 @@ def problem():
     operator, rng = parallel((8, 8), 4, 12), np.random.default_rng(0)
     data = operator.forward((MEAN + SPREAD * rng.standard_normal((1, 8, 8))).astype("f4"))
     noise = NOISE * operator.norm**0.5
-    return Problem.of(operator, data + noise * rng.standard_normal(data.shape, "f4"), noise)
+    return DataTerm.of(
+        lambda: operator, data + noise * rng.standard_normal(data.shape, "f4"), noise
+    )
 
 
 def draw(problem, prior, sampler, count):
     method = Diffusion(model="toy", sampler=sampler)
     streams = [np.random.default_rng(seed) for seed in range(count)]
     options = {"sigmas": np.geomspace(0.5, 0.005, method.steps), "cg_steps": method.cg_steps}
-    batch = Problem.joined([problem] * count)
+    batch = DataTerm.joined([problem] * count)
     runs = sample(batch, prior, streams, HOST, sampler=sampler, **options)
     return np.stack([run.image.ravel() for run in runs])
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxedge.runtime import Protocol
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import resample
 from proxedge.runtime.simulation import simulate_scan
 from tests.toys import SMALL_CT, phantoms

@@ -5,13 +5,13 @@ import pytest
 from scipy.optimize import minimize
 
 from proxedge.errors import DivergenceError
+from proxedge.runtime.linear.primitives import Diagonal
 from proxedge.runtime.methods.admm import admm
+from proxedge.runtime.methods.data_term import DataTerm, conjugate_gradients, descent, each
 from proxedge.runtime.methods.pgd import pgd, pgd_step
 from proxedge.runtime.methods.plug_and_play import Schedule
-from proxedge.runtime.methods.problem import Problem, conjugate_gradients, descent, each
 from proxedge.runtime.methods.tv import tv
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.primitives import Diagonal
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import HU
 from tests.runtime.operators.battery import parallel
@@ -22,7 +22,15 @@ def ct_problem(side=16, count=2):
     operator = parallel((side, side), 9, 3 * side // 2)
     data = operator.forward(HU.to_working(phantoms(count, side)))
     data += 0.05 * np.random.default_rng(0).standard_normal(data.shape, np.float32)
-    return Problem.of(operator, data, 0.05)
+    return DataTerm.of(lambda: operator, data, 0.05)
+
+
+def images(runs):
+    return np.stack([run.image for run in runs])
+
+
+def each_status(runs, key):
+    return [run.status[key] for run in runs]
 
 
 def dense_gram(operator):
@@ -42,19 +50,19 @@ def shrink(x, sigma):
 )
 def test_a_quadratic_prior_gives_the_closed_form(solver, options, weight):
     problem = ct_problem()
-    solution = solver(problem, shrink, Schedule(1, 1, 200, 5, 1e-6), HOST, **options)
+    runs = solver(problem, shrink, Schedule(1, 1, 200, 5, 1e-6), HOST, **options)
     system = dense_gram(problem.operator) + weight * np.eye(256)
     expected = np.linalg.solve(system, problem.target.reshape(2, -1).T).T
-    np.testing.assert_allclose(solution.image.reshape(2, -1), expected, atol=1e-4)
-    assert solution.converged.all()
-    assert max(map(len, solution.residuals)) < 200
+    np.testing.assert_allclose(images(runs).reshape(2, -1), expected, atol=1e-4)
+    assert all(each_status(runs, "converged"))
+    assert max(map(len, each_status(runs, "residuals"))) < 200
 
 
 def test_the_step_limit_is_not_called_convergence():
-    solution = pgd(ct_problem(), shrink, Schedule(1, 1, 3, 0, 1e-6), HOST, step=0.8)
-    assert not solution.converged.any()
-    assert np.shape(solution.residuals) == (2, 3)
-    assert np.min(solution.residuals) > 1e-3
+    runs = pgd(ct_problem(), shrink, Schedule(1, 1, 3, 0, 1e-6), HOST, step=0.8)
+    assert not any(each_status(runs, "converged"))
+    assert np.shape(each_status(runs, "residuals")) == (2, 3)
+    assert np.min(each_status(runs, "residuals")) > 1e-3
 
 
 def test_the_traced_pgd_step_matches_numpy(lpn):
@@ -108,7 +116,7 @@ def test_tv_reaches_the_minimum_that_a_general_solver_finds():
         return x @ gram @ x / 2 - target @ x + 0.01 * np.sqrt(down**2 + across**2 + 1e-9).sum()
 
     best = minimize(objective, problem.start.ravel(), bounds=[(0, None)] * 64, tol=1e-12)
-    ours = tv(problem, 0.01, HOST, floor=0, steps=100, tolerance=0).image
+    ours = images(tv(problem, 0.01, HOST, floor=0, steps=100, tolerance=0))
     assert ours.min() >= 0
     assert objective(ours.ravel().astype(float)) <= best.fun + 1e-4
 
@@ -121,12 +129,12 @@ def test_under_the_theorem_the_objective_never_rises_and_a_fixed_point_is_reache
 ):
     problem, prior = ct_problem(), Prior(lpn, (16, 16), HOST)
     schedule = Schedule(0.05, 0.05, 3000, 0, 1e-6)
-    solution = solver(problem, prior, schedule, HOST, potential=prior.potential, **options)
-    assert solution.converged.all()
-    for objective in solution.objectives:
+    runs = solver(problem, prior, schedule, HOST, potential=prior.potential, **options)
+    assert all(each_status(runs, "converged"))
+    for objective in each_status(runs, "objective"):
         assert objective[0] - objective[-1] > 0.01
         assert np.diff(objective[1:]).max() < 1e-5  # float32 rounding of ψ
-    x, step = solution.image, options.get("step") or 1 / options["rho"]
+    x, step = images(runs), options.get("step") or 1 / options["rho"]
     again = prior(x + step * descent(problem.operator, problem.target, x), each(0.05, x))
     np.testing.assert_allclose(again, x, atol=1e-4)
 
@@ -134,8 +142,8 @@ def test_under_the_theorem_the_objective_never_rises_and_a_fixed_point_is_reache
 def test_a_step_past_the_theorem_s_limit_does_raise_the_objective(lpn):
     problem, prior = ct_problem(), Prior(lpn, (16, 16), HOST)
     schedule = Schedule(0.05, 0.05, 4, 0)
-    solution = pgd(problem, prior, schedule, HOST, step=6, potential=prior.potential)
-    assert np.diff(solution.objectives).max() > 0.01
+    runs = pgd(problem, prior, schedule, HOST, step=6, potential=prior.potential)
+    assert np.diff(each_status(runs, "objective")).max() > 0.01
 
 
 def test_the_floor_holds_only_during_the_warm_up():
@@ -145,8 +153,10 @@ def test_the_floor_holds_only_during_the_warm_up():
 
 
 def test_perturbed_data_have_noise_of_the_stated_level():
-    problem = Problem.joined([replace(ct_problem(count=1), tuning=Tuning(mismatch=0))] * 200)
+    problem = DataTerm.joined([replace(ct_problem(count=1), tuning=Tuning(mismatch=0))] * 200)
     streams = [np.random.default_rng(seed) for seed in range(200)]
     added = problem.perturbed(streams).target - problem.target
     data = 0.05 * streams[0].standard_normal((200, *problem.operator.data_shape), np.float32)
-    assert added.std() == pytest.approx(Problem.of(problem.operator, data, 0).target.std(), 0.03)
+    assert added.std() == pytest.approx(
+        DataTerm.of(lambda: problem.operator, data, 0).target.std(), 0.03
+    )

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from proxedge import ProxedgeError
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.protocol import fingerprint
-from tests.toys import HOST, TRACED, gaussian_model, model_of
+from proxedge.runtime.protocol import Protocol, fingerprint
+from tests.toys import HOST, TRACED, gaussian_model, model_of, run_slices
 
 Y = np.random.default_rng(0).random((6, 8), np.float32)
 
@@ -25,7 +24,7 @@ def protocol_of(**method):
 
 
 def solved(model=LEVELLED, engine=HOST, **method):
-    return next(Reconstructor(protocol_of(**method), model, engine).slices([Y]))
+    return run_slices(protocol_of(**method), Y, model, engine)[0]
 
 
 @pytest.mark.parametrize("engine", [HOST, TRACED])
@@ -56,7 +55,7 @@ def test_a_list_gives_each_step_its_level():
 
 def test_the_usual_start_changes_no_fingerprint():
     def of(**method):
-        return Reconstructor(protocol_of(name="pgd", **method), LEVELLED, HOST).record["protocol"]
+        return protocol_of(name="pgd", **method).resolved().described()
 
     assert fingerprint(of()) == fingerprint(of(start="direct")) != fingerprint(of(start="zero"))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import sweep
-from proxedge.runtime import Protocol
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
 from tests.toys import phantoms
 

@@ -8,9 +8,9 @@ import pytest
 from proxedge.files.native.models import bundled_names
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import trace
+from proxedge.runtime.linear.fourier import convolution
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.fourier import convolution
 from tests.graphs import SLOW_CHECKS, graphs_of, model_named
 from tests.tensorrt import objections
 from tests.toys import TRACED

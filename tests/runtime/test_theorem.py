@@ -4,7 +4,7 @@ import numpy as np
 
 from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime.methods.admm import Admm
-from proxedge.runtime.methods.problem import conjugate_gradients
+from proxedge.runtime.methods.data_term import conjugate_gradients
 
 
 def test_admm_says_how_inexact_its_data_step_is():

@@ -10,8 +10,8 @@ from proxedge.runtime.engine import tracing
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import open_session
 from proxedge.runtime.engine.tracing import Tensor, trace
+from proxedge.runtime.linear.sparse import Sparse
 from proxedge.runtime.models.network import Network
-from proxedge.runtime.operators.sparse import Sparse
 from tests.graphs import (
     CASES,
     EVERY_OPERATOR,
@@ -43,7 +43,7 @@ def test_a_traced_reconstruction_matches_numpy(case, checked_slowly):
 
 
 def test_a_large_table_is_gathered_in_pieces(monkeypatch):
-    monkeypatch.setattr("proxedge.runtime.operators.sparse._TABLE_ENTRIES", 40)
+    monkeypatch.setattr("proxedge.runtime.linear.sparse._TABLE_ENTRIES", 40)
     matrix = scipy.sparse.random_array((60, 30), density=0.2, dtype=np.float32, rng=0)
     sparse, x = Sparse(matrix, (30,), (60,)), np.random.default_rng(0).random((2, 30), np.float32)
     loop = (engine := recorder()).loop(lambda x: {"y": sparse(x)}, x=x)

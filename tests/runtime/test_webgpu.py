@@ -15,7 +15,7 @@ from proxedge.runtime.engine.choosing import choose_engine, has_webgpu
 from proxedge.runtime.engine.devices import Engine, relative_error
 from proxedge.runtime.engine.providers import installed, open_session
 from proxedge.runtime.engine.tracing import trace
-from proxedge.runtime.operators.fourier import convolution
+from proxedge.runtime.linear.fourier import convolution
 from proxedge.workflows.commands.doctor import describe_doctor
 from tests.graphs import SLOW_CHECKS, assert_same_results, reconstructed
 from tests.toys import HOST, small_protocol

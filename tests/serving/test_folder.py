@@ -42,14 +42,14 @@ def test_late_slices_give_one_corrected_series_and_copies_give_none(site, tmp_pa
 
 
 def test_slices_that_come_during_the_work_are_waited_for(site, tmp_path, monkeypatch):
-    files, write = series(tmp_path / "s"), publishing.write_job
+    files, write = series(tmp_path / "s"), publishing.write_output
 
     def slow(*given):
-        monkeypatch.setattr(publishing, "write_job", write)
+        monkeypatch.setattr(publishing, "write_output", write)
         site.drop(files[3:])
         return write(*given)
 
-    monkeypatch.setattr(publishing, "write_job", slow)
+    monkeypatch.setattr(publishing, "write_output", slow)
     site.drop(files[:3])
     site.wait(3 * SETTLE)
     assert site.archive.sizes() == [4]
@@ -163,7 +163,7 @@ def test_a_scan_that_ends_the_server_each_time_is_set_aside(site, tmp_path, monk
     def fatal(*_):
         raise Killed
 
-    monkeypatch.setattr(publishing, "write_job", fatal)
+    monkeypatch.setattr(publishing, "write_output", fatal)
     site.drop(series(tmp_path / "s"))
     for _ in range(10):
         with pytest.raises(Killed):

@@ -23,7 +23,7 @@ def blob_sinogram(angles_deg, axis=21.0):
 def resolved(text, path):
     protocol = Protocol.from_tables(tomllib.loads(text))
     (item,) = scan_inputs(path, protocol)
-    return protocol.resolved(protocol.prepared(open_scan(item, protocol)))
+    return protocol.resolved(open_scan(item, protocol))
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS, ids=lambda path: path.stem)

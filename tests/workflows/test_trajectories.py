@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.runtime.operators.coils import ring_of_coils
-from proxedge.runtime.operators.noncartesian import Sampling
-from proxedge.runtime.scanners.mri.trajectories import designed
+from proxedge.runtime.mri.coils import ring_of_coils
+from proxedge.runtime.mri.gridding import Sampling
+from proxedge.runtime.mri.trajectories import designed
 from tests.kspaces import write_mrd
 
 SIDE = 32

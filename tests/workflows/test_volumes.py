@@ -7,7 +7,7 @@ import pytest
 import proxedge
 from proxedge.files.native.models import model_path, read_model
 from proxedge.runtime import resuming, slabs
-from proxedge.runtime.models.planes import AcrossPlanes
+from proxedge.runtime.models.triplanar import Triplanar
 from tests.test_cli import succeeds
 from tests.toys import HOST, SMALL_CT, phantoms, toml_text
 
@@ -32,7 +32,7 @@ def scan_of(folder, tables, hu):
 
 
 def test_three_planes_are_the_gradient_of_their_potential():
-    prior = AcrossPlanes(read_model(model_path("ct-lpn")), (6, 9, 8), HOST)
+    prior = Triplanar(read_model(model_path("ct-lpn")), (6, 9, 8), HOST)
     x, step = np.random.default_rng(0).normal(0.3, 0.1, (2, 1, 6, 9, 8)).astype(np.float32)
     sigma, step = np.full((1, 1, 1, 1), 0.05, np.float32), 0.02 * step
     rise = prior.potential(x + step, sigma) - prior.potential(x - step, sigma)

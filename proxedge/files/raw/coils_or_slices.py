@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.operators.masks import middle
-from proxedge.runtime.operators.noncartesian import Sampling
+from proxedge.runtime.linear.masks import middle
+from proxedge.runtime.mri.gridding import Gridding
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -54,7 +54,7 @@ def _are_slices(scan: Scan, size: tuple[int, ...] | None) -> bool:
         inner = np.abs(points).max(-1) <= 0.5
         if not inner.any():
             return False
-        kspace = Sampling(points[inner][None], sides).centre(kspace[:, inner][:, None])
+        kspace = Gridding(points[inner][None], sides).centre(kspace[:, inner][:, None])
     images = _unaliased(kspace[:, *(middle(n, min(n, _SIDE)) for n in kspace.shape[1:])])
     return bool(images.any()) and (_lie_apart(images) or _unexplained(images) > _MOST_UNEXPLAINED)
 

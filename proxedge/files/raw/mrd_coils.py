@@ -10,7 +10,7 @@ from proxedge.files.raw.mrd_matrix import centre_step
 from proxedge.files.raw.mrd_placement import placed
 from proxedge.files.raw.mrd_readouts import LINE, NOISE, Readouts
 from proxedge.files.raw.mrd_slices import Slices
-from proxedge.runtime.operators.coils import LEAST_CENTRE, centre_of, coarse_images, espirit
+from proxedge.runtime.mri.coils import LEAST_CENTRE, centre_of, coarse_images, espirit
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 

@@ -10,8 +10,8 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.raw.mrd_header import ALIKE, Encoding
 from proxedge.files.raw.mrd_readouts import LINE, PARTITION, Readouts
 from proxedge.files.raw.mrd_slices import Slices
+from proxedge.runtime.mri.trajectories import EDGE
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.mri.trajectories import EDGE
 from proxedge.runtime.stack import Stack
 
 _PROBES = 256

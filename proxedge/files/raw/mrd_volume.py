@@ -15,7 +15,7 @@ from proxedge.files.raw.mrd_header import ALIKE, Encoding, Space
 from proxedge.files.raw.mrd_placement import Placed
 from proxedge.files.raw.mrd_readouts import PARTITION
 from proxedge.files.raw.mrd_slices import Slices
-from proxedge.runtime.operators.masks import middle
+from proxedge.runtime.linear.masks import middle
 from proxedge.runtime.scan import Scan
 
 _LEAST_MEASURED = 1 / 256

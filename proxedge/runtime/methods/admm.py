@@ -9,13 +9,13 @@ from pydantic import Field
 from proxedge.runtime.engine.arrays import Array, clip
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.loops import Loop
+from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.methods.base import CgSteps, Streams
-from proxedge.runtime.methods.iteration import Run, Solution, Watch, iterate, moved, unwatched
+from proxedge.runtime.methods.data_term import DataTerm, conjugate_gradients, descent, each, inner
+from proxedge.runtime.methods.iteration import Run, Watch, iterate, moved, unwatched
 from proxedge.runtime.methods.plug_and_play import NORM_MARGIN, PlugAndPlay, Potential, Schedule
-from proxedge.runtime.methods.problem import Problem, conjugate_gradients, descent, each, inner
 from proxedge.runtime.models.prior import Denoiser, Prior
 from proxedge.runtime.models.regulariser import regulariser
-from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.records import Theorem
 
 _FIRST_RHO = 0.5
@@ -28,14 +28,11 @@ class Admm(PlugAndPlay):
     cg_steps: CgSteps = 3
 
     def run(
-        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
-        problem = problem.perturbed(streams) if self.samples else problem
-        schedule, potential = self.schedule(problem, prior, 1 / self.rho), self.potential(prior)
-        solution = admm(
-            problem, prior, schedule, engine, self.rho, self.cg_steps, potential, callback
-        )
-        return solution.runs()
+        term = term.perturbed(streams) if self.samples else term
+        schedule, potential = self.schedule(term, prior, 1 / self.rho), self.potential(prior)
+        return admm(term, prior, schedule, engine, self.rho, self.cg_steps, potential, callback)
 
     def unsafe_step(self) -> str | None:
         if self.rho <= NORM_MARGIN:
@@ -77,7 +74,7 @@ def admm_step(
 
 
 def admm(
-    problem: Problem,
+    term: DataTerm,
     prior: Denoiser,
     schedule: Schedule,
     engine: Engine,
@@ -85,7 +82,7 @@ def admm(
     cg_steps: int,
     potential: Potential | None = None,
     callback: Watch = unwatched,
-) -> Solution:
+) -> list[Run]:
     """v ← argmin h(v) + ρ/2‖v − x + u‖²;  u ← u + v − x;  x ← f(v + u).
 
     For f = prox_R and ρ > 1, the plain steps never raise the augmented Lagrangian of h + ρR, and
@@ -93,13 +90,13 @@ def admm(
     gradients, and is well conditioned there. During the warm-up ρ rises from half its value.
     Given the prior's `potential`, the augmented Lagrangian is recorded.
     """
-    start = problem.start
+    start = term.start
 
     def inputs(index: int) -> dict[str, np.ndarray]:
         now = rho * _FIRST_RHO ** (1 - schedule.progress(index) ** 3)
         return (
             schedule.inputs(index, start)
-            | problem.capped(index, schedule.warm_up)
+            | term.capped(index, schedule.warm_up)
             | {"rho": each(now, start)}
         )
 
@@ -107,10 +104,10 @@ def admm(
         x, fit, u = loop["x"], loop["fit"], loop["argument"]
         penalty = inner(fit - x, loop["dual"] + now["rho"] / 2 * (fit - x))
         prior_term = now["rho"].ravel() * regulariser(x, u, psi(u, now["sigma"]))
-        return problem.value(fit) + prior_term + penalty
+        return term.value(fit) + prior_term + penalty
 
-    state = {"x": start, "fit": start, "dual": np.zeros_like(start), "target": problem.target}
-    loop = problem.loop(engine, admm_step, prior, cg_steps, **state, **inputs(0))
+    state = {"x": start, "fit": start, "dual": np.zeros_like(start), "target": term.target}
+    loop = term.loop(engine, admm_step, prior, cg_steps, **state, **inputs(0))
     steps = map(inputs, range(schedule.steps))
     recorded = partial(lagrangian, potential) if potential else None
-    return iterate(loop, steps, problem, schedule.warm_up, schedule.tolerance, callback, recorded)
+    return iterate(loop, steps, term, schedule.warm_up, schedule.tolerance, callback, recorded)

@@ -12,14 +12,13 @@ from proxedge.calib.quantiles import least_samples
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.providers import Precision
+from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.grid import Grid
+from proxedge.runtime.methods.data_term import DataTerm
 from proxedge.runtime.methods.iteration import Run, Watch
-from proxedge.runtime.methods.problem import Problem
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.base import Operator
 from proxedge.runtime.records import Theorem
-from proxedge.runtime.scanners.base import Geometry
 from proxedge.runtime.settings import Settings
 from proxedge.runtime.tuning import Tuning
 
@@ -81,8 +80,9 @@ class Method(Settings):
     def arithmetic(self) -> Precision:
         return "float32"
 
-    def operator(self, geometry: Geometry) -> Operator:
-        return geometry.operator
+    def geometry(self, geometry: Geometry) -> Geometry:
+        """The scanner's geometry, as this method uses it."""
+        return geometry
 
     def resolved(self, tuning: Tuning) -> Self:
         """This table with the defaults that depend on the scanner."""
@@ -123,10 +123,10 @@ class Iterative(Method):
         start = None if self.start == "direct" else self.start
         return self.replace(planes=None if planes == tuning.planes == 1 else planes, start=start)
 
-    def first_images(self, problem: Problem) -> np.ndarray:
+    def first_images(self, term: DataTerm) -> np.ndarray:
         if self.start == "zero":
-            return np.zeros_like(problem.start)
-        return problem.target if self.start == "adjoint" else problem.start
+            return np.zeros_like(term.start)
+        return term.target if self.start == "adjoint" else term.start
 
     def refining(self, grid: Grid) -> Model | None:
         if self.refiner is None:
@@ -148,7 +148,7 @@ class Iterative(Method):
 
     @abstractmethod
     def run(
-        self, problem: Problem, prior: Any, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: Any, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
         """One image for each entry of the batch. Its settings follow from the problem's noise and
         tuning, so that nobody has to choose them. `prior` is the `network`'s, if there is one."""
@@ -166,7 +166,7 @@ class Learned(Iterative):
 
     @abstractmethod
     def run(
-        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]: ...
 
     @model_validator(mode="before")

@@ -10,8 +10,8 @@ from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.arrays import dot
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.methods.base import CgSteps, Learned, Samples, Steps, Streams
+from proxedge.runtime.methods.data_term import DataTerm, each, refuse_divergence
 from proxedge.runtime.methods.iteration import Run, Watch, unwatched
-from proxedge.runtime.methods.problem import Problem, each, refuse_divergence
 from proxedge.runtime.methods.samplers import Sampler, sampler_step
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.streams import noise_fields
@@ -49,12 +49,12 @@ class Diffusion(Learned):
         return self
 
     def run(
-        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
-        tuning, given = problem.tuning, self.levels(prior)
+        tuning, given = term.tuning, self.levels(prior)
         first, last = np.clip([tuning.first_sigma, tuning.last_sigma], *prior.sigma_range)
         return sample(
-            replace(problem, noise=each(problem.level, problem.start)),
+            replace(term, noise=each(term.level, term.start)),
             prior,
             streams,
             engine,
@@ -68,7 +68,7 @@ class Diffusion(Learned):
 
 
 def sample(
-    problem: Problem,
+    term: DataTerm,
     prior: Prior,
     streams: Streams,
     engine: Engine,
@@ -90,7 +90,7 @@ def sample(
             f"DPS needs the vector-Jacobian product, which {prior.manifest.name} lacks. Export it "
             "with --vjp, or choose another sampler."
         )
-    start = problem.start
+    start = term.start
     spare_threads = engine.threads if engine.traced else 0
     noises = noise_fields(streams, start.shape[1:], len(sigmas), spare_threads)
 
@@ -99,12 +99,12 @@ def sample(
         return {
             "sigma": each(sigma, start),
             "below": each(below, start),
-            "shift": each(strength * (problem.noise / sigma) ** 2, start),
+            "shift": each(strength * (term.noise / sigma) ** 2, start),
         }
 
     noise = next(noises)
-    state = {"x": start + np.float32(sigmas[0]) * noise, "target": problem.target, "noise": noise}
-    loop = problem.loop(engine, sampler_step, sampler, prior, cg_steps, floor, **state, **levels(0))
+    state = {"x": start + np.float32(sigmas[0]) * noise, "target": term.target, "noise": noise}
+    loop = term.loop(engine, sampler_step, sampler, prior, cg_steps, floor, **state, **levels(0))
     natural_size = dot(state["x"], state["x"]) + start[0].size
     running = np.ones(len(start), bool)
     stopped: dict[int, Run] = {}

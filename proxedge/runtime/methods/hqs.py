@@ -6,11 +6,11 @@ import numpy as np
 
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.methods.base import CgSteps, Learned, Steps, Streams
+from proxedge.runtime.methods.data_term import DataTerm, conjugate_gradients, descent, each
 from proxedge.runtime.methods.iteration import Run, Watch, iterate, moved
-from proxedge.runtime.methods.problem import Problem, conjugate_gradients, descent, each
 from proxedge.runtime.models.prior import Denoiser, Prior
-from proxedge.runtime.operators.base import Operator
 
 _LAMBDA, _FIRST_SIGMA = 0.23, 49 / 255
 
@@ -31,21 +31,21 @@ class Hqs(Learned):
         return np.clip(levels, *prior.sigma_range) if prior.manifest.kind == "diffusion" else levels
 
     def run(
-        self, problem: Problem, prior: Prior, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: Prior, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
         """v ← argmin h(v) + μ/2‖v − x‖²;  x ← D(v, σ), with μ = λν²/σ² for the data's noise ν."""
-        problem = problem.perturbed(streams) if self.samples else problem
-        noise = np.maximum(problem.noise.ravel(), problem.tuning.mismatch * problem.peak)
+        term = term.perturbed(streams) if self.samples else term
+        noise = np.maximum(term.noise.ravel(), term.tuning.mismatch * term.peak)
         steps = [
             {
-                "sigma": each(sigma, problem.start),
-                "shift": each(_LAMBDA * self.strength * (noise / sigma) ** 2, problem.start),
+                "sigma": each(sigma, term.start),
+                "shift": each(_LAMBDA * self.strength * (noise / sigma) ** 2, term.start),
             }
             for sigma in self._levels(prior, noise)
         ]
-        state = {"x": problem.start, "target": problem.target}
-        loop = problem.loop(engine, hqs_step, prior, self.cg_steps, **state, **steps[0])
-        runs = iterate(loop, steps, problem, self.steps, 0, callback).runs()
+        state = {"x": term.start, "target": term.target}
+        loop = term.loop(engine, hqs_step, prior, self.cg_steps, **state, **steps[0])
+        runs = iterate(loop, steps, term, self.steps, 0, callback)
         for run in runs:  # it runs down its levels, and does not aim to converge
             del run.status["converged"]
             if run.status["stop"] == "step limit":

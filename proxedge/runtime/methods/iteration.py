@@ -7,7 +7,7 @@ import numpy as np
 
 from proxedge.runtime.engine.arrays import Array, dot
 from proxedge.runtime.engine.loops import Loop
-from proxedge.runtime.methods.problem import Problem, refuse_divergence
+from proxedge.runtime.methods.data_term import DataTerm, refuse_divergence
 from proxedge.runtime.records import Status
 
 Watch = Callable[[int, Loop, np.ndarray], np.ndarray]
@@ -29,51 +29,21 @@ class Run:
     status: Status
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Each array has one entry for each image of the batch."""
-
-    image: np.ndarray
-    converged: np.ndarray
-    stopped: np.ndarray
-    residuals: list[list[float]]
-    """‖x − x_before‖ / ‖x‖ at each step."""
-    objectives: list[list[float]]
-    """The objective at each step, if it was asked for."""
-
-    def runs(self) -> list[Run]:
-        return [Run(image, self._status(index)) for index, image in enumerate(self.image)]
-
-    def _status(self, index: int) -> Status:
-        converged, residuals = bool(self.converged[index]), self.residuals[index]
-        status: Status = {
-            "stop": "converged" if converged else "step limit",
-            "converged": converged,
-            "steps": len(residuals),
-            "residual": residuals[-1],
-            "residuals": [float(f"{value:.3g}") for value in residuals],
-        }
-        if self.stopped[index]:
-            status["stop"] = "stopped"
-        if self.objectives[index]:
-            status["objective"] = self.objectives[index]
-        return status
-
-
 def iterate(
     loop: Loop,
     inputs: Iterable[dict[str, np.ndarray]],
-    problem: Problem,
+    term: DataTerm,
     warm_up: int,
     tolerance: float,
     callback: Watch,
     objective: Objective | None = None,
-) -> Solution:
+) -> list[Run]:
     """Each image is kept as it was when it first converged, or was stopped."""
-    image = np.empty_like(problem.start)
+    image = np.empty_like(term.start)
     converged, stopped = np.zeros((2, len(image)), bool)
-    solution = Solution(image, converged, stopped, [[] for _ in image], [[] for _ in image])
-    natural_size = dot(problem.start, problem.start) + problem.start[0].size
+    residuals: list[list[float]] = [[] for _ in image]
+    objectives: list[list[float]] = [[] for _ in image]
+    natural_size = dot(term.start, term.start) + term.start[0].size
     running = np.ones(len(image), bool)
     for step, values in enumerate(inputs):
         loop.advance(**values)
@@ -82,9 +52,9 @@ def iterate(
         change = np.sqrt(loop["change"] / np.maximum(size, 1e-30)).ravel()
         value = objective(loop, values) if objective else None
         for index in np.flatnonzero(running):
-            solution.residuals[index].append(float(change[index]))
+            residuals[index].append(float(change[index]))
             if value is not None:
-                solution.objectives[index].append(float(value[index]))
+                objectives[index].append(float(value[index]))
         converged |= running & (change < tolerance) & (step >= warm_up)
         stopped |= callback(step + 1, loop, running) & ~converged
         if (arrived := running & (converged | stopped)).any():
@@ -93,7 +63,21 @@ def iterate(
         if not running.any():
             break
     image[running] = loop["x"][running]
-    return solution
+    return list(map(Run, image, map(_status, converged, stopped, residuals, objectives)))
+
+
+def _status(
+    converged: bool, stopped: bool, residuals: list[float], objectives: list[float]
+) -> Status:
+    """`residuals` are ‖x − x_before‖ / ‖x‖ at each step."""
+    status: Status = {
+        "stop": "stopped" if stopped else "converged" if converged else "step limit",
+        "converged": bool(converged),
+        "steps": len(residuals),
+        "residual": residuals[-1],
+        "residuals": [float(f"{value:.3g}") for value in residuals],
+    }
+    return {**status, "objective": objectives} if objectives else status
 
 
 def moved(new: Array, x: Array) -> dict[str, Array]:

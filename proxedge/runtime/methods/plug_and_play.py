@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.methods.base import Learned, Steps, Tolerance, uncovered
-from proxedge.runtime.methods.problem import Problem, each
+from proxedge.runtime.methods.data_term import DataTerm, each
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.records import Theorem
 from proxedge.runtime.tuning import Tuning
@@ -97,10 +97,10 @@ class PlugAndPlay(Learned):
             method = method.replace(steps=tuning.steps)
         return method.replace(warm_up=method.warm_up_steps)
 
-    def schedule(self, problem: Problem, prior: Prior, step: float) -> Schedule:
-        tuning = problem.tuning
-        last = self.strength * tuning.prior * problem.level * step**0.5
-        first = np.maximum(tuning.artefacts * problem.peak, last)
+    def schedule(self, term: DataTerm, prior: Prior, step: float) -> Schedule:
+        tuning = term.tuning
+        last = self.strength * tuning.prior_strength * term.level * step**0.5
+        first = np.maximum(tuning.artefacts * term.peak, last)
         if (levels := self.levels(prior)) is not None:
             first, last = levels[0], levels[-1]
         steps, listed = (self.steps, self.warm_up_steps), levels if self._is_listed else None

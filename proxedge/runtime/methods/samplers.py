@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from proxedge.runtime.engine.arrays import Array, dot, is_positive, maximum, pad, sqrt
-from proxedge.runtime.methods.problem import (
+from proxedge.runtime.linear.operator import Operator
+from proxedge.runtime.methods.data_term import (
     conjugate_gradients,
     descent,
 )
 from proxedge.runtime.models.prior import Prior
-from proxedge.runtime.operators.base import Operator
 
 Sampler: TypeAlias = Literal["edge-aware", "diffpir", "dds", "dps"]
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from proxedge.runtime.engine.arrays import Array, clip, maximum, pad, sqrt
 from proxedge.runtime.engine.devices import Engine
+from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.methods.base import Iterative, Steps, Streams, Tolerance
-from proxedge.runtime.methods.iteration import Run, Solution, Watch, iterate, moved, unwatched
-from proxedge.runtime.methods.problem import Problem, descent, each
-from proxedge.runtime.operators.base import Operator
+from proxedge.runtime.methods.data_term import DataTerm, descent, each
+from proxedge.runtime.methods.iteration import Run, Watch, iterate, moved, unwatched
 from proxedge.runtime.tuning import Tuning
 
 _STEP = 0.97
@@ -26,12 +26,12 @@ class TotalVariation(Iterative):
         return method.replace(steps=tuning.tv_steps) if is_open else method
 
     def run(
-        self, problem: Problem, prior: None, engine: Engine, streams: Streams, callback: Watch
+        self, term: DataTerm, prior: None, engine: Engine, streams: Streams, callback: Watch
     ) -> list[Run]:
-        tuning = problem.tuning
+        tuning = term.tuning
         return tv(
-            problem,
-            self.strength * tuning.tv * problem.level,
+            term,
+            self.strength * tuning.tv_strength * term.level,
             engine,
             floor=tuning.floor,
             steps=self.steps,
@@ -39,7 +39,7 @@ class TotalVariation(Iterative):
             momentum=max(tuning.momentum, 0.9),
             slice_weight=tuning.slice_weight if self.across_slices else 0,
             callback=callback,
-        ).runs()
+        )
 
 
 def _divergence(down: Array, across: Array) -> Array:
@@ -95,7 +95,7 @@ def tv_step(
 
 
 def tv(
-    problem: Problem,
+    term: DataTerm,
     weight: float | np.ndarray,
     engine: Engine,
     *,
@@ -105,17 +105,17 @@ def tv(
     momentum: float = 0.9,
     slice_weight: float = 0,
     callback: Watch = unwatched,
-) -> Solution:
+) -> list[Run]:
     """Minimise h(x) + weight·Σ‖∇x‖ over x ≥ floor, by FISTA (Beck and Teboulle, 2009).
 
     The prox takes a few projected-gradient steps on its dual, from where the last ones ended.
     Momentum is capped, which keeps that inexactness from building up. With a `slice_weight`, the
     images' first axis counts slices, and ∇ has that multiple of the differences along it.
     """
-    start, zero = problem.start, np.zeros_like(problem.start)
-    state = {"x": start, "before": start, "down": zero, "across": zero, "target": problem.target}
+    start, zero = term.start, np.zeros_like(term.start)
+    state = {"x": start, "before": start, "down": zero, "across": zero, "target": term.target}
     state |= {"weight": each(_STEP * weight, start), "momentum": each(0, start)}
     state |= {"through": zero} if slice_weight else {}
-    loop = problem.loop(engine, tv_step, floor, slice_weight, **state, **problem.capped())
+    loop = term.loop(engine, tv_step, floor, slice_weight, **state, **term.capped())
     inputs = ({"momentum": each(min(k / (k + 3), momentum), start)} for k in range(steps))
-    return iterate(loop, inputs, problem, 0, tolerance, callback)
+    return iterate(loop, inputs, term, 0, tolerance, callback)

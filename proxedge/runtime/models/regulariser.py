@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.runtime.methods.problem import each, inner
+from proxedge.runtime.methods.data_term import each, inner
 from proxedge.runtime.models.prior import Prior
 
 _MEMORY = 12

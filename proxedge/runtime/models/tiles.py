@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from proxedge.runtime.engine.tracing import Shape
-from proxedge.runtime.operators.sparse import Sparse
+from proxedge.runtime.linear.sparse import Sparse
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from proxedge.errors import DeviceError, ProxedgeError
+from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.engine.devices import Engine, usable_cpus
 from proxedge.runtime.estimates import Estimate, Request
+from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.reconstruction import Reconstructor
+from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.records import Record
 from proxedge.runtime.scan import Block
-from proxedge.runtime.slabs import Slab
 from proxedge.workflows.batch.failures import Item, T, for_each_file
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import ProtocolLike
@@ -43,11 +44,12 @@ _one_at_a_time = threading.Lock()
 
 @lru_cache(maxsize=1)
 def _reconstructor(protocol: Protocol, device: str) -> Reconstructor:
-    return Reconstructor(protocol, device=device)
+    engine = choose_engine(device, protocol.method.arithmetic)
+    return Reconstructor(protocol, protocol.geometry(), engine)
 
 
 def _work(
-    protocol: Protocol, device: str, blocks: list[Block | Slab], seed: int
+    protocol: Protocol, device: str, blocks: list[Block], seed: int
 ) -> Answer | ProxedgeError:
     """A worker's record, and the blocks' results. A refusal is returned, or Dask would log it."""
     try:
@@ -76,7 +78,7 @@ class Remote:
         # workers that hold its value.
         return self.client.submit(partial(copy.copy, self.protocol), pure=False)
 
-    def _submit(self, blocks: list[Block | Slab], seed: int) -> Future:
+    def _submit(self, blocks: list[Block], seed: int) -> Future:
         work = partial(_work, device=self.device, blocks=blocks, seed=seed)
         return self.client.submit(work, self._protocol, pure=False)
 
@@ -114,7 +116,7 @@ class Remote:
             )
         return results
 
-    def estimates(self, blocks: Iterable[Block | Slab], request: Request) -> Iterator[Estimate]:
+    def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]:
         """Results in order, with two blocks in flight for each worker."""
         pending: deque[Future] = deque()
         for block in blocks:
@@ -135,8 +137,8 @@ class ClusterPipeline(Pipeline):
     def _connect(self, device: str | Engine) -> None:
         self._device = device.device if isinstance(device, Engine) else device
 
-    def _new_solver(self, resolved: Protocol) -> Remote:
-        return Remote(self._client, resolved, self._device)
+    def _new_reconstructor(self, geometry: Geometry) -> Remote:
+        return Remote(self._client, self.protocol.on(geometry), self._device)
 
 
 def side_by_side(client: Client, inputs: Sequence[Item], work: Callable[[Item], T]) -> list[T]:

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from proxedge.files.images.slices import check_shape
 from proxedge.files.outputs import Output
-from proxedge.files.replacing import digest_of
+from proxedge.runtime.geometry import Acquisition
 from proxedge.runtime.records import Record
 from proxedge.workflows.batch.inputs import Input, open_scan
 from proxedge.workflows.batch.journal import Journal, journal_folder, scratch_for
 from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.job import Job
-from proxedge.workflows.pipeline import Pipeline, job_for
+from proxedge.workflows.pipeline import Pipeline
 
 
 def _run_key(pipeline: Pipeline, record: Record) -> str:
@@ -23,41 +22,44 @@ def _run_key(pipeline: Pipeline, record: Record) -> str:
     return hashlib.sha256(json.dumps([record, calibration, objective]).encode()).hexdigest()[:32]
 
 
-def _fill(journal: Journal, job: Job) -> None:
+def _fill(journal: Journal, pipeline: Pipeline, acquisition: Acquisition) -> None:
     """A volume reports its work step by step, before any slice of it is finished."""
     if not (missing := journal.missing()):
         return
     done = journal.length - len(missing)
     with progress(None, "Slices", "slices", journal.length, done) as bar:
-        job = replace(job, request=replace(job.request, store=journal, worked=bar.update))
-        for index, (arrays, entry) in zip(missing, job.slices(set(missing)), strict=True):
+        request = pipeline.request(store=journal, worked=bar.update)
+        slices = pipeline.slices(acquisition, request, missing)
+        for index, (arrays, entry) in zip(missing, slices, strict=True):
             journal.add(index, arrays, entry)
             done += 1
             bar.update(max(done - bar.n, 0))
 
 
-def checked_job(pipeline: Pipeline, item: Input, output: Output) -> tuple[Job, Output]:
-    """The job, with its scan's hash in its record, and the output for its number of slices."""
-    raw = open_scan(item, pipeline.protocol)
-    check_shape((len(raw.data), 1, 1), item)
-    job = job_for(pipeline, raw)
-    output = replace(output, slices=job.acquisition.shape[0])
-    output.check(job.acquisition.shape, job.record, job.acquisition.scan.source or {})
-    job.record["scan"] = digest_of(vars(raw))  # reading it for this also checks every value
-    return job, output
+def open_input(
+    pipeline: Pipeline, item: Input, output: Output
+) -> tuple[Acquisition, Record, Output]:
+    """As `Pipeline.open`, with the output for its number of slices, which is checked too."""
+    scan = open_scan(item, pipeline.protocol)
+    check_shape((len(scan.data), 1, 1), item)
+    acquisition, record = pipeline.open(scan)
+    output = replace(output, slices=acquisition.shape[0])
+    output.check(acquisition.shape, record, acquisition.scan.source or {})
+    return acquisition, record, output
 
 
-def write_job(pipeline: Pipeline, job: Job, output: Output) -> Record:
-    """The result's record. One that is there already is not made again."""
-    scan = job.acquisition.scan
-    run = job.record["run"] = _run_key(pipeline, job.record)
+def write_output(
+    pipeline: Pipeline, acquisition: Acquisition, record: Record, output: Output
+) -> Record:
+    """The result's whole record. A result that is there already is not made again."""
+    scan, run = acquisition.scan, _run_key(pipeline, record)
     if earlier := output.finished(run):
         shutil.rmtree(journal_folder(output.file), ignore_errors=True)
         return earlier
     with scratch_for(output.file) as scratch:
         journal = Journal(scratch, run, output.slices)
-        _fill(journal, job)
+        _fill(journal, pipeline, acquisition)
         stacks = {**journal.stacks(), "truth": scan.truth, "labels": scan.labels}
-        record = job.whole_record(journal.records(), stacks)
+        record = pipeline.whole_record({**record, "run": run}, journal.records(), stacks)
         output.write(stacks, record, scan.subject, scan.source, scratch)
     return record

@@ -13,9 +13,9 @@ from proxedge.files.classify import kind_of
 from proxedge.files.images.opening import open_images
 from proxedge.files.images.radiographs import Radiographs
 from proxedge.files.raw import labs, scans
+from proxedge.runtime.ct.cone import ConeCT
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.ct.cone import ConeCT
 from proxedge.workflows.batch.inputs import Input, open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
 from proxedge.workflows.commands.init_ct import ct_lines

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.raw import mistakes
+from proxedge.runtime.ct.raw.binning import binned
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.ct import mistakes
-from proxedge.runtime.scanners.ct.binning import binned
 from proxedge.workflows.commands.init_guesses import divergence, full_turn
 from proxedge.workflows.commands.init_lines import line, needed, offer, protocol_of, stated_lines
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from proxedge.runtime.scanners.ct.axis import clearly_better
+from proxedge.runtime.ct.raw.axis import clearly_better
 
 
 def looks_like_sinogram(array: np.ndarray) -> bool:

@@ -15,7 +15,8 @@ from proxedge.files.raw.layouts import scans_in
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
 from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.volumes import Input
-from proxedge.runtime import Model, Protocol
+from proxedge.runtime.models.model import Model
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike

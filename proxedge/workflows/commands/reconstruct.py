@@ -16,17 +16,17 @@ from proxedge.workflows.batch.paths import (
     refuse_sharing,
 )
 from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.batch.writing import checked_job, write_job
+from proxedge.workflows.batch.writing import open_input, write_output
 from proxedge.workflows.certify import warn_about
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
 
 
 def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output, overwrite: bool) -> Path:
-    job, output = checked_job(pipeline, item, output)
+    acquisition, record, output = open_input(pipeline, item, output)
     if not overwrite:
-        output.refuse_other_scan(job.record)
-    warn_about(write_job(pipeline, job, output), output.path)
+        output.refuse_other_scan(record)
+    warn_about(write_output(pipeline, acquisition, record, output), output.path)
     return output.path
 
 

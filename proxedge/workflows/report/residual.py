@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.problem import root_mean_square
 from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 
@@ -34,9 +35,8 @@ def residual_pictures(
     notes = record.get("notes", {})
     if "counts" in notes:
         scanner["counts"] = True
-    if scanner["kind"] in ("ct-parallel", "ct-fan"):
-        scanner.setdefault("weighting", "even")
-    protocol = Protocol.from_tables({"scanner": scanner, "image": record["protocol"]["image"]})
+    tables = {"scanner": scanner, "image": record["protocol"]["image"]}
+    protocol = Protocol.from_tables(tables).as_before(tables)
     item, *others = scan_inputs(path, protocol)
     if others:
         raise ProxedgeError(f"{path} holds several scans. Name the one that the result came from.")
@@ -46,26 +46,19 @@ def residual_pictures(
         stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
         scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)
     acquisition = protocol.open(scan)
-    scan, operator, scale = (
-        acquisition.scan,
-        acquisition.geometry.operator,
-        acquisition.geometry.scale,
-    )
     other = ProxedgeError(f"The result was not made from {path}. Name the scan that it came from.")
-    if len(scan.data) != count:
+    if len(acquisition.scan.data) != count:
         raise other
     for index, block in enumerate(acquisition.blocks()):
         if index not in images:
             continue
-        own, data = operator.for_slice(np.asarray(block.data, np.float32), **block.beside)
-        predicted = operator.forward(scale.to_working(images[index]))
-        residual = (data if scan.mask is None else data * scan.mask) - predicted
-        residual *= own.whitened(np.ones_like(residual)) != 0
-        size = math.sqrt(
-            np.square(residual, dtype=float).sum() / max(1, np.count_nonzero(residual))
-        )
+        problem = acquisition.geometry.problem(np.asarray(block.data, "f4"), **block.references)
+        residual = -problem.residual(images[index]) * (np.asarray(problem.noise.whitening) != 0)
+        size = root_mean_square(residual)
         recorded = record["slices"][index].get("data_residual", size)
-        if not math.isclose(size, recorded, rel_tol=1e-3, abs_tol=1e-5 * np.abs(data).max()):
+        if not math.isclose(
+            size, recorded, rel_tol=1e-3, abs_tol=1e-5 * np.abs(problem.data).max()
+        ):
             raise other
         rows, columns = (-(-side // MAX_SIDE) for side in residual.shape[-2:])
         yield residual[..., ::rows, ::columns] / (size or 1)

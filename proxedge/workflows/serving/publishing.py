@@ -20,7 +20,7 @@ from proxedge.files.volumes import Input
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
 from proxedge.version import __version__
-from proxedge.workflows.batch.writing import checked_job, write_job
+from proxedge.workflows.batch.writing import open_input, write_output
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.report.page import write_page
 from proxedge.workflows.serving.ledger import Ledger
@@ -81,18 +81,18 @@ class Publisher:
         """None if this very scan has been published before. Its series has so many `objects`."""
         label = label_of(folder.name, part)
         made, edition = folder / "work" / f"{label}.npz", self._edition(label)
-        job, output = checked_job(self.pipeline, item, Output(made, _NPZ, 1, False))
-        is_same = edition.is_of(job.record["scan"], objects)
+        acquisition, begun, output = open_input(self.pipeline, item, Output(made, _NPZ, 1, False))
+        is_same = edition.is_of(begun["scan"], objects)
         if is_same and edition.is_published:
             self._enter(replace(edition, objects=objects))
             return None
         record = read_record(made) if is_same and made.exists() else None
         # A result that may have begun to go out is not made again, which could change its UIDs.
         if record is None or record["scan"] != edition.digest:
-            edition = _Edition(label, edition.number + (not is_same), job.record["scan"])
+            edition = _Edition(label, edition.number + (not is_same), begun["scan"])
             if edition.number > 1:
-                job.record["edition"] = edition.number
-            record = write_job(self.pipeline, job, output)
+                begun["edition"] = edition.number
+            record = write_output(self.pipeline, acquisition, begun, output)
         if has_grown():
             raise GrewError
         flush_names(made.parent)

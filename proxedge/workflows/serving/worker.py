@@ -14,7 +14,6 @@ from proxedge.files.atomic import writing
 from proxedge.files.volumes import Input
 from proxedge.workflows.batch.failures import refusing
 from proxedge.workflows.certify import warn_about
-from proxedge.workflows.pipeline import check_device
 from proxedge.workflows.serving.completeness import lack_on_record
 from proxedge.workflows.serving.drift import Drift
 from proxedge.workflows.serving.inbox import Inbox
@@ -169,7 +168,7 @@ class Worker:
             raise
         except ProxedgeError as error:
             if isinstance(error, DeviceError):
-                check_device(self.publisher.pipeline)  # if that fails too, only a restart helps
+                self.publisher.pipeline.check_device()  # if that fails too, only a restart helps
             reasons.append(str(error))
 
     def _publish(self, scan: str, version: int, part: int, objects: int, item: Input) -> None:

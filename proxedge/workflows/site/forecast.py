@@ -3,13 +3,13 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from proxedge.calib.plan import Plan
 from proxedge.errors import CancelledError
-from proxedge.workflows.job import Job
+from proxedge.runtime.scan import Scan
+from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.terminal import as_line
 
 _TRIAL_S = 1.0
@@ -17,8 +17,9 @@ _USEFUL = 3
 """At this many times the least number, intervals may miss about two thirds of ε."""
 
 
-def seconds_for(job: Job) -> float:
+def seconds_for(pipeline: Pipeline, scan: Scan) -> float:
     """How long it takes. A volume is given up after a few steps, whose pace stands for the rest."""
+    acquisition, _ = pipeline.open(scan)
     cancelled, marks = threading.Event(), [(time.perf_counter(), 0.0)]
 
     def worked(slices: float) -> None:
@@ -27,12 +28,10 @@ def seconds_for(job: Job) -> float:
             cancelled.set()
 
     with suppress(CancelledError):
-        list(
-            replace(job, request=replace(job.request, worked=worked, cancelled=cancelled)).slices()
-        )
+        list(pipeline.slices(acquisition, pipeline.request(worked=worked, cancelled=cancelled)))
         return time.perf_counter() - marks[0][0]
     (began, _), (first, early), (last, done) = marks[0], marks[1], marks[-1]
-    return first - began + (last - first) * job.acquisition.shape[0] / (done - early)
+    return first - began + (last - first) * acquisition.shape[0] / (done - early)
 
 
 def forecast(plan: Plan, subjects: int, slices: int = 0, seconds: float = 0) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from typing import Any
 from proxedge.calib.plan import Plan
 from proxedge.errors import ProxedgeError
 from proxedge.files.volumes import stem_of
+from proxedge.runtime.ct.image import CtImage
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.scanners.ct.image import CtImage
 from proxedge.workflows.batch.failures import for_each_file
 from proxedge.workflows.batch.paths import refuse_sharing
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.commands.reconstruct import reconstruct
 from proxedge.workflows.commands.simulate import write_made_scan
-from proxedge.workflows.pipeline import Pipeline, job_for
+from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.site.archive import Archive, Entry
 from proxedge.workflows.site.drawing import with_few_slices
 from proxedge.workflows.site.forecast import describe_forecast, forecast, seconds_for
@@ -116,8 +116,8 @@ class Preparation:
             entry, protocol = waiting[0].entry, self.pipeline.protocol
             if not protocol.joins_slices:
                 entry = replace(entry, slices=entry.slices[:1], truth_slices=entry.truth_slices[:1])
-            job = job_for(self.pipeline, scan_of(entry, protocol, self.plan.seed))
-            seconds = seconds_for(job) / len(entry.slices)
+            scan = scan_of(entry, protocol, self.plan.seed)
+            seconds = seconds_for(self.pipeline, scan) / len(entry.slices)
         passed_over = [{"input": str(x), "reason": why} for x, why in self.archive.passed_over]
         report = forecast(self.plan, self.archive.subjects, slices, slices * seconds)
         return report | {"passed_over": passed_over}

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Request
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
-from proxedge.runtime.reconstruction import Reconstructor
+from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 
@@ -37,13 +38,12 @@ def _in_full(scan: Scan, protocol: Protocol, *left_out: str) -> tuple[Scan, Prot
     scanner = protocol.scanner.replace(**dict.fromkeys(left_out))
     full = Protocol(scanner, protocol.image, Direct(filter="ramp"))
     acquisition = full.open(scan)
-    full = full.on(acquisition.geometry)
-    reconstructor = Reconstructor(full, device="cpu")
+    reconstructor = Reconstructor(full, acquisition.geometry, Engine())
 
     def images() -> Iterator[np.ndarray]:
         return (one.image for one in reconstructor.estimates(acquisition.blocks(), Request()))
 
-    return acquisition.scan, full, Stack(acquisition.shape, images)
+    return acquisition.scan, full.on(acquisition.geometry), Stack(acquisition.shape, images)
 
 
 def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:

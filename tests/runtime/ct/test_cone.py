@@ -32,7 +32,7 @@ def test_the_projector_gives_the_chords(detector):
     geometry = load_protocol(tables).geometry()
     working = geometry.scale.to_working(volume().astype(np.float32))
     expected = chords([0, 37, 200], detector).swapaxes(0, 1)[geometry.rows]
-    found = geometry.direct_operator("hann").forward(working)
+    found = geometry.for_direct().operator.forward(working)
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 
 

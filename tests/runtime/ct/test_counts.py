@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.scanners.ct.counts import less_air, line_integrals
-from proxedge.runtime.scanners.ct.rings import without_stripes
+from proxedge.runtime.ct.raw.counts import less_air, line_integrals
+from proxedge.runtime.ct.raw.rings import without_stripes
 from tests.runtime.operators.rays import disc_chords, distances
 
 CLEAN = disc_chords(distances((6, 3), np.arange(0, 360, 6), 80, 39.5, 1.0))

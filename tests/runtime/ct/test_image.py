@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import proxedge
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.scanners.ct import texture
+from proxedge.runtime.ct import texture
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.workflows.recipes import load_recipe
-from tests.toys import HOST, TRACED, phantoms
+from tests.toys import HOST, TRACED, phantoms, run_slices
 
 CLEAN = phantoms(1, 192, seed=4)
 INSIDE = CLEAN > -300
@@ -46,7 +46,7 @@ def test_the_traced_graph_takes_each_slice_s_spectrum():
     images = np.concatenate([noisy(CLEAN[:, ::4, ::4], noise_std=std) for std in (20, 60)])
     protocol = load_recipe(BARE | {"image": {"size": 48}}).resolved()
     host, traced = (
-        [x.image for x in Reconstructor(protocol, device=e).slices(images)] for e in (HOST, TRACED)
+        [x.image for x in run_slices(protocol, images, None, e)] for e in (HOST, TRACED)
     )
     np.testing.assert_allclose(traced, host, atol=0.5)
 

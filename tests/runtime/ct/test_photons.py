@@ -5,13 +5,12 @@ import pytest
 
 import proxedge
 from proxedge.calib import body_mask
-from proxedge.runtime import Protocol, Reconstructor
-from proxedge.runtime.estimates import Request
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.recipes import load_recipe
-from tests.toys import HOST, TRACED, phantoms
+from tests.toys import HOST, TRACED, phantoms, run_slices
 
 GRID = {"size": 64, "pixel_mm": 6.0}
 PARALLEL = {"kind": "ct-parallel", "views": 60, "detector_mm": 6.0}
@@ -39,8 +38,8 @@ def error(result, truth, where=None):
     )
 
 
-def posed(scanner, data, **keys):
-    return Protocol.from_tables(tables(scanner, **keys)).geometry().operator.for_slice(data)[0]
+def problem_of(scanner, data, **keys):
+    return Protocol.from_tables(tables(scanner, **keys)).geometry().problem(data)
 
 
 @pytest.mark.parametrize("scanner", [PARALLEL, FAN], ids=["parallel", "fan"])
@@ -59,9 +58,10 @@ def test_one_norm_bounds_every_slice_so_the_objective_never_rises(scanner, metal
     images = BODY.copy()
     images[:, 60:68, 50:58] += 40_000 * metal
     scan = scan_of(scanner, images, photons=1e4)
-    own = posed(scanner, next(iter(scan.data)), photons=1e4)
-    assert (own.used == 0).any() == metal
-    assert 0.5 * own.norm < own.estimated_norm() < 1.005 * own.norm
+    own = problem_of(scanner, next(iter(scan.data)), photons=1e4)
+    assert (own.inputs["mask"] == 0).any() == metal
+    operator = own.operator
+    assert 0.5 * operator.norm < operator.norm_of(operator.gram) < 1.005 * operator.norm
     record = run(scan, scanner, LPN | {"objective": True, "warm_up": 5}, photons=1e4).record
     objective = np.array(record["slices"][0]["objective"][5:])
     assert record["theorem"]["covered"]
@@ -73,9 +73,9 @@ def test_starved_rays_count_for_nothing():
     images[:, 60:68, 50:58] = 60_000
     scan = scan_of(PARALLEL, images, photons=1e5)
     data = next(iter(scan.data))
-    own = posed(PARALLEL, data, photons=1e5)
+    own = problem_of(PARALLEL, data, photons=1e5)
     np.testing.assert_array_equal(
-        own.back_project(np.where(own.used, data, -3)), own.back_project(data)
+        own.operator.weight(np.where(own.inputs["mask"], data, -3)), own.operator.weight(data)
     )
     away = body_mask(np.asarray(scan.truth))
     away[:, 25:39, 20:34] = False
@@ -97,9 +97,9 @@ def test_the_gain_is_found_and_an_uneven_flat_is_respected(gain):
     assert result.record["slices"][0]["photons"] == pytest.approx(beam.mean(), rel=0.15)
     acquisition = load_recipe(tables(PARALLEL)).open(scan)
     (block,) = acquisition.blocks()
-    light = acquisition.geometry.operator.for_slice(block.data, **block.beside)[0].light
-    assert np.corrcoef(np.log(light).ravel(), (np.log(beam) - rays).ravel())[0, 1] > 0.97
-    assert light[:, 0].mean() / light[:, 6].mean() == pytest.approx(beam[0] / beam[6], rel=0.15)
+    counts = acquisition.geometry.problem(block.data, **block.references).noise.whitening ** 2
+    assert np.corrcoef(np.log(counts).ravel(), (np.log(beam) - rays).ravel())[0, 1] > 0.97
+    assert counts[:, 0].mean() / counts[:, 6].mean() == pytest.approx(beam[0] / beam[6], rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -119,15 +119,7 @@ def test_line_integrals_show_by_themselves_whether_their_noise_is_of_photons(noi
 def test_a_traced_graph_takes_each_slice_s_weights(method):
     scan = scan_of(FAN, phantoms(2, 64), photons=1e4)
     protocol = load_recipe(tables(FAN, method | {"steps": 3}, photons=1e4))
-    acquisition = protocol.open(scan)
-    resolved = protocol.on(acquisition.geometry)
-    host, traced = (
-        [
-            x.image
-            for x in Reconstructor(resolved, device=e).estimates(acquisition.blocks(), Request())
-        ]
-        for e in (HOST, TRACED)
-    )
+    host, traced = ([x.image for x in run_slices(protocol, scan, None, e)] for e in (HOST, TRACED))
     np.testing.assert_allclose(traced, host, atol=1)
 
 

@@ -8,13 +8,13 @@ from scipy.ndimage import gaussian_filter
 
 from proxedge import Pipeline, ProxedgeError
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime import Protocol, Reconstructor
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.recipes import load_recipe
 from tests.runtime.operators.rays import centres, disc_chords, distances
-from tests.toys import HOST, TRACED, phantoms
+from tests.toys import HOST, TRACED, phantoms, run_slices
 
 PARALLEL = {"kind": "ct-parallel", "detector_mm": 1.0}
 FAN = {"kind": "ct-fan", "detector_mm": 1.5, "source_to_axis_mm": 200, "source_to_detector_mm": 300}
@@ -65,7 +65,7 @@ def test_the_axis_is_found(geometry, angles, detectors, axis):
     data = sinogram(GEOMETRIES[geometry], angles, detectors, axis)
     data += np.random.default_rng(0).normal(0.01, 0.005, data.shape).astype(np.float32)
     protocol = Protocol.from_tables({"scanner": GEOMETRIES[geometry] | {"axis": "auto"}})
-    assert protocol.prepared(scan_of(data, angles)).notes["axis"] == pytest.approx(axis, abs=0.25)
+    assert protocol.open(scan_of(data, angles)).scan.notes["axis"] == pytest.approx(axis, abs=0.25)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
@@ -89,8 +89,8 @@ def test_raw_counts_are_prepared_once_and_reported():
     keys |= {"counts": True, "air_columns": 5, "ring_width": 1}
     protocol = Protocol.from_tables({"scanner": PARALLEL | keys})
     with pytest.warns(UserWarning, match=r"1 dead detector pixel\(s\), in column\(s\) 50"):
-        once = protocol.prepared(scan_of(counts))
-    np.testing.assert_array_equal(protocol.prepared(once).data, np.asarray(once.data))
+        once = protocol.open(scan_of(counts)).scan
+    np.testing.assert_array_equal(protocol.open(once).scan.data, np.asarray(once.data))
     result = reconstructed(once, PARALLEL | keys)
     assert result.record["protocol"]["scanner"]["angles_deg"] == list(range(0, 361, 4))
     assert result.record["notes"]["counts"]["dead_at"] == [[0, 50]]
@@ -144,11 +144,8 @@ def test_a_traced_fan_in_a_disc_matches_numpy(name):
     method = {"name": name, "steps": 6} | ({} if name == "tv" else {"model": "ct-lpn"})
     image = {"size": 24, "pixel_mm": 2.5}
     tables = {"scanner": FAN | {"disc_mu": 0.02}, "image": image, "method": method}
-    protocol = load_recipe(tables).resolved(scan)
-    host, traced = (
-        next(Reconstructor(protocol, device=engine).slices(scan.data)).image
-        for engine in (HOST, TRACED)
-    )
+    protocol = load_recipe(tables)
+    host, traced = (run_slices(protocol, scan, None, engine)[0].image for engine in (HOST, TRACED))
     np.testing.assert_allclose(traced, host, atol=0.5)
 
 
@@ -218,6 +215,6 @@ def test_an_image_that_overflows_is_not_returned():
 )
 def test_the_axis_and_dead_pixels_of_measured_scans(shared_data, name, example, axis, dead):
     tables = tomllib.loads((EXAMPLES / f"{example}.toml").read_text("utf-8"))
-    scan = Protocol.from_tables(tables).prepared(read_scan(shared_data / f"measured/{name}.npz"))
+    scan = Protocol.from_tables(tables).open(read_scan(shared_data / f"measured/{name}.npz")).scan
     assert scan.notes["axis"] == pytest.approx(axis, abs=0.5)
     assert scan.notes["counts"]["dead_at"] == dead

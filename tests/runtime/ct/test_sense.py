@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from proxedge import Pipeline, load_protocol, simulate
+from proxedge.runtime.ct.fan import FanRays
+from proxedge.runtime.ct.raw.rotation import Band, turns_the_other_way
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.scanners.ct.fan import FanRays
-from proxedge.runtime.scanners.ct.sense import Band, turns_the_other_way
 from proxedge.runtime.stack import Stack
 from tests.cones import CELL, DISTANCES, FAR, IMAGE, NEAR, TURN, Detector, chords, error, volume
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from proxedge.runtime import Protocol
-from proxedge.runtime.operators.imaging import Unchanged
-from proxedge.runtime.operators.parallel import ParallelBeam
+from proxedge.runtime.ct.projectors.parallel import ParallelBeam
+from proxedge.runtime.imaging.operators import Unchanged
+from proxedge.runtime.protocol import Protocol
 
 PROTOCOLS = {
     path.name: tomllib.loads(path.read_text("utf-8"))

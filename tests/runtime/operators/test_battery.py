@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from proxedge.runtime.operators.noncartesian import NonCartesianMri
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.mri.gridding import Gridding
 from proxedge.runtime.streams import white_noise
 from tests.runtime.operators.battery import OPERATORS
 from tests.toys import TRACED
@@ -16,6 +17,10 @@ def operator(request):
 
 def images(operator, count=2, seed=0):
     return np.random.default_rng(seed).standard_normal((count, *operator.image_shape), np.float32)
+
+
+def normal(operator, x):
+    return operator.adjoint(operator.weight(operator.forward(x)))
 
 
 def assert_close(value, reference, tolerance):
@@ -32,6 +37,18 @@ def test_forward_is_linear_and_batched(operator):
     assert_close(operator.forward(2 * x[0] - x[1]), 2 * y[0] - y[1], 1e-5)
 
 
+def test_another_shape_is_refused_and_not_broadcast(operator):
+    image, data = np.ones(operator.image_shape, "f4"), np.ones(operator.data_shape, "f4")
+    for apply, x in [
+        (operator.forward, image),
+        (operator.gram, image),
+        (operator.adjoint, data),
+        (operator.direct, data),
+    ]:
+        with pytest.raises(ProxedgeError, match="takes arrays of shape"):
+            apply(x[..., :1])
+
+
 def test_adjoint_is_exact(operator):
     x = images(operator)
     projected = operator.forward(x)
@@ -43,14 +60,14 @@ def test_adjoint_is_exact(operator):
 def test_gram_is_adjoint_weight_forward(operator):
     x = images(operator)
     # A shortcut's kernel is itself interpolated, to about 1e-5.
-    assert_close(operator.gram(x), operator.back_project(operator.forward(x)), 1e-4)
+    assert_close(operator.gram(x), normal(operator, x), 1e-4)
 
 
 def test_norm_is_the_dense_matrix_s(operator):
     size = math.prod(operator.image_shape)
     basis = np.eye(size, dtype=np.float32).reshape(size, *operator.image_shape)
-    values = np.linalg.eigvalsh(operator.back_project(operator.forward(basis)).reshape(size, size))
-    if isinstance(operator, NonCartesianMri) and len(operator.maps) > 1:
+    values = np.linalg.eigvalsh(normal(operator, basis).reshape(size, size))
+    if isinstance(getattr(operator, "_sampling", None), Gridding) and operator.data_shape[0] > 1:
         assert values[-1] < operator.norm < 1.5 * values[-1]  # one bound serves all coil maps
     else:
         assert operator.norm == pytest.approx(values[-1], rel=0.01)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxedge.runtime.operators.fan import Fan, FanBeam
+from proxedge.runtime.ct.projectors.fan import Fan, FanBeam
 from tests.runtime.operators.rays import centres, disc_chords, distances
 
 ARCS = {

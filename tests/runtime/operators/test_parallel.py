@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxedge.runtime.operators.parallel import ParallelBeam
-from proxedge.runtime.operators.ramp import view_shares
+from proxedge.runtime.ct.projectors.parallel import ParallelBeam
+from proxedge.runtime.ct.projectors.ramp import view_shares
 from tests.runtime.operators.battery import parallel
 
 

@@ -1,0 +1,112 @@
+"""A cone-beam scanner once its values are known."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.geometry import FINER, CtGeometry
+from proxedge.runtime.ct.photons import uncorrected
+from proxedge.runtime.ct.projectors.cone import ConeBeam
+from proxedge.runtime.ct.projectors.orbit import Orbit, Voxels
+from proxedge.runtime.ct.projectors.weighted import RayWeighted
+from proxedge.runtime.linear.operator import Operator
+from proxedge.runtime.resample import resample, restacked
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.volume_limits import MOST_BYTES, bytes_needed, excess
+
+
+@dataclass(frozen=True, eq=False)
+class ConeGeometry(CtGeometry):
+    """Its fields describe the detector as it is. Its operator takes the binned `rows` alone."""
+
+    orbit: Orbit
+    voxels: Voxels
+    binning: int
+
+    @cached_property
+    def rows(self) -> range:
+        """Those of the binned detector whose rays cross the volume."""
+        if not (rows := self.orbit.binned(self.binning).rows_through(self.voxels)):
+            raise ProxedgeError(
+                f"No ray crosses slices at centre_mm = {self.voxels.centre_mm:g}. It is their "
+                "distance along the axis from the central ray. Correct it, or centre_row."
+            )
+        return rows
+
+    @cached_property
+    def _used(self) -> Orbit:
+        orbit = self.orbit.binned(self.binning)
+        return replace(orbit, panel=orbit.panel.only(self.rows))
+
+    def bytes_for(self, runs: int) -> int:
+        voxels = self.voxels.extended(*self._used.margins(self.voxels)) if runs else self.voxels
+        return bytes_needed(math.prod(voxels.sides), math.prod(self._used.data_shape), runs)
+
+    @cached_property
+    def _margins(self) -> tuple[int, int]:
+        return (0, 0) if self.direct_filter else self._used.margins(self.voxels)
+
+    def new_operator(self) -> Operator:
+        filter = self.direct_filter or "hann"
+        cone = ConeBeam(self._used, self.voxels, self._margins, self.gain, filter)
+        return RayWeighted(cone, cone.overlap) if self._weighs_rays else cone
+
+    @property
+    def _photons_a_ray(self) -> float | None:
+        return self.photons and self.photons * self.binning**2
+
+    def to_image(self, unknowns: np.ndarray) -> np.ndarray:
+        below = self._margins[0]
+        return unknowns[..., below : below + self.voxels.sides[0], :, :]
+
+    def to_unknowns(self, images: np.ndarray) -> np.ndarray:
+        widths = [*[(0, 0)] * (images.ndim - 3), self._margins, (0, 0), (0, 0)]
+        return np.pad(images, widths, "edge")
+
+    def noise_level(self, data: np.ndarray) -> float:
+        is_stated = self.photons is not None or self.scanner.noise_std is not None
+        return super().noise_level(data) / (self.binning if is_stated else 1)
+
+    def project(self, images: np.ndarray, span: float | None = None) -> np.ndarray:
+        """By way of a finer volume, as for a slice. The grid covers the middle `span` images.
+
+        Rays cross the images beyond it too, and then air.
+        """
+        slices, span = self.voxels.sides[0], span or len(images)
+        beyond = math.ceil(max(len(images) / span - 1, 0) * slices / 2)
+        margin = min(beyond, max(self.orbit.margins(self.voxels)))
+        voxels, orbit = self.voxels.extended(margin, margin).finer(FINER), self.orbit.finer(FINER)
+        needed = bytes_needed(math.prod(voxels.sides), math.prod(orbit.data_shape), 0)
+        if needed > MOST_BYTES:
+            raise ProxedgeError(
+                f"This simulation {excess(needed)}. Use a coarser grid or detector."
+            )
+        span *= 1 + 2 * margin / slices
+        stack = restacked(self.scale.to_working(images), voxels.sides[0], span)
+        volume = np.empty(voxels.sides, np.float32)
+        for fine, one in zip(volume, stack, strict=True):
+            fine[...] = resample(one, fine.shape)
+        rays = ConeBeam(orbit, voxels, gain=self.gain).forward(volume)
+        rows, views, columns = self.orbit.data_shape
+        binned = rays.reshape(rows, FINER, views, columns, FINER).mean((1, 4))
+        return uncorrected(binned, self.hardening)
+
+    def simulated(self, scan: Scan) -> Scan:
+        panel, scan = self.orbit.panel, super().simulated(scan)
+        own = {"kind": "ct-cone", "centre_row": panel.centre_row, "tilt_deg": panel.tilt_deg}
+        return replace(scan, scanner={**scan.scanner, **own})
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """A result's `source`, where its scan lies in no patient."""
+        voxels = self.voxels
+        return {
+            "size": list(self.grid.size),
+            "spacing": [voxels.pixel_mm, voxels.pixel_mm, voxels.slice_mm],
+            "heights": voxels.heights.tolist(),
+            "thickness": voxels.slice_mm,
+        }

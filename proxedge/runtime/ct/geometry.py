@@ -1,0 +1,186 @@
+"""A CT scanner once its values are known. A sinogram holds line integrals of the attenuation."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from proxedge.runtime.ct.disc import disc_in
+from proxedge.runtime.ct.photons import ray_counts, uncorrected
+from proxedge.runtime.ct.projectors.fan import FanBeam
+from proxedge.runtime.ct.projectors.parallel import ParallelBeam
+from proxedge.runtime.ct.projectors.ramp import view_shares
+from proxedge.runtime.ct.projectors.weighted import RayWeighted
+from proxedge.runtime.engine.arrays import Array
+from proxedge.runtime.engine.tracing import Shape
+from proxedge.runtime.geometry import Geometry
+from proxedge.runtime.linear.operator import Operator
+from proxedge.runtime.linear.primitives import Linear
+from proxedge.runtime.problem import Problem
+from proxedge.runtime.records import Measured
+from proxedge.runtime.resample import resample
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.units import HU, Scale
+
+Projector: TypeAlias = ParallelBeam | FanBeam
+
+FINER = 2
+_MEASURED_RAYS = 2**16
+
+
+@dataclass(frozen=True)
+class Beam(ABC):
+    """Where the rays of one view go."""
+
+    detector_mm: float
+
+    @property
+    def pitch_mm(self) -> float:
+        """The distance between neighbouring rays at the axis."""
+        return self.detector_mm
+
+    @abstractmethod
+    def rays(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `axis.Rays`."""
+
+    @abstractmethod
+    def cells_across(self, diagonal_mm: float) -> float:
+        """How many detector cells an image's diagonal covers."""
+
+    @abstractmethod
+    def projector(self, shape: Shape, **options: Any) -> Projector: ...
+
+    def check_span(self, detectors: int) -> None:  # noqa: B027 - most beams may be any width
+        """Refuse a detector that cannot be so wide."""
+
+    def stated(self) -> Mapping[str, Any]:
+        return {"detector_mm": self.detector_mm}
+
+
+@dataclass(frozen=True, eq=False)
+class CtGeometry(Geometry):
+    beam: Beam
+    angles_deg: tuple[float, ...]
+    detectors: int
+    axis: float
+    pixel_mm: float
+    gain: float
+    """The attenuation per mm of a pixel whose value, to the operator, is 1."""
+    photons: float | None
+    hardening: float | None
+    disc_mu: float | None
+    weighted: bool
+
+    @property
+    def scale(self) -> Scale:
+        return HU if self.grid.units == "HU" else Scale(0.0, 1.0)
+
+    @property
+    def sampling(self) -> float:
+        return len(self.angles_deg) / (np.pi / 2 * max(self.grid.size))
+
+    @property
+    def arc_deg(self) -> float:
+        return min(
+            float(np.degrees(view_shares(np.radians(self.angles_deg), 2 * np.pi).sum())), 180
+        )
+
+    def _projector(self, finer: int = 1) -> Projector:
+        beam = replace(self.beam, detector_mm=self.beam.detector_mm / finer)
+        return beam.projector(
+            tuple(finer * n for n in self.grid.size),
+            angles_deg=list(self.angles_deg),
+            detectors=finer * self.detectors,
+            pixel_mm=self.pixel_mm / finer,
+            axis=finer * self.axis + (finer - 1) / 2,
+            gain=self.gain,
+            filter=self.direct_filter or "hann",
+        )
+
+    @property
+    def _weighs_rays(self) -> bool:
+        return self.weighted and not self.direct_filter
+
+    def new_operator(self) -> Operator:
+        projector = self._projector()
+        return RayWeighted(projector, projector.overlap) if self._weighs_rays else projector
+
+    def operator_for(self, **inputs: Array) -> Operator:
+        operator = self.operator
+        return operator.with_weights(**inputs) if isinstance(operator, RayWeighted) else operator
+
+    @property
+    def input_size(self) -> int:
+        return 2 * math.prod(self.operator.data_shape) if self._weighs_rays else 0
+
+    def problem(self, data: np.ndarray, **references: np.ndarray) -> Problem:
+        if self._weighs_rays:
+            problem = self._weighted_problem(data, references.get("flat_field"))
+        else:
+            problem = super().problem(data)
+        if self.disc_mu is None or self.direct_filter:
+            return problem
+        fan_angles, distances = self.beam.rays(np.arange(self.detectors) - self.axis)
+        normals = np.radians(self.angles_deg)[:, None] - fan_angles
+        disc = disc_in(
+            data, normals, distances * self.beam.pitch_mm / self.pixel_mm, self.grid.size
+        )
+        return replace(problem, ceiling=disc * np.float32(self.disc_mu / self.gain))
+
+    @property
+    def _photons_a_ray(self) -> float | None:
+        return self.photons
+
+    def _weighted_problem(self, data: np.ndarray, flat_field: np.ndarray | None) -> Problem:
+        """With starved rays the norm may pass its bound, so the mask is scaled down to meet it."""
+        counts, starved, noise = ray_counts(data, flat_field, self._photons_a_ray, self.hardening)
+        weights, mask = np.minimum(counts, 1), np.broadcast_to(np.float32(1), data.shape)
+        if starved.any():
+            mask = (~starved).astype(np.float32)
+            own = self.operator.norm_of(self.operator_for(weights=weights, mask=mask).gram)
+            shrunk = min(self.operator.norm / own, 1) ** 0.5
+            mask, noise = shrunk * mask, replace(noise, level=shrunk * noise.level)
+        noise = replace(noise, whitening=mask * np.sqrt(counts))
+        return Problem(self, data, noise, {"weights": weights, "mask": mask})
+
+    def measured(self, data: np.ndarray) -> Measured:
+        rays = data.reshape(-1, data.shape[-1])
+        rays = rays[:: math.ceil(rays.size / _MEASURED_RAYS)]
+        return {
+            "noise": self.estimated_noise(rays),
+            "size": float(np.exp(np.median(rays).clip(-9, 9))),
+        }
+
+    def noise_level(self, data: np.ndarray) -> float:
+        if self.photons is None:
+            return super().noise_level(data)
+        counts = np.maximum(self.photons * np.exp(-np.maximum(data, 0).astype(float)), 1)
+        return float(np.mean(1 / counts) ** 0.5)
+
+    @cached_property
+    def _fine_projector(self) -> Linear:
+        return self._projector(FINER).forward
+
+    def project(self, images: np.ndarray) -> np.ndarray:
+        """Project from a grid and onto a detector that are both twice as fine, then bin.
+
+        So the data never come from the operator that reconstructs them.
+        """
+        shape = tuple(FINER * n for n in self.grid.size)
+        rays = self._fine_projector(resample(self.scale.to_working(images), shape))
+        rays = rays.reshape(*rays.shape[:-1], self.detectors, FINER).mean(-1)
+        return uncorrected(rays, self.hardening)
+
+    def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.photons is None:
+            return super().add_noise(data, rng)
+        counts = rng.poisson(self.photons * np.exp(-np.maximum(data, -1).astype(float)))
+        return -np.log(np.maximum(counts, 0.5) / self.photons).astype(np.float32)
+
+    def simulated(self, scan: Scan) -> Scan:
+        turning = self.scanner.model_dump(include={"angles_deg", "reverse"}, exclude_defaults=True)
+        return replace(scan, scanner={**turning, "axis": self.axis, **self.beam.stated()})

@@ -1,0 +1,1 @@
+"""Projection and filtered back-projection, for parallel, fan and cone beams."""

@@ -1,0 +1,1 @@
+"""Corrections of a CT's raw data, and what is found from them."""

@@ -1,0 +1,87 @@
+"""From a problem's runs to its estimate, and how well that explains the data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from proxedge.calib.quantiles import calibrated_quantiles
+from proxedge.runtime.engine.arrays import stacked
+from proxedge.runtime.estimates import Estimate
+from proxedge.runtime.methods.base import Learned, Method
+from proxedge.runtime.methods.iteration import Run
+from proxedge.runtime.problem import Problem, root_mean_square
+from proxedge.runtime.records import Status
+from proxedge.runtime.refining import Refiner
+
+_TOO_LOW, _TOO_HIGH = 2.0, 0.4
+_UNMODELLED = 0.005  # on the working scale: a residual this small says nothing of the noise
+
+
+def gathered(problem: Problem, runs: Sequence[Run], method: Method, keep_samples: bool) -> Estimate:
+    """The runs' mean and quantiles. With no runs, it is the direct image."""
+    assert problem.direct is not None
+    if problem.term is None:
+        return Estimate(problem.direct, {"stop": "direct"})
+    unknowns = problem.physical(stacked([run.image for run in runs]))
+    samples = problem.to_image(unknowns)
+    lower = upper = None
+    if isinstance(method, Learned) and len(runs) > 1:
+        lower, upper = calibrated_quantiles(samples, method.alpha)
+    # The record describes the run that is furthest from converging.
+    furthest = max(runs, key=lambda x: (x.status["stop"] == "stopped", x.status.get("residual", 0)))
+    status: Status = {**furthest.status, "noise_level": float(problem.term.level[0])}
+    kept = samples if keep_samples else None
+    return Estimate(samples.mean(0), status, lower, upper, unknowns.mean(0), problem.direct, kept)
+
+
+def assessed(
+    estimate: Estimate, problem: Problem, method: Method, refiner: Refiner | None
+) -> Estimate:
+    """With its fit to the data and, after a single run, its misfit and any refiner's correction."""
+    status: Status = {"measured": problem.geometry.measured(problem.data)}
+    if estimate.unknowns is None:
+        return replace(estimate, record=estimate.record | status)
+    level = max(estimate.record["noise_level"], _UNMODELLED)
+    allowed = level * problem.operator.norm**0.5 * problem.scale.span / problem.geometry.scale.span
+    residual = problem.residual(estimate.unknowns)
+    status |= _fit(problem, residual, allowed)
+    if method.draws == 1:
+        estimate = replace(estimate, misfit=problem.misfit(estimate.unknowns, residual))
+    if refiner:
+        estimate, residual = refiner.refined(estimate, problem, residual, allowed)
+        status["data_residual"] = _data_residual(problem, residual)
+    return replace(estimate, record=estimate.record | status)
+
+
+def _data_residual(problem: Problem, residual: np.ndarray) -> float:
+    return root_mean_square(residual * (np.asarray(problem.noise.whitening) != 0))
+
+
+def _fit(problem: Problem, residual: np.ndarray, allowed: float) -> Status:
+    """What the residual says of the assumed noise. `allowed` adds what no operator models."""
+    noise = problem.noise
+    status: Status = {"noise_std": noise.std, "data_residual": _data_residual(problem, residual)}
+    if noise.photons:
+        status["photons"] = noise.photons
+    unmodelled = max(allowed**2 - noise.level**2, 0) ** 0.5
+    is_large = status["data_residual"] > _TOO_LOW * math.hypot(noise.std, unmodelled)
+    # A run that was cut short, or a coarse grid, leaves a large residual that is not rough.
+    if is_large and _roughness(problem, residual) > _TOO_LOW * noise.level:
+        status["noise_assumed"] = "too low"
+    # Few data are fitted closely whatever their noise, so their roughness must agree.
+    elif problem.residual_size(residual) < _TOO_HIGH * noise.level and (
+        _roughness(problem, problem.data) < _TOO_HIGH * noise.level
+    ):
+        status["noise_assumed"] = "too high"
+    return status
+
+
+def _roughness(problem: Problem, values: np.ndarray) -> float:
+    """The level of white noise that would be as rough."""
+    if values.shape[-1] < 5:
+        return math.inf
+    rough = np.diff(values.real, 4, prepend=values.real[..., :4]) / 70**0.5
+    rough = np.abs(rough * problem.noise.whitening)
+    return float(np.median(rough[rough > 0])) / 0.6745 if rough.any() else 0.0

@@ -1,0 +1,1 @@
+"""Degraded images, and a user's own operator."""

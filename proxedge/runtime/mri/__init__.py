@@ -1,0 +1,1 @@
+"""MRI: each scanner's keys, geometry and operator."""

@@ -1,1 +1,0 @@
-"""Measurement operators, one module a kind of scanner."""

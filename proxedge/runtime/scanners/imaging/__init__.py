@@ -1,1 +1,0 @@
-"""Scanners whose measurements are degraded images, in grey or colour."""
