@@ -49,6 +49,7 @@ int cudaMemcpyAsync(void *to, const void *from, size_t n, int kind) {
     return cudaMemcpy(to, from, n, kind);
 }
 
+int cuInit(void) { return 0; }
 int cuDriverGetVersion(int *version) { *version = setting("STUB_DRIVER", 99000); return 0; }
 int cuDeviceGet(int *device) { *device = 0; return setting("STUB_GPUS", 1) ? 0 : 100; }
 int cuDeviceGetName(char *name) { strcpy(name, "Stub GPU"); return 0; }
