@@ -103,6 +103,14 @@ def test_numbers_and_positions_are_read_together(site, tmp_path, numbers, height
     assert (site.archive.sizes(), len(site.reasons())) == (sizes, not sizes)
 
 
+def test_a_localizer_within_a_series_is_counted(site, tmp_path):
+    count = {"ImagesInAcquisition": 4}
+    scout = numbered(tmp_path / "s", [1], ImageType=["DERIVED", "SECONDARY", "LOCALIZER"], **count)
+    site.send([*scout.values(), *numbered(tmp_path / "s", [2, 3, 4], **count).values()])
+    site.wait()
+    assert site.archive.sizes() == [3]
+
+
 def test_an_open_association_holds_only_its_own_series(site, tmp_path):
     site.send(numbered(tmp_path / "a", [1, 2]).values(), "open")
     site.send(numbered(tmp_path / "b", PatientID="B").values())

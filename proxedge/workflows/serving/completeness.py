@@ -55,7 +55,7 @@ def lack_in_headers(volumes: Sequence[Series], instances: Sequence[Instance]) ->
     if held < (stated := max(each.stated_count for each in instances)):
         return f"it has {held} of the {stated} images that it states, and the rest are missing"
     for volume in volumes:
-        if found := gaps(volume.frames):
+        if len(volume.files) > 1 and (found := gaps(volume.frames)):
             return f"it has a gap between {found[0]}, where slices are missing"
     numbers = sorted({each.number for each in instances if each.number is not None})
     jumps = [pair for pair in pairwise(numbers) if pair[1] - pair[0] > 1]

@@ -15,7 +15,7 @@ from pydicom.pixels.utils import get_expected_length
 
 from proxedge.files.atomic import flush_names
 from proxedge.workflows.serving.ledger import Ledger, Statement
-from proxedge.workflows.serving.monitor import LOG
+from proxedge.workflows.serving.monitor import LOG, cause_of
 
 Store: TypeAlias = Callable[[Path], int]
 """Sends one object, and returns the archive's status."""
@@ -182,11 +182,16 @@ class Outbox:
         if not parcel.is_begun and self._is_outdated(parcel):
             parcel.retry.cause = _OUTDATED
             return False
+        if parcel.retry.cause == _OUTDATED:
+            parcel.retry.cause = ""
         try:
             self._send(parcel, ended)
-        except (NotSentError, OSError) as error:
+        except Exception as error:  # whatever it is, the other parcels get their turn
             retry = self._outage if isinstance(error, OutageError) else parcel.retry
-            cause = str(error) if isinstance(error, NotSentError) else _DAMAGED
+            is_known = isinstance(error, NotSentError)
+            cause = str(error) if is_known else f"sending fails ({cause_of(error)})"
+            if retry is parcel.retry and cause != _DAMAGED:
+                self._outage = _Retry()
             wait = retry.fail(cause, self.clock())
             LOG.warning("Scan %s: not sent, since %s. Next try in %d s.", parcel.label, cause, wait)
             return False

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.dicom.series import Series
-from proxedge.files.formats import format_of
+from proxedge.files.formats import DICOM, format_of
 from proxedge.files.outputs import Output
 from proxedge.files.replacing import is_report
 from proxedge.files.volumes import Input, as_volume
@@ -31,7 +31,8 @@ class Selection:
 
 def select(folder: Path, protocol: Protocol, series: str | None) -> Selection:
     found = _inputs_in(folder, protocol)
-    files = {file for item in found if isinstance(item, Series) for file in item.files}
+    # A localizer inside a series is no input, but has a number and is counted.
+    files = (file for file in sorted(folder.rglob("[!.]*")) if format_of(file) == DICOM)
     instances = {file: each for file in files if (each := identify(file))}
     volumes, objects = defaultdict[str, list[Series]](list), defaultdict[str, list[Instance]](list)
     for instance in instances.values():
