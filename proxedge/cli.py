@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 import proxedge
 from proxedge.files.formats import WRITTEN
+from proxedge.workflows.terminal import as_line, as_lines
 
 app = typer.Typer(
     help="Export learned priors, reconstruct without PyTorch, and calibrate per-pixel intervals. "
@@ -64,12 +65,12 @@ def _numbers(text: str, form: str) -> list[Any]:
 
 
 def _report(report: Any, as_json: bool, describe: Callable[[Any], str]) -> None:
-    print(json.dumps(report, indent=2) if as_json else describe(report))
+    print(json.dumps(report, indent=2) if as_json else as_lines(describe(report)))
 
 
 def _wrote(paths: list[Path]) -> None:
     several = f"{len(paths)} outputs in {paths[0].parent}"
-    print(f"Wrote {paths[0] if len(paths) == 1 else several}")
+    print(as_line(f"Wrote {paths[0] if len(paths) == 1 else several}"))
 
 
 def _version(wanted: bool) -> None:
@@ -238,7 +239,13 @@ def serve(
     settle: Annotated[float, Option(help="The seconds for which a scan must not grow.")] = 30,
     listen: Annotated[int | None, Option(help="A port on which to take DICOM.")] = None,
     send: Annotated[str | None, Option(help="An archive for results: AET@HOST:PORT.")] = None,
-    host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 is all.")] = "127.0.0.1",
+    series: Annotated[
+        str | None, Option(help="Take only DICOM series whose description holds this text.")
+    ] = None,
+    host: Annotated[
+        str,
+        Option(help="The address to listen on. Beyond loopback, give --allow or --tls-callers."),
+    ] = "127.0.0.1",
     title: Annotated[str, Option(help="This node's AE title.")] = "PROXEDGE",
     allow: Annotated[
         list[str] | None, Option(help="A caller's title, address or network; repeatable.")
@@ -448,10 +455,10 @@ def inspect(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: as_lines(f"Warning: {message}\n")
     try:
         app(prog_name="proxedge")
     except (proxedge.ProxedgeError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(as_lines(f"Error: {error}"))
     except MemoryError:
         sys.exit("Error: There is not enough memory. Free some, or use smaller images.")

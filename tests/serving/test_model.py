@@ -24,7 +24,7 @@ from tests.serving.sites import PATIENCE, SETTLE, Killed, Site
 
 SLICES, PATIENTS = 5, ("A", "B")
 STATES_ITS_COUNT = "B"
-patients = st.sampled_from(PATIENTS)
+patients = st.sampled_from("AAB")  # more can go wrong with a series that states no count
 places = st.integers(0, SLICES - 1)
 runs = st.tuples(places, places).map(lambda ends: [*range(min(ends), max(ends) + 1)])
 batches = st.one_of(
@@ -89,9 +89,15 @@ class Machine(RuleBasedStateMachine):
     def send(self, patient, batch, ending):
         self._send(patient, batch, ending, ())
 
-    @rule(patient=patients, batch=batches, refused=st.sets(places, min_size=1, max_size=2))
-    def send_to_a_disk_that_fills(self, patient, batch, refused):
-        self._send(patient, batch, "release", refused)
+    @rule(patient=patients, batch=runs, is_up=st.booleans())
+    def send_and_pause(self, patient, batch, is_up):
+        self.archive.is_up = is_up
+        self._send(patient, batch, "release", ())
+        self.let_time_pass(SETTLE)
+
+    @rule(patient=patients, batch=batches, count=st.integers(1, 2), at_first=st.booleans())
+    def send_to_a_disk_that_is_full_for_a_while(self, patient, batch, count, at_first):
+        self._send(patient, batch, "release", batch[:count] if at_first else batch[-count:])
 
     @rule(patient=patients, batch=batches)
     def kill_during_a_transfer(self, patient, batch):
@@ -214,6 +220,6 @@ def test_no_series_is_lost_or_published_in_part(tmp_path, monkeypatch):
     monkeypatch.setattr(publishing, "write_page", lambda *_, **__: None)  # most of the time
     files = {patient: write_series(tmp_path / "sent", patient) for patient in PATIENTS}
     limits = settings(
-        max_examples=30, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+        max_examples=60, stateful_step_count=15, suppress_health_check=list(HealthCheck)
     )
     run_state_machine_as_test(lambda: Machine(files, tmp_path), settings=limits)

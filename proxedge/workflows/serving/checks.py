@@ -11,6 +11,7 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.serving.peers import Archive
 
+_HERE = ("", "0.0.0.0", "127.0.0.1", "localhost")
 _RESOLVED = ("alpha", "planes", "start", "warm_up", "views")
 """Keys that may not stay as a protocol gives them."""
 
@@ -29,8 +30,7 @@ def check_listener(host: str, port: int, archive: Archive | None, *, is_guarded:
             f"--host {host} is not a loopback address, so anyone who reaches it could store. Name "
             "the callers with --allow, or their authority with --tls-callers."
         )
-    own = (host, "localhost") if host == "127.0.0.1" else (host,)
-    own += ("localhost", "127.0.0.1") if host in ("", "0.0.0.0") else ()
+    own = {host, "localhost", "127.0.0.1"} if host in _HERE else {host}
     if archive and archive.port == port and archive.host in own:
         raise ProxedgeError("--send names this server itself. Name the archive's host and port.")
 
