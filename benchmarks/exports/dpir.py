@@ -10,7 +10,7 @@ from deepinv import optim, physics
 import proxedge
 from benchmarks.exports.networks import drunet
 from benchmarks.speed.clock import Timed
-from proxedge.export.patches import Patches
+from proxedge.export.training.patches import Patches
 from proxedge.workflows.phantoms import phantom
 
 SIDE, NOISE, LIMIT = 256, 0.03, 1e-3

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from examples.dncnn import dncnn
-from proxedge.export.lpn import FrameLPN
-from proxedge.export.recipes import Recipe
+from proxedge.export.training.lpn import FrameLPN
+from proxedge.export.training.recipes import Recipe
 from proxedge.files.native.models import model_path, read_model
 
 Work = Callable[[], Any]

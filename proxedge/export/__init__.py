@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from proxedge.export.sources import to_model
 
 if TYPE_CHECKING:
-    from proxedge.export.losses import proximal_matching
+    from proxedge.export.training.losses import proximal_matching
 
 __all__ = ["proximal_matching", "to_model"]
 
@@ -13,6 +13,6 @@ __all__ = ["proximal_matching", "to_model"]
 def __getattr__(name: str) -> Any:
     if name != "proximal_matching":
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    from proxedge.export.losses import proximal_matching
+    from proxedge.export.training.losses import proximal_matching
 
     return proximal_matching

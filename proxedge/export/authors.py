@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from proxedge.errors import ProxedgeError
 from proxedge.export.describing import export_network
-from proxedge.export.icnn import MNIST_SIDE, InputConvex
 from proxedge.export.modules import Module
 from proxedge.export.options import RANGES, Options
+from proxedge.export.training.icnn import MNIST_SIDE, InputConvex
 from proxedge.export.weights import load_weights
 from proxedge.runtime.models.model import Model
 

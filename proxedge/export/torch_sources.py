@@ -11,14 +11,14 @@ from torch import nn
 
 from proxedge.errors import ProxedgeError
 from proxedge.export.authors import CONFIG, export_authors
-from proxedge.export.checkpoints import is_checkpoint, read_checkpoint
 from proxedge.export.describing import export_network
 from proxedge.export.factories import build, is_factory
 from proxedge.export.foreign import explained
 from proxedge.export.options import Options
 from proxedge.export.pipelines import export_pipeline, is_pipeline
 from proxedge.export.programs import as_foreign, load_program
-from proxedge.export.trained import export_trained
+from proxedge.export.training.checkpoints import is_checkpoint, read_checkpoint
+from proxedge.export.training.trained import export_trained
 from proxedge.export.weights import load_weights, read_weights
 from proxedge.runtime.models.model import Model
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.checkpoints import load_tensors
+from proxedge.export.training.checkpoints import load_tensors
 
 _WRAPPERS = {"module", "_orig_mod"}  # of DataParallel, AveragedModel and torch.compile
 _AVERAGE = re.compile(r"((?<![A-Za-z])ema|Ema|(?<![A-Z])EMA)(?![a-z])|shadow_params")

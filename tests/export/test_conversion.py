@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from proxedge import ProxedgeError
-from proxedge.export.checkpoints import read_checkpoint
 from proxedge.export.conversion import convert
 from proxedge.export.parity import check_parity
-from proxedge.export.trained import adapted, trained_network
+from proxedge.export.training.checkpoints import read_checkpoint
+from proxedge.export.training.trained import adapted, trained_network
 from proxedge.files.native.models import BUNDLED, bundled_names, model_path, read_model
 from proxedge.runtime.models.manifest import Manifest
 

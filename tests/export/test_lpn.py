@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from proxedge.export.lpn import FrameLPN, FrozenLPN
+from proxedge.export.training.lpn import FrameLPN, FrozenLPN
 
 
 @pytest.fixture(params=[0.0, 0.5])

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import proxedge
-from proxedge.export.checkpoints import read_checkpoint
-from proxedge.export.training import Trainer
+from proxedge.export.training.checkpoints import read_checkpoint
+from proxedge.export.training.loop import Trainer
 from proxedge.files.native.models import read_model
 from proxedge.files.subjects import subject_of
 from proxedge.workflows.commands import train as workflow

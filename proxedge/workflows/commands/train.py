@@ -147,9 +147,9 @@ def train(
     of a larger size. They are kept in a folder beside `out` until training ends.
     """
     require_extra("export", "Training", "torch")
-    from proxedge.export.checkpoints import read_checkpoint, write_checkpoint
-    from proxedge.export.recipes import Recipe
-    from proxedge.export.training import Trainer
+    from proxedge.export.training.checkpoints import read_checkpoint, write_checkpoint
+    from proxedge.export.training.loop import Trainer
+    from proxedge.export.training.recipes import Recipe
 
     if kind not in _DEFAULTS:
         raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn, diffusion or refiner.")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from proxedge.export.winograd import Winograd
+from proxedge.export.training.winograd import Winograd
 from proxedge.runtime.models.manifest import Check
 
 MNIST_SIDE = 28

@@ -6,15 +6,15 @@ from torch import nn
 
 from proxedge.errors import ProxedgeError
 from proxedge.export.adapting import Adapted
-from proxedge.export.checkpoints import Checkpoint
 from proxedge.export.conventions import Convention
 from proxedge.export.conversion import convert
-from proxedge.export.icnn import InputConvex, TrainedInputConvex
-from proxedge.export.lpn import FrameLPN, FrozenLPN
 from proxedge.export.modules import Module
 from proxedge.export.options import Options
-from proxedge.export.recipes import Recipe
-from proxedge.export.unet import RefinerNet, UNet
+from proxedge.export.training.checkpoints import Checkpoint
+from proxedge.export.training.icnn import InputConvex, TrainedInputConvex
+from proxedge.export.training.lpn import FrameLPN, FrozenLPN
+from proxedge.export.training.recipes import Recipe
+from proxedge.export.training.unet import RefinerNet, UNet
 from proxedge.runtime.models.manifest import Manifest
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU

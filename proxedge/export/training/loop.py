@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError
-from proxedge.export.checkpoints import Checkpoint
-from proxedge.export.icnn import TrainedInputConvex
-from proxedge.export.losses import SIGMA_RANGE, diffusion_loss, lpn_loss, refiner_loss
-from proxedge.export.patches import Examples, Patches
-from proxedge.export.recipes import Recipe
-from proxedge.export.unet import RefinerNet
+from proxedge.export.training.checkpoints import Checkpoint
+from proxedge.export.training.icnn import TrainedInputConvex
+from proxedge.export.training.losses import SIGMA_RANGE, diffusion_loss, lpn_loss, refiner_loss
+from proxedge.export.training.patches import Examples, Patches
+from proxedge.export.training.recipes import Recipe
+from proxedge.export.training.unet import RefinerNet
 
 _VALIDATION_PATCHES = 64
 

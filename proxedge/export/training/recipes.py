@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from proxedge.errors import ProxedgeError
-from proxedge.export.icnn import MNIST_SIDE, TrainedInputConvex
-from proxedge.export.lpn import FrameLPN
-from proxedge.export.unet import RefinerNet, UNet
+from proxedge.export.training.icnn import MNIST_SIDE, TrainedInputConvex
+from proxedge.export.training.lpn import FrameLPN
+from proxedge.export.training.unet import RefinerNet, UNet
 
 _LARGEST = 512
 

@@ -1,0 +1,1 @@
+"""The networks that `proxedge train` builds, their training, checkpoints and export."""
