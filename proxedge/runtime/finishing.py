@@ -52,7 +52,22 @@ def assessed(
     if refiner:
         estimate, residual = refiner.refined(estimate, problem, residual, allowed)
         status["data_residual"] = _data_residual(problem, residual)
+    if method.noise_kept:
+        estimate = _with_noise(estimate, method.noise_kept)
     return replace(estimate, record=estimate.record | status)
+
+
+def _with_noise(estimate: Estimate, share: float) -> Estimate:
+    """x + share · (direct − x), which has that share of the direct image's noise, with its texture.
+
+    That says nothing new of the truth, so an interval moves only as far as it must to hold it.
+    """
+    assert estimate.direct is not None
+    image = estimate.image + np.float32(share) * (estimate.direct - estimate.image)
+    if estimate.lower is None or estimate.upper is None:
+        return replace(estimate, image=image)
+    lower, upper = np.minimum(estimate.lower, image), np.maximum(estimate.upper, image)
+    return replace(estimate, image=image, lower=lower, upper=upper)
 
 
 def _data_residual(problem: Problem, residual: np.ndarray) -> float:

@@ -50,7 +50,7 @@ def solver_of(protocol: Protocol) -> Protocol:
         )
     if protocol.image.size is None:
         raise ProxedgeError("Examples need one size. Add `size` under [image].")
-    return replace(protocol, method=protocol.method.replace(refiner=None))
+    return replace(protocol, method=protocol.method.replace(refiner=None, keep_noise=None))
 
 
 def examples_of(

@@ -68,6 +68,11 @@ class Method(Settings):
         return 1
 
     @property
+    def noise_kept(self) -> float:
+        """The share of the way back to the direct image that its result is moved."""
+        return 0.0
+
+    @property
     def across_slices(self) -> bool:
         """Whether its prior acts in three planes."""
         return False
@@ -100,6 +105,7 @@ class Iterative(Method):
     strength: Strength = 1.0
     steps: Steps
     refiner: NamedModel | None = None
+    keep_noise: Annotated[float, Field(ge=0, le=1)] | None = None
     planes: Literal[1, 3] | None = None
     start: Literal["direct", "adjoint", "zero"] | None = None
 
@@ -114,14 +120,19 @@ class Iterative(Method):
         return {} if self.refiner is None else {"refiner": self.refiner}
 
     @property
+    def noise_kept(self) -> float:
+        return self.keep_noise or 0.0
+
+    @property
     def across_slices(self) -> bool:
         return self.planes == 3
 
     def resolved(self, tuning: Tuning) -> Self:
-        """The direct start is in no fingerprint. Nor is one plane, where that is the default."""
-        planes = self.planes or tuning.planes
+        """No fingerprint has the direct start, no noise kept, or one plane where that is usual."""
+        planes: int | None = self.planes or tuning.planes
+        planes = None if planes == tuning.planes == 1 else planes
         start = None if self.start == "direct" else self.start
-        return self.replace(planes=None if planes == tuning.planes == 1 else planes, start=start)
+        return self.replace(planes=planes, start=start, keep_noise=self.keep_noise or None)
 
     def first_images(self, term: DataTerm) -> np.ndarray:
         if self.start == "zero":

@@ -161,9 +161,11 @@ def _method(resolved: Protocol) -> Iterator[str]:
     ct = resolved.scanner.data_key == "sinogram" or resolved.image.units == "HU"
     is_sliced_ct = resolved.scanner.kind.startswith("ct-") and not resolved.scanner.volumetric
     if resolved.image.units == "HU" and is_sliced_ct:
-        yield line("name", "pgd", 'or "direct" for a quick first look, without the next two keys')
+        yield line("name", "pgd", 'or "direct" for a quick first look, without the keys below')
         yield line("model", "ct-lpn", "bundled; or an .onnx file")
         yield line("refiner", "ct-refiner", "corrects the image, and shortens its intervals")
+        if resolved.scanner.kind == "ct-image":
+            yield line("keep_noise", 0.5, "the square root of dose looks like the routine dose")
         return
     yield '# "direct" is a quick first look. Then set name to "tv", or to "pgd" with a model.\n'
     yield line("name", "direct")
