@@ -16,7 +16,7 @@ from benchmarks.subjects import DATA
 from proxedge import reconstruct_array
 from proxedge.files.images.opening import read_images
 from proxedge.files.raw.scans import read_scan
-from proxedge.workflows.commands.simulate import simulate_source
+from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.recipes import load_protocol
 
 VOLUMES = DATA / "volumes"

@@ -20,7 +20,7 @@ from proxedge.calib.regions import CT_TISSUES
 from proxedge.files.native.results import Result, read_result
 from proxedge.files.raw.scans import write_scan
 from proxedge.runtime.scan import Scan
-from proxedge.workflows.commands.demo_figure import result_psnr
+from proxedge.workflows.commands.demo.figure import result_psnr
 from proxedge.workflows.intervals import raw_case
 
 SPLITS, CALIBRATING, FEW = 20, 96, (30, 48)

@@ -5,7 +5,7 @@ The baselines are tuned on the very slices that they are scored on. The LPN has 
 
 from benchmarks.scoring import CT_256, best_fbp, best_strength, joined, print_table, run, simulated
 from benchmarks.subjects import subjects
-from proxedge.workflows.commands.demo_figure import result_psnr
+from proxedge.workflows.commands.demo.figure import result_psnr
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from proxedge.files.images.opening import read_images
 from proxedge.files.native.results import Result
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
-from proxedge.workflows.commands.demo_figure import result_psnr
-from proxedge.workflows.commands.simulate import simulate_source
+from proxedge.workflows.batch.simulating import simulate_source
+from proxedge.workflows.commands.demo.figure import result_psnr
 from proxedge.workflows.recipes import load_protocol
 
 Tables = Mapping[str, Any]

@@ -327,7 +327,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Find intervals that keep a promise, from known truths."""
-    from proxedge.workflows.commands.calibrate_text import describe_certificate
+    from proxedge.workflows.calibration.summary import describe_certificate
 
     given: dict[str, Any] = _given(context) | {
         "ranges": [_numbers(x, "LOW,HIGH") for x in ranges or ()] or None
@@ -362,7 +362,8 @@ def measure(
     as_table: Annotated[bool, Option("--csv", help="Print CSV and nothing else.")] = False,
 ) -> None:
     """Give the mean of a disc or an organ, with its interval."""
-    from proxedge.workflows.commands.measure import as_csv, describe_measurements
+    from proxedge.workflows.calibration.measuring import describe_measurements
+    from proxedge.workflows.commands.measure import as_csv
 
     if as_json and as_table:
         raise proxedge.ProxedgeError("--json and --csv both say what to print. Keep one.")
@@ -376,7 +377,7 @@ def measure(
 @app.command()
 def audit(results: Results, calibration: Calibration, as_json: Json = False) -> None:
     """Test a calibration on new subjects. Exits with 3 if it fails."""
-    from proxedge.workflows.commands.audit import describe_audit
+    from proxedge.workflows.calibration.auditing import describe_audit
 
     found = proxedge.audit(results, calibration=calibration)
     _report(found, as_json, describe_audit)

@@ -23,7 +23,7 @@ from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.runtime.units import Units, scale_of
-from proxedge.workflows.commands.simulate import simulate_source
+from proxedge.workflows.batch.simulating import simulate_source
 
 Subjects = Mapping[str, Sequence[Images]]
 

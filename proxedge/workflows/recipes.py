@@ -106,3 +106,11 @@ def _read_kernel(path: Path) -> np.ndarray:
     if values.shape[:-2] != (1,):
         raise ProxedgeError(f"{path} has shape {values.shape}. Save one grey image as the kernel.")
     return values[0]
+
+
+def model_facts(model: Model) -> dict[str, Any]:
+    """What `inspect` and `export` report of a model."""
+    manifest = model.manifest.model_dump(mode="json", exclude={"probe"}, exclude_none=True)
+    if model.manifest.kind == "lpn":
+        manifest["unproven"] = model.manifest.unproven()
+    return {"file": "model", **manifest, "digest": model.digest(), "bytes": len(model.to_bytes())}

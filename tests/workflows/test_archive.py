@@ -15,7 +15,7 @@ from proxedge.cli import app
 from proxedge.errors import ProxedgeError
 from proxedge.files.images.opening import read_images
 from proxedge.files.raw.scans import read_scan
-from proxedge.workflows.commands.calibrate_text import describe_certificate
+from proxedge.workflows.calibration.summary import describe_certificate
 from tests.dicoms import ct_series
 from tests.toys import SMALL_CT, phantoms
 

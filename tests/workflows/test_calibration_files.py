@@ -11,11 +11,12 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import read_calibration, write_calibration
 from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.results import Result, read_result, write_result
+from proxedge.workflows.calibration.auditing import describe_audit
+from proxedge.workflows.calibration.summary import describe_certificate
 from proxedge.workflows.certify import certify, check_protocol, warn_about
 from proxedge.workflows.commands.apply import apply
-from proxedge.workflows.commands.audit import audit, describe_audit
+from proxedge.workflows.commands.audit import audit
 from proxedge.workflows.commands.calibrate import calibrate
-from proxedge.workflows.commands.calibrate_text import describe_certificate
 from tests.calib.toys import phantom
 
 LEVELS = {"epsilon": 0.3, "delta": 0.2}
@@ -83,7 +84,7 @@ def test_threads_change_nothing(site, tmp_path, monkeypatch):
     certificates = []
     for threads in (1, 3):
         monkeypatch.setattr(
-            "proxedge.workflows.commands.calibrate.usable_cpus", lambda n=threads: n
+            "proxedge.workflows.calibration.fitting.usable_cpus", lambda n=threads: n
         )
         out = tmp_path / f"{threads}.npz"
         certificates.append(calibrate(site / "results", **LEVELS, opt_subjects=5, out=out))

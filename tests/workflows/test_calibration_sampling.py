@@ -12,7 +12,7 @@ from proxedge.files.native.models import write_model
 from proxedge.files.native.results import read_result
 from proxedge.files.raw.scans import read_scan, write_scan
 from proxedge.runtime.reconstruct import Reconstructor
-from proxedge.workflows.commands.calibrate_text import describe_certificate
+from proxedge.workflows.calibration.summary import describe_certificate
 from proxedge.workflows.recipes import load_protocol
 from proxedge.workflows.site.undersampling import undersampled
 from tests.toys import SMALL_CT, gaussian_model, phantoms

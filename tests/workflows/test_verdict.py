@@ -11,8 +11,9 @@ import pytest
 
 import proxedge
 from proxedge.errors import ProxedgeError
+from proxedge.workflows.calibration.measuring import describe_measurements
 from proxedge.workflows.certify import certify
-from proxedge.workflows.commands.measure import as_csv, describe_measurements
+from proxedge.workflows.commands.measure import as_csv
 from tests.dicoms import ct_series
 from tests.site import Patient
 

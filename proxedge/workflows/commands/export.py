@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.native.models import write_model
+from proxedge.files.native.models import read_model, write_model
 from proxedge.files.replacing import is_model, refuse_replacing
 from proxedge.files.subjects import with_pseudonyms
 from proxedge.workflows.batch.paths import PathLike
-from proxedge.workflows.commands.inspect import inspect
+from proxedge.workflows.recipes import model_facts
 from proxedge.workflows.requirements import require_extra
 
 if TYPE_CHECKING:
@@ -99,4 +99,4 @@ def export_model(
     # Checkpoints of release 0.2.0 and before list their subjects by name.
     hidden = {"provenance": with_pseudonyms(model.manifest.provenance)}
     write_model(out, replace(model, manifest=model.manifest.model_copy(update=hidden)))
-    return inspect(out)
+    return model_facts(read_model(out))

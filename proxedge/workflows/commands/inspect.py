@@ -20,15 +20,8 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.listing import Listed, Listing, list_images
 from proxedge.workflows.batch.paths import PathLike
-from proxedge.workflows.commands.calibrate_text import describe_certificate
-from proxedge.workflows.recipes import load_calibration, load_model, load_protocol
-
-
-def _model(model: Model) -> dict[str, Any]:
-    manifest = model.manifest.model_dump(mode="json", exclude={"probe"}, exclude_none=True)
-    if model.manifest.kind == "lpn":
-        manifest["unproven"] = model.manifest.unproven()
-    return {"file": "model", **manifest, "digest": model.digest(), "bytes": len(model.to_bytes())}
+from proxedge.workflows.calibration.summary import describe_certificate
+from proxedge.workflows.recipes import load_calibration, load_model, load_protocol, model_facts
 
 
 def _protocol(protocol: Protocol) -> dict[str, Any]:
@@ -103,7 +96,7 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
     """
     match file:
         case Model():
-            return _model(file)
+            return model_facts(file)
         case Protocol():
             return _protocol(file)
         case Result():
@@ -112,7 +105,7 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
             return {"file": "calibration", **load_calibration(file).certificate}
     path = Path(file).expanduser()
     if str(file) in bundled_names():
-        return _model(load_model(file))
+        return model_facts(load_model(file))
     if not path.exists():
         raise ProxedgeError(
             f"{path} is not a file. Name one, or one of {', '.join(bundled_names())}."
@@ -120,7 +113,7 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
     refuse_unconverted(path)
     match kind_of(path):
         case "model":
-            return _model(read_model(path))
+            return model_facts(read_model(path))
         case "checkpoint":
             raise ProxedgeError(
                 f"{path} is a checkpoint. Run `proxedge export`, and inspect the model."

@@ -1,33 +1,13 @@
 """`proxedge reconstruct`: from scans to results."""
 
-from functools import partial
 from pathlib import Path
 
-from proxedge.files.outputs import Output
-from proxedge.workflows.batch.cluster import ClusterPipeline, connected, side_by_side
-from proxedge.workflows.batch.failures import for_each_file
-from proxedge.workflows.batch.inputs import Input, files_of, scan_inputs
 from proxedge.workflows.batch.paths import (
     PathLike,
     Paths,
-    output_files,
-    output_format,
-    refuse_overwriting,
-    refuse_sharing,
 )
-from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.batch.writing import open_input, write_output
-from proxedge.workflows.certify import warn_about
-from proxedge.workflows.pipeline import Pipeline
-from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
-
-
-def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output, overwrite: bool) -> Path:
-    acquisition, record, output = open_input(pipeline, item, output)
-    if not overwrite:
-        output.refuse_other_scan(record)
-    warn_about(write_output(pipeline, acquisition, record, output), output.path)
-    return output.path
+from proxedge.workflows.batch.reconstructing import reconstruct_files
+from proxedge.workflows.recipes import CalibrationLike, ProtocolLike
 
 
 def reconstruct(
@@ -49,26 +29,14 @@ def reconstruct(
     skips finished results. `cluster` is a Dask scheduler's address, or a number of local workers.
     An earlier result of another scan is replaced only with `overwrite`.
     """
-    chosen, loaded = output_format(out, format), load_protocol(protocol)
-    inputs = scan_inputs(scans, loaded, out)
-    bounds = loaded.method.gives_intervals or calibration is not None
-    files = output_files(inputs, out, chosen)
-    outputs = {i: Output(file, chosen, 1, bounds) for i, file in zip(inputs, files, strict=True)}
-    places = [place for output in outputs.values() for place in output.places()]
-    refuse_sharing(places)
-    refuse_overwriting([*files_of(inputs), *files_among(protocol, calibration)], places)
-    with (
-        connected(cluster) as client,
-        progress(None, "Reconstructing", "files", len(inputs)) as bar,
-    ):
-        kind = partial(ClusterPipeline, client) if client else Pipeline
-        pipeline = kind(protocol, calibration=calibration, device=device, seed=seed)
-
-        def one(item: Input) -> Path:
-            try:
-                with outputs[item].locked():
-                    return _reconstruct_one(pipeline, item, outputs[item], overwrite)
-            finally:
-                bar.update()
-
-        return side_by_side(client, inputs, one) if client else for_each_file(inputs, one)
+    return reconstruct_files(
+        scans,
+        protocol,
+        out,
+        calibration=calibration,
+        device=device,
+        format=format,
+        seed=seed,
+        cluster=cluster,
+        overwrite=overwrite,
+    )

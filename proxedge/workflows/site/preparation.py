@@ -13,8 +13,8 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.batch.failures import for_each_file
 from proxedge.workflows.batch.paths import refuse_sharing
 from proxedge.workflows.batch.progress import progress
-from proxedge.workflows.commands.reconstruct import reconstruct
-from proxedge.workflows.commands.simulate import write_made_scan
+from proxedge.workflows.batch.reconstructing import reconstruct_files
+from proxedge.workflows.batch.simulating import write_made_scan
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.site.archive import Archive, Entry
 from proxedge.workflows.site.drawing import with_few_slices
@@ -104,9 +104,14 @@ class Preparation:
                 return path
 
             scans = for_each_file(wanted, made)
-        options: dict[str, Any] = {"device": device, "seed": seed, "cluster": cluster}
-        return reconstruct(
-            scans, protocol=protocol, out=work / "results", overwrite=True, **options
+        return reconstruct_files(
+            scans,
+            protocol,
+            work / "results",
+            device=device,
+            seed=seed,
+            cluster=cluster,
+            overwrite=True,
         )
 
     def _forecast(self, waiting: list[_Wanted]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import open_scan
-from proxedge.workflows.commands.simulate import simulate_source
+from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.site.archive import Entry
 from proxedge.workflows.site.undersampling import undersampled
 

@@ -8,22 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from proxedge.calib import Calibration
+from proxedge.calib.plan import make_plan
 from proxedge.files.atomic import atomic_write
 from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.npz import write_npz
 from proxedge.files.native.results import Result, read_result, write_result
+from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.workflows.batch.paths import PathLike
+from proxedge.workflows.batch.reconstructing import reconstruct_files
+from proxedge.workflows.batch.simulating import simulate_files
+from proxedge.workflows.calibration.auditing import audit_files, describe_audit
+from proxedge.workflows.calibration.fitting import calibrate_results
+from proxedge.workflows.calibration.measuring import describe_measurements, measure_result
 from proxedge.workflows.certify import certify
-from proxedge.workflows.commands.audit import audit, describe_audit
-from proxedge.workflows.commands.calibrate import calibrate
-from proxedge.workflows.commands.demo_figure import draw_comparison, result_psnr
-from proxedge.workflows.commands.measure import describe_measurements, measure
-from proxedge.workflows.commands.reconstruct import reconstruct
-from proxedge.workflows.commands.simulate import simulate
+from proxedge.workflows.commands.demo.figure import draw_comparison, result_psnr
 from proxedge.workflows.intervals import record_of
 from proxedge.workflows.phantoms import phantom
+from proxedge.workflows.recipes import load_protocol
 
 _SCANNER = """\
 [scanner]
@@ -59,11 +63,11 @@ def _real_slice() -> np.ndarray:
     return apply_rescale(examples.ct.pixel_array, examples.ct)
 
 
-def _certified_without_cover(path: Path, calibration: Path) -> Result:
+def _certified_without_cover(path: Path, calibration: Calibration) -> Result:
     """Nothing in a file shows that a patient is no phantom, so the demo says it in the record."""
     result = read_result(path)
     record = with_checksum({**record_of(result), "excluded": _NOT_COVERED}, vars(result))
-    result = certify(replace(result, record=record), read_calibration(calibration))
+    result = certify(replace(result, record=record), calibration)
     write_result(path, result)
     return result
 
@@ -86,33 +90,36 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
     choose_engine(device)
     out = Path(out).expanduser()
     protocols = _write_inputs(out)
+    scanner = load_protocol(protocols["fbp"])
     scans = {
-        group: simulate(
-            out / "images" / group,
-            protocol=protocols["fbp"],
-            out=out / "scans" / group,
-            overwrite=True,
+        group: simulate_files(
+            out / "images" / group, scanner, out / "scans" / group, overwrite=True
         )
         for group in (*_PHANTOMS, "real")
     }
 
     def run(inputs: list[Path], method: str, folder: str, **options: Any) -> list[Path]:
         target = out / "results" / folder
-        return reconstruct(
-            inputs, protocol=protocols[method], out=target, device=device, overwrite=True, **options
+        return reconstruct_files(
+            inputs, protocols[method], target, device=device, overwrite=True, **options
         )
 
-    calibration = out / "calibration.npz"
     raw = run(scans["calibration"], "refined", "calibration")
-    certificate = calibrate(raw, epsilon=_EPSILON, delta=_DELTA, discs=[_DISC_MM], out=calibration)
+    plan, stored = (
+        make_plan(_EPSILON, _DELTA, discs=[_DISC_MM], organs=True),
+        out / "calibration.npz",
+    )
+    refuse_replacing(stored, "calibration", is_calibration)
+    certificate = calibrate_results(raw, plan, None, False, stored)
+    calibration = read_calibration(stored)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*unlike the calibration set")  # as one in twenty is
-        fresh = run(scans["fresh"], "refined", "fresh", calibration=calibration)
+        fresh = run(scans["fresh"], "refined", "fresh", calibration=stored)
     real = _certified_without_cover(run(scans["real"], "refined", "real")[0], calibration)
 
-    shown = [scans["fresh"][0], *scans["real"]]
+    drawn = [scans["fresh"][0], *scans["real"]]
     results = {
-        name: map(read_result, run(shown, name, name)) for name in ("fbp", "lpn", "diffusion")
+        name: map(read_result, run(drawn, name, name)) for name in ("fbp", "lpn", "diffusion")
     }
     certified = [read_result(fresh[0]), real]
     rows = [
@@ -120,7 +127,7 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
         for row in zip(*results.values(), certified, strict=True)
     ]
     middle = (0, *(side // 2 for side in np.asarray(real.image).shape[1:]))
-    (disc,) = measure(fresh[0], calibration=calibration, at=[middle], diameter=_DISC_MM)
+    (disc,) = measure_result(certified[0], str(fresh[0]), calibration, [middle], _DISC_MM)
     labels = (
         f"A fresh phantom, from 20 views. On average over phantoms, at most {_EPSILON:.0%} of the "
         f"body is missed, with {1 - _DELTA:.0%} confidence.",
@@ -130,7 +137,7 @@ def demo(*, out: PathLike = "proxedge-demo", device: str = "auto") -> dict[str, 
     draw_comparison(figure, dict(zip(labels, rows, strict=True)))
     return {
         "certificate": certificate,
-        "audit": audit(fresh, calibration=calibration),
+        "audit": audit_files(fresh, calibration),
         "disc": disc,
         "real_slice_psnr": {name: result_psnr(result) for name, result in rows[1].items()},
         "provider": (real.record or {})["provider"],

@@ -13,8 +13,8 @@ from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.raw import mistakes
 from proxedge.runtime.ct.raw.binning import binned
 from proxedge.runtime.scan import Scan
-from proxedge.workflows.commands.init_guesses import divergence, full_turn
-from proxedge.workflows.commands.init_lines import line, needed, offer, protocol_of, stated_lines
+from proxedge.workflows.commands.init.guesses import divergence, full_turn
+from proxedge.workflows.commands.init.lines import line, needed, offer, protocol_of, stated_lines
 
 _QUICK_COLUMNS = 512
 _USUAL_CELL_MM = 0.2

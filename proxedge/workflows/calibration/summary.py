@@ -1,4 +1,4 @@
-"""What `proxedge calibrate` prints."""
+"""A certificate as plain text."""
 
 import textwrap
 from typing import Any

@@ -18,9 +18,9 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.inputs import Input, open_scan, scan_inputs
 from proxedge.workflows.batch.paths import PathLike
-from proxedge.workflows.commands.init_ct import ct_lines
-from proxedge.workflows.commands.init_guesses import has_bright_sides, looks_like_sinogram, side_for
-from proxedge.workflows.commands.init_lines import (
+from proxedge.workflows.commands.init.ct import ct_lines
+from proxedge.workflows.commands.init.guesses import has_bright_sides, looks_like_sinogram, side_for
+from proxedge.workflows.commands.init.lines import (
     STATED,
     as_written,
     is_needed,

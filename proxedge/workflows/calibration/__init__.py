@@ -1,0 +1,1 @@
+"""A calibration and result files: fitting it, auditing it, and measuring with it."""
