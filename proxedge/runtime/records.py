@@ -15,6 +15,8 @@ class Measured(TypedDict, total=False):
     noise: float
     sharpness: float
     """Of a CT image: its fine noise over its coarse noise, which follows the kernel."""
+    grain: float
+    """Its finest noise over its fine noise. Anatomy has least part in that."""
     size: float
     """How much of the beam the body absorbs. An image's is its water-equivalent diameter in mm."""
 

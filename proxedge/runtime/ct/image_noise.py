@@ -1,6 +1,6 @@
 """How strong and how fine a CT image's noise is, to compare one scan with others.
 
-Both come from the diagonal Haar details of the flattest soft tissue, at two scales. Edges that
+Both come from diagonal details of the flattest soft tissue, at three scales. Edges that
 cross a few of those hardly move the result, so it serves for small and busy images too.
 """
 
@@ -13,6 +13,7 @@ from proxedge.runtime.records import Measured
 _SOFT_TISSUE_HU = (-250, 400)
 _MOST_SQUARES = 2**14
 _LEAST_SQUARES = 32
+_THIRD_DIFFERENCE = np.array([1, -3, 3, -1], np.float32) / 20**0.5
 _ROUNDING_HU = 0.3  # whole numbers carry this much noise, and less than that means nothing
 
 
@@ -39,10 +40,12 @@ def measured_noise(hu: np.ndarray, pixel_mm: float) -> Measured:
     # leaves out anatomy, and does not favour quiet noise.
     flattest = tissue[np.argsort(np.hypot(down, across)[tissue])[: len(tissue) // 2]]
     fine_std, coarse_std = _robust_std(fine[flattest]), _robust_std(coarse[flattest])
+    finest_std = _robust_std(_THIRD_DIFFERENCE @ squares[flattest] @ _THIRD_DIFFERENCE)
     water = np.maximum(hu / 1000 + 1, 0)[hu > -900].sum(dtype=float)
     return {
         "noise": math.hypot(fine_std, coarse_std) / math.sqrt(2),
         "sharpness": fine_std / coarse_std,
+        "grain": finest_std / fine_std,
         "size": 2 * pixel_mm * math.sqrt(water / math.pi),
     }
 

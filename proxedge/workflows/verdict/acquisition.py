@@ -44,8 +44,9 @@ _QUANTITIES = {
     "ctdi_vol_mgy": _Quantity("CTDIvol", " mGy", 0.2, ("size",)),
     "noise": _Quantity("measured noise", "", 0.1, ("size", "pixel_mm", "dose")),
     "sharpness": _Quantity("noise's sharpness", "", 0.05, ("pixel_mm", "noise")),
+    "grain": _Quantity("noise's grain", "", 0.05, ("pixel_mm", "noise")),
 }
-_MEASURED = ("noise", "sharpness", "size")
+_MEASURED = ("noise", "sharpness", "grain", "size")
 _RARE = 0.05
 
 
