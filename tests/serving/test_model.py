@@ -15,7 +15,13 @@ import pydicom
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from proxedge.files.formats import WRITTEN
 from proxedge.workflows.serving import publishing
@@ -64,14 +70,15 @@ class Machine(RuleBasedStateMachine):
         self.broken_off, self.refused_by_archive = set(), set()
         self.published = defaultdict(list)
         """The slices of each result that has been in the folder."""
-        self.kills, self.troubled = 0, set()
+        self.kills, self.troubled, self.stale = 0, set(), []
 
     def answer(self, image):
         if image.PatientID in self.refused_by_archive:
             return 0xC000
         if image.SeriesInstanceUID not in {x.SeriesInstanceUID for x in self.archive.kept.values()}:
             latest = self.slices_in_folder()[image.PatientID]
-            assert latest == sorted(self.offered[image.PatientID]), "it begins a stale result"
+            if latest != sorted(self.offered[image.PatientID]):
+                self.stale.append(latest)  # the outbox would catch an assertion here
         return 0
 
     @property
@@ -88,6 +95,21 @@ class Machine(RuleBasedStateMachine):
     @rule(patient=patients, batch=batches, ending=st.sampled_from(["release"] * 3 + ["abort"]))
     def send(self, patient, batch, ending):
         self._send(patient, batch, ending, ())
+
+    @initialize(count=st.integers(0, 3), is_up=st.booleans())
+    def begin_with_a_part(self, count, is_up):
+        if count:
+            self.send_and_pause("A", [*range(count)], is_up)
+
+    @rule(patient=patients)
+    def refuse_the_next_slice(self, patient):
+        place = min(max(self.offered[patient], default=-1) + 1, SLICES - 1)
+        self._send(patient, [place], "release", [place])
+
+    @rule(patient=patients, skipped=st.integers(0, 1), is_up=st.booleans())
+    def send_a_late_slice(self, patient, skipped, is_up):
+        after = max(self.offered[patient], default=-1)
+        self.send_and_pause(patient, [min(after + 1 + skipped, SLICES - 1)], is_up)
 
     @rule(patient=patients, batch=runs, is_up=st.booleans())
     def send_and_pause(self, patient, batch, is_up):
@@ -149,6 +171,7 @@ class Machine(RuleBasedStateMachine):
         except Killed:
             self.kills += 1
             self.site.restart()
+        assert not self.stale, "the archive was offered a result that is known to lack slices"
         for patient, slices in self.slices_in_folder().items():
             if [slices] != self.published[patient][-1:]:
                 self.published[patient].append(slices)
