@@ -16,3 +16,6 @@ EARLIER_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "mri-cartesian": {"least_noise": 0.005, "prewhiten": False},
 }
 """For each kind of scanner, the keys and values that give the results of earlier releases."""
+
+SUPERSEDED: Mapping[str, Any] = {"weighting": "counts"}
+"""Values that were the default in between. A fingerprint holds them, and selects them too."""

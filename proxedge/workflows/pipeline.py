@@ -19,6 +19,7 @@ from proxedge.files.native.results import RECORD_FORMAT, Result
 from proxedge.files.raw.coils_or_slices import UNSAID, settled
 from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
+from proxedge.runtime.earlier import SUPERSEDED
 from proxedge.runtime.engine.choosing import choose_engine, try_device
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Callback, Estimate, Request
@@ -245,8 +246,8 @@ def _has_length(protocol: Protocol, scan: Scan) -> bool:
 
 def _warn_if_held_back(asked: Protocol, resolved: Protocol, scan: Scan) -> None:
     """That is, if a default keeps its earlier value only for a calibration's sake."""
-    earlier = resolved.scanner.earlier
-    kept = [key for key, value in earlier.items() if getattr(resolved.scanner, key) == value]
+    earlier = [*resolved.scanner.earlier.items(), *SUPERSEDED.items()]
+    kept = [key for key, value in earlier if getattr(resolved.scanner, key, None) == value]
     if (
         all(map(asked.scanner.gives, kept))
         or asked.resolved(scan).described() == resolved.described()

@@ -45,12 +45,16 @@ def worst_error(result, case, stage=""):
         return max(errors) / np.ptp(pinned[f"{case['name']}.image"])
 
 
-def is_improved(key):
-    """Scans of photons are weighted by their counts since 0.1.0, unless a protocol says not to."""
+def earlier_weighting(key):
+    """Rays were weighted evenly in 0.1.0, and then by their counts, where there were photons."""
     case = CASES[key]
-    is_counted = "photons" in case["protocol"]["scanner"] or "ct-counts" in key
-    is_iterative = case["protocol"]["method"]["name"] != "direct"
-    return is_iterative and ((is_counted and key.startswith("0.1.0")) or has_old_projector(key))
+    if "photons" in case["protocol"]["scanner"] or "ct-counts" in key:
+        return "even" if key.startswith("0.1.0") else "counts"
+    return "even" if has_old_projector(key) else None
+
+
+def is_improved(key):
+    return CASES[key]["protocol"]["method"]["name"] != "direct" and bool(earlier_weighting(key))
 
 
 def has_old_projector(key):
@@ -61,13 +65,14 @@ def has_old_projector(key):
 
 def as_released(key):
     tables = CASES[key]["protocol"]
-    earlier = {"weighting": "even"} if is_improved(key) else {}
+    earlier = {"weighting": earlier_weighting(key)} if is_improved(key) else {}
     earlier |= {"projector": "rebinning"} if has_old_projector(key) else {}
     return CASES[key] | {"protocol": tables | {"scanner": tables["scanner"] | earlier}}
 
 
 @pytest.mark.parametrize(
-    "key", ["0.1.0/ct-photons-pgd", "0.1.0/ct-counts-tv", "0.1.0/ct-fan-flat-pgd"]
+    "key",
+    ["0.1.0/ct-photons-pgd", "0.2.0/ct-photons-pgd", "0.1.0/ct-counts-tv", "0.1.0/ct-fan-flat-pgd"],
 )
 def test_an_improved_default_has_a_fingerprint_of_its_own(key, tmp_path):
     result = reconstructed(CASES[key], tmp_path)

@@ -57,7 +57,7 @@ class ConeGeometry(CtGeometry):
 
     @property
     def _photons_a_ray(self) -> float | None:
-        return self.photons and self.photons * self.binning**2
+        return self.exposure and self.exposure.binned(self.binning).photons
 
     def to_image(self, unknowns: np.ndarray) -> np.ndarray:
         below = self._margins[0]
@@ -68,7 +68,7 @@ class ConeGeometry(CtGeometry):
         return np.pad(images, widths, "edge")
 
     def noise_level(self, data: np.ndarray) -> float:
-        is_stated = self.photons is not None or self.scanner.noise_std is not None
+        is_stated = self.exposure is not None or self.scanner.noise_std is not None
         return super().noise_level(data) / (self.binning if is_stated else 1)
 
     def project(self, images: np.ndarray, span: float | None = None) -> np.ndarray:

@@ -5,16 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from proxedge.runtime.ct.disc import disc_in
+from proxedge.runtime.ct.exposure import Exposure, counted
 from proxedge.runtime.ct.photons import ray_counts, uncorrected
 from proxedge.runtime.ct.projectors.fan import FanBeam
 from proxedge.runtime.ct.projectors.parallel import ParallelBeam
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.projectors.weighted import RayWeighted
+from proxedge.runtime.ct.variance import NoiseModel
+from proxedge.runtime.ct.weights import ray_weights
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.geometry import Geometry
@@ -27,9 +30,11 @@ from proxedge.runtime.scan import Scan
 from proxedge.runtime.units import HU, Scale
 
 Projector: TypeAlias = ParallelBeam | FanBeam
+Weighting: TypeAlias = Literal["variance", "counts", "even"]
 
 FINER = 2
 _MEASURED_RAYS = 2**16
+_BEAM = ("flat_field", "tube_current")
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,10 @@ class CtGeometry(Geometry):
     pixel_mm: float
     gain: float
     """The attenuation per mm of a pixel whose value, to the operator, is 1."""
-    photons: float | None
+    exposure: Exposure | None
     hardening: float | None
     disc_mu: float | None
-    weighted: bool
+    weighting: Weighting
 
     @property
     def scale(self) -> Scale:
@@ -103,7 +108,7 @@ class CtGeometry(Geometry):
 
     @property
     def _weighs_rays(self) -> bool:
-        return self.weighted and not self.direct_filter
+        return self.weighting != "even" and not self.direct_filter
 
     def new_operator(self) -> Operator:
         projector = self._projector()
@@ -118,8 +123,12 @@ class CtGeometry(Geometry):
         return 2 * math.prod(self.operator.data_shape) if self._weighs_rays else 0
 
     def problem(self, data: np.ndarray, **references: np.ndarray) -> Problem:
+        """The reference `ray_variance` is each ray's variance, shaped like the data. Without it,
+        that follows from the stated `exposure`, or else is estimated as by `ray_variances`. Either
+        way, a `flat_field` `[..., 1, columns]` and a `tube_current` `[..., views, 1]`, in any
+        units, give the beam's shape."""
         if self._weighs_rays:
-            problem = self._weighted_problem(data, references.get("flat_field"))
+            problem = self._weighted_problem(data, references)
         else:
             problem = super().problem(data)
         if self.disc_mu is None or self.direct_filter:
@@ -133,11 +142,26 @@ class CtGeometry(Geometry):
 
     @property
     def _photons_a_ray(self) -> float | None:
-        return self.photons
+        return self.exposure and self.exposure.photons
 
-    def _weighted_problem(self, data: np.ndarray, flat_field: np.ndarray | None) -> Problem:
+    def _stated_noise(self, columns: int, **references: np.ndarray) -> NoiseModel | None:
+        """For data of so many columns, which are fewer than the detector's if they are binned."""
+        if self.exposure is None:
+            return None
+        offsets = np.linspace(0, self.detectors - 1, columns) - self.axis
+        binned = self.exposure.binned(self.detectors // columns)
+        return binned.model(np.array(self.angles_deg), offsets, **references)
+
+    def _weighted_problem(self, data: np.ndarray, references: dict[str, np.ndarray]) -> Problem:
         """With starved rays the norm may pass its bound, so the mask is scaled down to meet it."""
-        counts, starved, noise = ray_counts(data, flat_field, self._photons_a_ray, self.hardening)
+        beam = {name: references[name] for name in _BEAM if name in references}
+        stated = self._stated_noise(data.shape[-1], **beam)
+        if self.weighting == "counts":
+            photons = self._photons_a_ray
+            counts, starved, noise = ray_counts(data, beam.get(_BEAM[0]), photons, self.hardening)
+        else:
+            known, shape = references.get("ray_variance", stated), math.prod(beam.values())
+            counts, starved, noise = ray_weights(data, known, shape, self.hardening)
         weights, mask = np.minimum(counts, 1), np.broadcast_to(np.float32(1), data.shape)
         if starved.any():
             mask = (~starved).astype(np.float32)
@@ -156,9 +180,9 @@ class CtGeometry(Geometry):
         }
 
     def noise_level(self, data: np.ndarray) -> float:
-        if self.photons is None:
+        if self.exposure is None:
             return super().noise_level(data)
-        counts = np.maximum(self.photons * np.exp(-np.maximum(data, 0).astype(float)), 1)
+        counts = np.maximum(self.exposure.photons * np.exp(-np.maximum(data, 0).astype(float)), 1)
         return float(np.mean(1 / counts) ** 0.5)
 
     @cached_property
@@ -176,10 +200,8 @@ class CtGeometry(Geometry):
         return uncorrected(rays, self.hardening)
 
     def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.photons is None:
-            return super().add_noise(data, rng)
-        counts = rng.poisson(self.photons * np.exp(-np.maximum(data, -1).astype(float)))
-        return -np.log(np.maximum(counts, 0.5) / self.photons).astype(np.float32)
+        stated = self._stated_noise(data.shape[-1])
+        return counted(data, stated, rng) if stated else super().add_noise(data, rng)
 
     def simulated(self, scan: Scan) -> Scan:
         turning = self.scanner.model_dump(include={"angles_deg", "reverse"}, exclude_defaults=True)

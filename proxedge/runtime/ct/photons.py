@@ -1,4 +1,7 @@
-"""What a sinogram's line integrals say of the photons that made them."""
+"""`weighting = "counts"`: photon noise alone, under a beam that is even or has a flat field.
+
+Stored calibrations rest on it.
+"""
 
 import numpy as np
 
@@ -31,11 +34,16 @@ def ray_counts(
     # A weight that followed a ray's own noise would favour the readings that came out bright.
     expected = np.maximum(gaussian_filter1d(counts, 1.5, mode="nearest"), 0.5)
     expected /= np.square(1 + 2 * (hardening or 0) * abs(raw))
-    starved = _starved(counts, raw)
-    shaded = (raw > min(_SHADED, float(np.percentile(raw, 99)) / 2)) & ~starved
-    full = float(np.median(expected[shaded] if shaded.any() else expected))
+    starved = starved_rays(counts, raw)
+    full = shaded_median(expected, raw, starved)
     std = float(np.mean(1 / expected, where=~starved, dtype=float)) ** 0.5
     return expected / full, starved, Noise(std, full**-0.5, photons)
+
+
+def shaded_median(values: np.ndarray, sinogram: np.ndarray, starved: np.ndarray) -> float:
+    """Over the rays that cross the object."""
+    shaded = (sinogram > min(_SHADED, float(np.percentile(sinogram, 99)) / 2)) & ~starved
+    return float(np.median(values[shaded] if shaded.any() else values))
 
 
 def uncorrected(sinogram: np.ndarray, hardening: float | None) -> np.ndarray:
@@ -58,18 +66,6 @@ def estimated_photons(sinogram: np.ndarray, flat: np.ndarray | np.float32) -> fl
     return float(np.clip(in_air, everywhere, 6 * everywhere))
 
 
-def has_photon_noise(sinogram: np.ndarray) -> bool:
-    """Whether dim rays are far noisier than bright ones, by about as much as counting explains."""
-    rough, passed = _roughness(np.clip(sinogram, -1, 30), np.float32(1))
-    if len(rough) < 1000:
-        return False
-    dimmest, brightest = np.percentile(passed, [25, 75])
-    dim, bright = passed <= dimmest, passed >= brightest
-    contrast = np.median(passed[bright]) / np.median(passed[dim])
-    first, second = (_count(rough[rays] * np.sqrt(passed[rays])) for rays in (dim, bright))
-    return bool(contrast > 10 and 1 / 3 < first / second < 3)
-
-
 def _roughness(sinogram: np.ndarray, flat: np.ndarray | np.float32) -> tuple[np.ndarray, ...]:
     """Fourth differences, which keep the noise and little of the object, each with the share of
     the beam that passed there. Exact zeros were not measured."""
@@ -86,7 +82,7 @@ def _count(noise: np.ndarray) -> float:
     return 1 / max(std**2, 1 / _MOST_PHOTONS)
 
 
-def _starved(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
+def starved_rays(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
     """The shadow of something opaque, and the rays beside it.
 
     A ray that read nothing by chance, among dim ones, is kept: dropping just those would brighten

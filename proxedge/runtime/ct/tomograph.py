@@ -19,8 +19,8 @@ from pydantic import (
 )
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.geometry import Beam, CtGeometry
-from proxedge.runtime.ct.photons import has_photon_noise, uncorrected
+from proxedge.runtime.ct.exposure import Exposure
+from proxedge.runtime.ct.geometry import Beam, CtGeometry, Weighting
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.raw import mistakes
 from proxedge.runtime.ct.raw.axis import find_axis
@@ -38,6 +38,7 @@ from proxedge.runtime.units import HU
 
 MAX_RAYS = 2**23
 LIMITED_ARC = np.radians(150)
+_EXPOSURE = ("photons", "bowtie", "modulation", "electronic_noise")
 # Scanners store air as low as −1024 HU, which is −0.012.
 _TUNING = Tuning(
     prior_strength=0.62, tv_strength=0.22, mismatch=0.006, artefacts=0.04, floor=-0.012
@@ -71,7 +72,10 @@ class Tomograph(Scanner):
     axis: Findable = None
     mu_water: Annotated[float, Field(ge=1e-9, le=1e6)] = 0.02
     photons: Annotated[float, Field(ge=1, le=1e15)] | None = None
-    weighting: Literal["counts", "even"] | None = None
+    bowtie: Annotated[float, Field(ge=1, le=1000)] | None = None
+    modulation: Annotated[float, Field(ge=1, le=100)] | None = None
+    electronic_noise: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    weighting: Weighting | None = None
     counts: bool | None = None
     air_columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
     ring_width: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -79,7 +83,7 @@ class Tomograph(Scanner):
     disc_mu: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None
 
     data_key: ClassVar[str] = "sinogram"
-    physics: ClassVar[tuple[str, ...]] = ("noise_std", "photons", "mu_water", "hardening")
+    physics: ClassVar[tuple[str, ...]] = ("noise_std", *_EXPOSURE, "mu_water", "hardening")
     usual_arc_deg: ClassVar[float]
     findable: ClassVar[tuple[str, ...]] = ("axis",)
 
@@ -117,8 +121,15 @@ class Tomograph(Scanner):
     def _consistent(self) -> Self:
         if self.photons is not None and self.noise_std is not None:
             raise ValueError("has both noise_std and photons. Keep one.")
-        if self.weighting == "counts" and self.noise_std is not None:
-            raise ValueError('has weighting = "counts", and one noise_std for all rays. Keep one.')
+        if self.weighting not in (None, "even") and self.noise_std is not None:
+            raise ValueError(
+                f'has weighting = "{self.weighting}", and one noise_std for all rays. Keep one.'
+            )
+        if self.photons is None and (keys := [key for key in _EXPOSURE if self.gives(key)]):
+            raise ValueError(
+                f"has {keys[0]} but no photons. Add photons, or leave both out to have the noise "
+                "estimated from the scan."
+            )
         if self.air_columns == (0, 0):
             raise ValueError("has air_columns = 0. Give at least one column, or leave it out.")
         if self.angles_deg == ():
@@ -135,10 +146,8 @@ class Tomograph(Scanner):
             scan = self._corrected(scan, image)
         scanner = self._with_scan(scan)
         scanner = scanner.replace(**{key: Found(scan.scanner[key]) for key in self._to_find})
-        if scanner.weighting is None and scanner.noise_std is None and scanner._is_counted(scan):
-            scanner = scanner.replace(weighting="counts")
         geometry = scanner._geometry(image, measured=True)
-        has_beam = geometry.weighted and "counts" in scan.notes
+        has_beam = geometry.weighting != "even" and "counts" in scan.notes
         return Acquisition(
             geometry, scan, {"flat_field": scan.flats} if has_beam and scan.flats else {}
         )
@@ -160,13 +169,6 @@ class Tomograph(Scanner):
                 "keep fewer views, set view_step.",
                 stacklevel=2,
             )
-
-    def _is_counted(self, scan: Scan) -> bool:
-        """Whether its noise is that of photons: as is stated, or as its middle slice shows."""
-        if self.photons or "counts" in scan.notes:
-            return True
-        middle = np.asarray(scan.data.middle(), np.float32)
-        return has_photon_noise(uncorrected(middle, self.hardening))
 
     def geometry(self, image: ImageTable) -> CtGeometry:
         return self._geometry(self.image_for(image), measured=False)
@@ -277,7 +279,7 @@ class Tomograph(Scanner):
         return self.replace(weighting=weighting)
 
     def _geometry(self, image: ImageTable, *, measured: bool) -> CtGeometry:
-        weighting = self.weighting or ("counts" if self.photons else "even")
+        weighting = self.weighting or ("variance" if self.noise_std is None else "even")
         scanner = self._with_weighting(weighting)
         beam, angles = scanner._beam(image.pixel_mm, measured=measured), self._angles()
         # Attenuation is per length, so without any length it cannot be set beside water's.
@@ -306,7 +308,8 @@ class Tomograph(Scanner):
             _check_size(len(angles), max(detectors, across))
         beam.check_span(detectors)
         is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < LIMITED_ARC
-        tuning = _WEIGHTED_TUNING if weighting == "counts" else _TUNING
+        tuning = _TUNING if weighting == "even" else _WEIGHTED_TUNING
+        stated = self.model_dump(include=set(_EXPOSURE), exclude_none=True)
         return CtGeometry(
             filled,
             grid,
@@ -317,10 +320,10 @@ class Tomograph(Scanner):
             column,
             pixel_mm,
             gain=self.mu_water * HU.span / 1000 if units == "HU" else 1.0,
-            photons=self.photons,
+            exposure=Exposure(**stated) if stated else None,
             hardening=self.hardening,
             disc_mu=self.disc_mu,
-            weighted=weighting == "counts",
+            weighting=weighting,
         )
 
 

@@ -93,7 +93,7 @@ def test_the_gain_is_found_and_an_uneven_flat_is_respected(gain):
     flats = Stack.of(gain * beam[None, None])
     scan = Scan(Stack.of(gain * counts), scanner=clean.scanner, counts=True, flats=flats)
     result = run(scan, PARALLEL)
-    assert result.record["protocol"]["scanner"]["weighting"] == "counts"
+    assert result.record["protocol"]["scanner"]["weighting"] == "variance"
     assert result.record["slices"][0]["photons"] == pytest.approx(beam.mean(), rel=0.15)
     acquisition = load_recipe(tables(PARALLEL)).open(scan)
     (block,) = acquisition.blocks()
@@ -102,13 +102,11 @@ def test_the_gain_is_found_and_an_uneven_flat_is_respected(gain):
     assert counts[:, 0].mean() / counts[:, 6].mean() == pytest.approx(beam[0] / beam[6], rel=0.15)
 
 
-@pytest.mark.parametrize(
-    ("noise", "weighting"), [({"photons": 5e3}, "counts"), ({"noise_std": 0.05}, None), ({}, None)]
-)
-def test_line_integrals_show_by_themselves_whether_their_noise_is_of_photons(noise, weighting):
+@pytest.mark.parametrize("noise", [{"photons": 5e3}, {"noise_std": 0.05}, {}], ids=str)
+def test_the_fingerprint_owes_nothing_to_a_scan_s_noise(noise):
     scan = replace(scan_of(PARALLEL, **noise), origin="measured", notes={})
     described = load_recipe(tables(PARALLEL)).resolved(scan).described()
-    assert described["scanner"].get("weighting") == weighting
+    assert described["scanner"]["weighting"] == "variance"
 
 
 @pytest.mark.parametrize(
