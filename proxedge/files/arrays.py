@@ -2,20 +2,26 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+import struct
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.blocks import Bookmark
 from proxedge.files.matlab import read_matlab
 from proxedge.files.native.npz import open_member, open_npz, read_member_header, read_npz
 from proxedge.files.stored import Index, Stored, reading
+from proxedge.runtime.stack import Indices, as_index
 
 SUFFIXES = (".npz", ".npy", ".mat")
 BARE = "array"
 """The name of the one array of a file that names none."""
 _LEAST_HEADER = 64  # bytes
+_MAPPED_BYTES = 2**25
+_ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of a name and of extra fields
 
 
 def read_arrays(path: Path) -> dict[str, Stored]:
@@ -73,9 +79,32 @@ def _npy(path: Path) -> Stored:
 
     def part(index: Index) -> np.ndarray:
         with reading(path, ".npy"):
-            return np.array(np.load(path, mmap_mode="r", allow_pickle=False)[index])
+            return _copied(lambda: np.load(path, mmap_mode="r", allow_pickle=False), index)
 
     return Stored(path, BARE, shape, dtype, part)
+
+
+def _copied(mapped: Callable[[], np.ndarray], index: Index) -> np.ndarray:
+    """A few frames at a time, since all that was touched counts as memory until it is unmapped."""
+    whole = mapped()
+    if not index or whole.nbytes <= _MAPPED_BYTES or not whole.flags.c_contiguous:
+        return np.array(whole[index])
+    part, step = np.empty(whole[index].shape, whole.dtype), max(_MAPPED_BYTES // whole[0].nbytes, 1)
+    for first in range(0, len(part), step):
+        part[first : first + step] = mapped()[index][first : first + step]
+    return part
+
+
+def _start_of(path: Path, name: str) -> int | None:
+    """Where an array's values begin in an npz file, unless they are compressed."""
+    with open_npz(path) as archive, open_member(archive, name) as member, path.open("rb") as file:
+        assert archive.zip is not None
+        if (entry := archive.zip.getinfo(member.name)).compress_type != zipfile.ZIP_STORED:
+            return None
+        read_member_header(member)
+        file.seek(entry.header_offset)
+        lengths = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
+        return file.tell() + sum(lengths) + member.tell()
 
 
 def _in_npz(
@@ -91,8 +120,19 @@ def _in_npz(
     def part(index: Index) -> np.ndarray:
         return np.asarray(read_npz(path, [name])[name][index])
 
+    bookmark, start = Bookmark(frames), functools.cache(lambda: _start_of(path, name))
+
+    def read(entries: Indices, rows: Indices) -> Iterator[np.ndarray]:
+        if (offset := start()) is None:
+            yield from bookmark.read(entries, rows)
+            return
+        for entry in entries:
+            with reading(path, ".npz"):
+                one = np.array(np.memmap(path, dtype, "r", offset, shape)[entry, as_index(rows)])
+            yield one
+
     if fortran:
         # Its slices are interleaved in the file, so it is read whole, and once.
         whole = functools.cache(lambda: part(()))
         return Stored(path, name, shape, dtype, lambda index: whole()[index])
-    return Stored(path, name, shape, dtype, part, frames)
+    return Stored(path, name, shape, dtype, part, frames, read)

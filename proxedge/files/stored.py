@@ -1,8 +1,6 @@
 """An array in a file, of which nothing is read until it is needed."""
 
-import functools
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,12 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from proxedge.errors import ProxedgeError, WriteError
+from proxedge.errors import ProxedgeError
+from proxedge.files.blocks import LastBlock, runs
 from proxedge.files.native.npz import MAX_BYTES, as_slices, as_text
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Indices, Reader, Stack
 
 BLOCK_BYTES = 64 * 2**20
 """About how much is read at a time from an array that streams."""
+_PASS_ROWS = 32
+"""A pass over all radiographs takes at least so many rows, if they fit in some blocks' room."""
+_MOST_RUNS = 16
 MAX_SLICE_VALUES = 2**27
 MAX_VALUE = 1e15
 """Sums of the squares of larger values overflow in single precision."""
@@ -51,6 +53,18 @@ class Stored:
     """Reads `array[index]`, given a range for each leading axis."""
     frames: Callable[[], Iterator[np.ndarray]] | None = None
     """Given where the file is best read from its start, along the array's first axis."""
+    reader: Reader | None = None
+    """Given where some rows of some frames are better read by it than by `part`."""
+
+    @classmethod
+    def of_stack(cls, stack: Stack, dtype: np.dtype, path: Path, name: str) -> "Stored":
+        """Pictures that each lie in a file or a page of their own."""
+
+        def part(index: Index) -> np.ndarray:
+            frames = range(len(stack))[index[0] if index else slice(None)]
+            return np.asarray(stack.part(frames))[:, *index[1:]]
+
+        return cls(path, name, stack.shape, dtype, part, stack.slices, stack.read)
 
     @classmethod
     def of(cls, array: np.ndarray, path: Path, name: str) -> "Stored":
@@ -73,21 +87,76 @@ class Stored:
         count, shape = self.shape[axis], self.shape[:axis] + self.shape[axis + 1 :]
         each = math.prod(shape) * self.dtype.itemsize
         self.check_size(each)
-        if self.frames is not None and axis == 0:
-            return Stack(self.shape, self.frames)
         step = max(1, BLOCK_BYTES // max(each, 1))
-        source = functools.cache(lambda: self._unpacked() if self.frames and step < count else self)
 
         def slices() -> Iterator[np.ndarray]:
             for start in range(0, count, step):
-                block = source().part((*[slice(None)] * axis, slice(start, start + step)))
+                block = self.part((*[slice(None)] * axis, slice(start, start + step)))
                 yield from map(np.ascontiguousarray, np.moveaxis(block, axis, 0))
 
-        return Stack((count, *shape), slices)
+        in_order = self.frames if self.frames and axis == 0 else slices
+        if len(self.shape) != 3 or axis == 2 or 0 in self.shape:
+            return Stack((count, *shape), in_order)
+        if axis == 1:
+            return Stack.read_by(self._across_frames(), (count, *shape))
+        return Stack(self.shape, in_order, self._along_frames, splits=True)
+
+    def _along_frames(self, frames: Indices, rows: Indices) -> Iterator[np.ndarray]:
+        """`array[frame, rows]` for each frame."""
+        if self.reader:
+            yield from self.reader(frames, rows)
+            return
+        height = self.shape[1] if self.frames else len(rows)
+        step = max(1, BLOCK_BYTES // (height * self.shape[2] * self.dtype.itemsize))
+        for first in range(0, len(frames), step):
+            yield from self._block(frames[first : first + step], rows)
+
+    def _across_frames(self) -> Reader:
+        """It yields `array[frames, row]` for each row, from blocks of rows."""
+        last = LastBlock(self._gathered)
+        whole = (range(self.shape[0]), range(self.shape[1]))
+
+        def read(rows: Indices, frames: Indices) -> Iterator[np.ndarray]:
+            values = len(frames) * self.shape[2]
+            step = max(BLOCK_BYTES // (2 * values * self.dtype.itemsize), 1)
+            if self.frames:
+                step = max(step, min(_PASS_ROWS, 2 * BLOCK_BYTES // values))
+            for first in range(0, len(rows), step):
+                some = rows[first : first + step]
+                if self.frames:
+                    is_small = self.nbytes <= BLOCK_BYTES // 2
+                    yield from last.rows(frames, some, whole if is_small else (frames, some))
+                else:
+                    yield from map(np.ascontiguousarray, self._block(frames, some).swapaxes(0, 1))
+
+        return read
+
+    def _gathered(self, frames: Indices, rows: Indices) -> np.ndarray:
+        """As `_block`, frame by frame. A whole array is read to its end, where its checksum is."""
+        is_whole = (len(frames), len(rows)) == self.shape[:2]
+        each = self.frames() if self.frames and is_whole else self._along_frames(frames, rows)
+        block = np.empty((len(frames), len(rows), self.shape[2]), self.dtype)
+        for index, one in enumerate(each):
+            block[index] = one
+        return block
+
+    def _block(self, frames: Indices, rows: Indices) -> np.ndarray:
+        """`array[frames][:, rows]`. A packed frame is unpacked once, whichever rows are wanted."""
+        spans, kept = runs(rows), slice(None)
+        if len(spans) > (1 if self.frames else _MOST_RUNS):
+            spans = [(slice(None), slice(rows[0], rows[-1] + 1))]
+            kept = np.subtract(rows, rows[0])
+        block = np.empty((len(frames), len(rows), self.shape[2]), self.dtype)
+        spanned = (rows[-1] + 1 - rows[0]) * self.shape[2] * self.dtype.itemsize
+        longest = None if isinstance(kept, slice) else max(BLOCK_BYTES // spanned, 1)
+        for at, run in runs(frames, longest):
+            for within, span in spans:
+                block[at, within] = self.part((run, span))[:, kept]
+        return block
 
     def by_frames(self) -> "Stored":
         """The same array, marked as one that is best read along its first axis."""
-        return replace(self, frames=lambda: iter(replace(self, frames=None).stack()))
+        return replace(self, frames=lambda: iter(replace(self, frames=None, reader=None).stack()))
 
     def transposed(self, order: Sequence[int]) -> "Stored":
         if list(order) == sorted(order):
@@ -108,8 +177,8 @@ class Stored:
     def flipped(self, axis: int) -> "Stored":
         def part(index: Index) -> np.ndarray:
             at, side = list(index), self.shape[axis]
-            start, stop, _ = at[axis].indices(side)
-            at[axis] = slice(side - stop, side - start)
+            wanted = range(side)[at[axis]]
+            at[axis] = slice(side - 1 - wanted[-1], side - wanted[0], wanted.step)
             return np.flip(self.part(tuple(at)), axis)
 
         return self._view(self.shape, part)
@@ -119,8 +188,9 @@ class Stored:
 
         def part(index: Index) -> np.ndarray:
             wanted = numbers[index[0]]
-            runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-            return np.concatenate([self.part((slice(r[0], r[-1] + 1), *index[1:])) for r in runs])
+            return np.concatenate(
+                [self.part((run, *index[1:])) for _, run in runs(wanted.tolist())]
+            )
 
         return self._view((len(numbers), *self.shape[1:]), part)
 
@@ -150,25 +220,6 @@ class Stored:
                 f"{self} has shape {self.shape}, so {size / 2**30:.1f} GiB would be read at one "
                 f"time, over the limit of {MAX_BYTES // 2**30} GiB. Split it into smaller files."
             )
-
-    def _unpacked(self) -> "Stored":
-        """A copy in a temporary file, so that the source is not unpacked anew for every block."""
-        assert self.frames is not None
-        self.check_size(self.nbytes // self.shape[0])
-        try:
-            copy = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as `part` does
-            copy.writelines(frame.tobytes() for frame in self.frames())
-            copy.flush()
-        except OSError as error:
-            raise WriteError(
-                f"Cannot unpack {self} ({self.nbytes / 2**30:.1f} GiB) in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Set TMPDIR to a folder with free space."
-            ) from error
-
-        def part(index: Index) -> np.ndarray:
-            return np.array(np.memmap(copy, self.dtype, "r", shape=self.shape)[index])
-
-        return replace(self, part=part, frames=None)
 
 
 def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = True) -> Stack:
@@ -205,7 +256,7 @@ def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = Tru
             )
         return one
 
-    return Stack(raw.shape, lambda: map(checked, raw))
+    return raw.map_frames(checked) if raw.reader else Stack(raw.shape, lambda: map(checked, raw))
 
 
 def as_numbers(stored: Stored) -> list[float]:

@@ -5,23 +5,23 @@ format says which it holds, so names decide. Where they do not, and the values l
 radiographs, the user is asked.
 """
 
-import functools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files import arrays
+from proxedge.files.blocks import runs
 from proxedge.files.formats import suffix_of
 from proxedge.files.images.numbering import by_number, in_order
 from proxedge.files.stored import Stored
 from proxedge.files.volumes import Volume, stem_of
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Indices, Stack
 
 SUFFIXES = (".tif", ".tiff", ".npy")
 _WORDS = {
@@ -124,26 +124,34 @@ def frames_of(file: Path, most: int | None = None) -> Stack:
         raise ProxedgeError(f"{file} holds no radiograph. Save real numbers as [rows, columns].")
     if len(stored.shape) == 3:
         return stored.stack()
-    return Stack((1, *stored.shape), lambda: iter([stored.read()]))
+    stored.check_size(stored.nbytes)
+
+    def read(_: Indices, rows: Indices) -> Iterator[np.ndarray]:
+        yield np.concatenate([stored.part((run,)) for _, run in runs(rows)])
+
+    return Stack.read_by(read, (1, *stored.shape))
 
 
 def _joined(files: list[Path], name: str, scan: Radiographs) -> Stored:
     stacks = [frames_of(file) for file in files]
     size, dtype = stacks[0].shape[1:], next(iter(stacks[0])).dtype.newbyteorder("=")
 
-    def checked(file: Path, frame: np.ndarray) -> np.ndarray:
-        if frame.shape != size or frame.dtype.newbyteorder("=") != dtype:
-            raise ProxedgeError(f"{file} differs from {files[0].name} in size or type. Move it.")
-        return frame.astype(dtype, copy=False)
+    def differs(file: Path) -> ProxedgeError:
+        return ProxedgeError(f"{file} differs from {files[0].name} in size or type. Move it.")
 
-    def frames() -> Iterator[np.ndarray]:
-        pairs = zip(files, stacks, strict=True)
-        return chain.from_iterable(map(functools.partial(checked, f), x) for f, x in pairs)
+    for file, stack in zip(files, stacks, strict=True):
+        if stack.shape[1:] != size:
+            raise differs(file)
+    places = [(number, page) for number, stack in enumerate(stacks) for page in range(len(stack))]
 
-    whole = Stack((sum(map(len, stacks)), *size), frames)
-    return Stored(
-        Path(scan.label), name, whole.shape, dtype, lambda i: np.asarray(whole)[i], frames
-    )
+    def read(frames: Indices, rows: Indices) -> Iterator[np.ndarray]:
+        for number, own in groupby((places[frame] for frame in frames), lambda place: place[0]):
+            for frame in stacks[number].read([page for _, page in own], rows):
+                if frame.dtype.newbyteorder("=") != dtype:
+                    raise differs(files[number])
+                yield frame.astype(dtype, copy=False)
+
+    return Stored.of_stack(Stack.read_by(read, (len(places), *size)), dtype, Path(scan.label), name)
 
 
 def _some_of(files: list[Path]) -> list[np.ndarray]:

@@ -58,7 +58,7 @@ def open_headers(volume: Volume) -> Images[Stack]:
         if len(about.get("planes", ())) != len(stored):
             return with_spacing(images, spacing)
         return replace(images, source={"size": list(stored.shape[-2:]), "planes": about["planes"]})
-    values = replace(stored, slices=lambda: (one / top for one in stored)) if top else stored
+    values = stored.map_frames(lambda one: one / top) if top else stored
     images = Images(
         finite(values, volume),
         "HU" if in_hu else "image",

@@ -16,8 +16,9 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.images import imagej
 from proxedge.files.images.pictures import upright
 from proxedge.files.images.slices import check_shape
+from proxedge.files.images.tiff_rows import decoded_rows
 from proxedge.files.stored import reading
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Indices, Stack, as_index
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 _WITH_OWN_AXES = {"ome", "stk", "lsm", "fluoview", "sis"}
@@ -152,25 +153,30 @@ def stack_of(path: Path, volume: Pages) -> tuple[Stack, int | None]:
         inverted = first.photometric == PHOTOMETRIC.MINISWHITE and unsigned and not file.is_imagej
         kind = first.shape, first.dtype, first.photometric
 
-    def slices() -> Iterator[np.ndarray]:
+        # From orientation 3 on, the rows are stored in another order.
+        has_rows = first.samplesperpixel * first.imagedepth == 1 and orientation < 3 and not colour
+
+    def read(slices: Indices, rows: Indices) -> Iterator[np.ndarray]:
+        is_partial = has_rows and len(rows) < size[0]
         with opened(path) as file:
-            for index, sample in volume.places:
+            for index, sample in volume.places[as_index(slices)]:
                 page = _page(file, index)
                 if (page.shape, page.dtype, page.photometric) != kind:
                     raise ProxedgeError(
                         f"The pages of {path} differ in size or type. Save one stack."
                     )
-                samples = _decoded(file, page, int(index))
+                samples = _decoded(file, page, int(index), rows if is_partial else None)
                 values = samples[:3] if len(samples) >= 3 and whole else samples[max(sample, 0)]
                 if palette is not None:
                     own = _palette(file, page)
                     values = (palette if own is None else own)[..., values.astype(int)]
                 values = top - values.astype(np.min_scalar_type(top)) if inverted else values
-                yield upright(function(values) if function else values, orientation)
+                values = upright(function(values) if function else values, orientation)
+                yield values if is_partial else values[as_index(rows)]
 
     top_shown = top if palette is None else np.iinfo(palette.dtype).max
     is_picture = unsigned and not function and (colour or top_shown <= 255)
-    return Stack(shape, slices), top_shown if is_picture else None
+    return Stack.read_by(read, shape), top_shown if is_picture else None
 
 
 def _refuse_other_colours(page: tifffile.TiffPage, path: Path) -> None:
@@ -196,11 +202,15 @@ def _palette(file: tifffile.TiffFile, page: tifffile.TiffPage) -> np.ndarray | N
     return table[0] if (table == table[0]).all() else table
 
 
-def _decoded(file: tifffile.TiffFile, page: tifffile.TiffPage, index: int) -> np.ndarray:
+def _decoded(
+    file: tifffile.TiffFile, page: tifffile.TiffPage, index: int, rows: Indices | None
+) -> np.ndarray:
     """`[samples, rows, columns]`. tifffile would fill a missing strip with zeros."""
     ends = np.add(page.dataoffsets, page.databytecounts)
     if not all(page.databytecounts) or ends.max() > file.filehandle.size:
         raise ValueError(f"page {index + 1} is cut short")
+    if rows is not None:
+        return decoded_rows(page, rows, index if len(file.pages) == 1 else 0)[None]
     if index and len(file.pages) == 1:
         file.filehandle.seek(page.dataoffsets[0] + index * page.nbytes)
         dtype = np.dtype(page.dtype).newbyteorder(file.byteorder)

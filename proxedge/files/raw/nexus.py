@@ -1,5 +1,7 @@
 """NeXus tomography: an entry's frames, sorted by their keys and brought to one exposure."""
 
+import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +16,7 @@ from proxedge.files.raw.sinograms import radiograph_scan
 from proxedge.files.stored import MAX_NUMBERS, Stored, as_number
 from proxedge.runtime.grid import MAX_SIDE
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Indices, Stack, as_index
 
 _RAISED = (
     "The scan's detector is raised or lowered, and it does not say by how many rows. Give "
@@ -141,12 +143,14 @@ def _equally_exposed(scan: Scan, exposures: np.ndarray, numbers: dict[str, np.nd
     def scaled(stack: Stack, own: np.ndarray) -> Stack:
         gains = (exposed[0] / exposures[own, None]).astype(np.float32)
 
-        def one(counts: np.ndarray, darks: np.ndarray) -> np.ndarray:
-            dark = darks.mean(0, dtype=np.float32)
-            return dark + gains * (counts - dark)
-
         darks = scan.darks or Stack.of(np.zeros((len(stack), 1, 1)))
-        return Stack(stack.shape, lambda: map(one, stack, darks))
+        levels = functools.cache(lambda: [one.mean(0, dtype=np.float32) for one in darks])
+
+        def read(rows: Indices, frames: Indices) -> Iterator[np.ndarray]:
+            for row, counts in zip(rows, stack.read(rows, frames), strict=True):
+                yield levels()[row] + gains[as_index(frames)] * (counts - levels()[row])
+
+        return Stack.read_by(read, stack.shape, splits=stack.splits)
 
     flats = scan.flats
     if flats and len(numbers["flats"]):

@@ -227,5 +227,4 @@ def _tiff(path: Path) -> Stored:
     from proxedge.files.images.tiff import open_pages
 
     pages, _ = open_pages(path)
-    dtype = next(iter(pages)).dtype
-    return Stored(path, BARE, pages.shape, dtype, lambda i: np.asarray(pages)[i], pages.slices)
+    return Stored.of_stack(pages, next(iter(pages)).dtype, path, BARE)
