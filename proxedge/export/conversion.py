@@ -13,7 +13,7 @@ from proxedge.export.gradients import add_pull_back, expand_pull_backs
 from proxedge.export.graphs import PULL_BACK, anonymise, cheapen_softplus
 from proxedge.export.parity import check_parity, input_shape, random_inputs, reference
 from proxedge.runtime.engine.rewriting import Writer
-from proxedge.runtime.models.manifest import Manifest, Probe, probe_values
+from proxedge.runtime.models.manifest import FORMAT, Manifest, Probe, probe_values
 from proxedge.runtime.models.model import Model
 
 _TILE = 128
@@ -24,7 +24,9 @@ def _set_ports(
 ) -> None:
     """Every port has the shape of an image, but for the two that hold one number for each."""
     batch, sides = manifest.batch or "batch", manifest.tile or ("rows", "columns")
-    both = zip((graph.input, graph.output), (inputs, outputs), manifest.planes, strict=True)
+    both = zip(
+        (graph.input, graph.output), (inputs, outputs), manifest.network_channels, strict=True
+    )
     for ports, names, channels in both:
         del ports[:]
         for name in names:
@@ -103,5 +105,5 @@ def convert(adapted: Adapted, manifest: Manifest, returns: str = "image") -> Mod
     shape = input_shape(manifest, 1, 32, 40)
     answer = reference(adapted, manifest, manifest.probe_inputs(shape))[0]
     probe = Probe(shape=shape, values=[float(str(value)) for value in probe_values(answer)])
-    added = {"format": manifest.least_format, "checks": probes | manifest.checks, "probe": probe}
+    added = {"format": FORMAT, "checks": probes | manifest.checks, "probe": probe}
     return Model(model.proto, manifest.model_copy(update=added))

@@ -74,8 +74,8 @@ def _guesses(adapted: Adapted, levels: Sequence[Level], options: Options) -> Ite
     sizes: list[tuple[Size | None, int]] = [(None, multiple) for multiple in _MULTIPLES]
     sizes = [(options.tile, 1)] if options.tile else sizes + [(tile, 1) for tile in tiles]
     batches = [hints.batch] if hints.batch else [None, 1]
-    planes = [options.channels] if options.channels else [1, 3]
-    for batch, level, channels, size in itertools.product(batches, levels, planes, sizes):
+    channel_counts = [options.channels] if options.channels else [1, 3]
+    for batch, level, channels, size in itertools.product(batches, levels, channel_counts, sizes):
         yield Interface(replace(adapted, level=level), channels, batch, *size)
 
 

@@ -23,7 +23,7 @@ def input_shape(
     """The nearest shape that the network takes."""
     step = manifest.multiple
     rows, columns = manifest.tile or (-(-rows // step) * step, -(-columns // step) * step)
-    return manifest.batch or batch, manifest.planes[0], rows, columns
+    return manifest.batch or batch, manifest.network_channels[0], rows, columns
 
 
 def random_inputs(manifest: Manifest, shape: tuple[int, ...], seed: int) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ class Output:
 
     def _files(self, layer: str) -> list[Path]:
         if self.path == self.file:
-            return [self.file if layer == "image" else _beside(self.file, layer)]
+            return [self.file if layer == "image" else _sibling(self.file, layer)]
         folder, digits, suffix = self.path, max(4, len(str(self.slices))), self.format.suffixes[0]
         return [folder / f"{layer}-{n + 1:0{digits}}{suffix}" for n in range(self.slices)]
 
@@ -214,7 +214,7 @@ class Output:
         staged.rename(self.path)
 
 
-def _beside(file: Path, layer: str) -> Path:
+def _sibling(file: Path, layer: str) -> Path:
     stem = stem_of(file)
     return file.with_name(f"{stem}_{layer}{file.name.removeprefix(stem)}")
 

@@ -101,8 +101,8 @@ def refuse_other_page(path: Path, scan: str | None) -> None:
     """A result's page names its scan in its head."""
     if path.is_file():
         with path.open(errors="replace") as stream:
-            shown = re.findall('<meta name="scan" content="(.*?)">', stream.read(2048))
-        refuse_other_scan(path, shown, scan)
+            earlier = re.findall('<meta name="scan" content="(.*?)">', stream.read(2048))
+        refuse_other_scan(path, earlier, scan)
 
 
 def _is_cut_short(path: Path, first_array: str) -> bool:

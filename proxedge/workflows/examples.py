@@ -36,8 +36,8 @@ _OUTSIDE_BODY = 0.2
 class Group:
     """One protocol's examples."""
 
-    planes: np.ndarray
-    """`[examples, planes, rows, columns]`: the network's, the solver's error, and its weight."""
+    channels: np.ndarray
+    """`[examples, channels, rows, columns]`: the network's, the solver's error, and its weight."""
     met: list[refining.Conditions]
 
 
@@ -66,7 +66,7 @@ def examples_of(
     if not (file := folder / f"{key}.npz").exists():
         wanted = max(1, round(count * _USUAL_SIDE / max(protocol.image.size or ())))
         group = _made(protocol, subjects, wanted, np.random.default_rng(int(key, 16)))
-        write_npz(file, {"planes": group.planes, "met": {"each": group.met}})
+        write_npz(file, {"planes": group.channels, "met": {"each": group.met}})
     stored = read_npz(file, ["planes", "met"])
     return Group(stored["planes"], json.loads(stored["met"].item())["each"])
 
@@ -86,12 +86,12 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
     estimates = list(reconstructor.estimates(acquisition.blocks(), Request()))
     units = geometry.grid.units
     truths = (np.asarray(scan.truth)[0] for scan in scans)
-    planes = [
-        _planes(*pair, units, geometry.sampling) for pair in zip(estimates, truths, strict=True)
+    channels = [
+        _example(*pair, units, geometry.sampling) for pair in zip(estimates, truths, strict=True)
     ]
     levels = [one.record["noise_level"] for one in estimates]
     met = [refining.conditions(geometry, resolved.method, level) for level in levels]
-    return Group(np.stack(planes).astype(np.float16), met)
+    return Group(np.stack(channels).astype(np.float16), met)
 
 
 def _is_fine_enough(images: Images, protocol: Protocol) -> bool:
@@ -125,14 +125,14 @@ def _joined(scans: Sequence[Scan]) -> Scan:
     return replace(scans[0], truth=None, **stacks)  # type: ignore[arg-type]
 
 
-def _planes(one: Estimate, truth: np.ndarray, units: Units, sampling: float) -> np.ndarray:
+def _example(one: Estimate, truth: np.ndarray, units: Units, sampling: float) -> np.ndarray:
     """Each example weighs the same, however large its errors are."""
     scale = scale_of(one.image, units)
     images = refining.working_images(one, scale)
-    planes, unit = refining.network_inputs(*images, one.record["noise_level"], sampling)
+    channels, unit = refining.network_inputs(*images, one.record["noise_level"], sampling)
     error = (scale.to_working(truth) - images[0]) / unit
     weight = np.ones_like(error)
     if units == "HU":  # both sides of the skin must weigh the same, or the body would swell
         weight = np.where(maximum_filter(body_mask(truth), 5), 1, _OUTSIDE_BODY)
     weight = weight / max(2 * np.sqrt(np.mean((weight * error) ** 2)), 0.01)
-    return np.concatenate([planes, [error, weight]])
+    return np.concatenate([channels, [error, weight]])

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from examples.lpn_128 import Eager
 from proxedge import ProxedgeError
 from proxedge.export import to_model
+from proxedge.runtime.models.manifest import FORMAT
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.models.prior import Prior
 from tests.export.networks import Convex, Formula, assert_same_answers
@@ -89,7 +90,6 @@ def test_it_exports_unchanged_for_any_size(build, multiple, batch):
     model = to_model(module, **UNIT)
     manifest = model.manifest
     assert (manifest.multiple, manifest.batch, manifest.tile) == (multiple, batch, None)
-    assert manifest.format == (2 if batch else 1)
     assert_same_answers(model, module, (3, 1, 14, 28))
 
 
@@ -167,7 +167,7 @@ TAKES_A_LEVEL = {
 @pytest.mark.parametrize("form", TAKES_A_LEVEL)
 def test_a_denoiser_keeps_its_noise_level(form):
     model = to_model(Formula(TAKES_A_LEVEL[form]), **LEVELLED)
-    assert (model.manifest.kind, model.manifest.format) == ("denoiser", 2)
+    assert (model.manifest.kind, model.manifest.format) == ("denoiser", FORMAT)
     x, sigma = np.ones((3, 5, 7), np.float32), np.float32([0.01, 0.2, 0.8]).reshape(3, 1, 1)
     expected = shrunk(x, np.minimum(sigma, 0.2))  # above its range, the image is scaled down
     np.testing.assert_allclose(Prior(model, (5, 7), HOST)(x, sigma), expected, 1e-5)

@@ -28,7 +28,7 @@ def test_a_reconstruction_builds(case):
 def test_the_bundled_models_build(precision):
     graphs = []
     for model in map(model_named, bundled_names()):
-        image = (2, model.manifest.planes[0], 64, 48)
+        image = (2, model.manifest.network_channels[0], 64, 48)
         shapes = [image, (2,), image][: len(model.proto.graph.input)]
         graphs.append(Network(model, Engine("tensorrt", precision)).traced(shapes, 0))
     assert not objections(graphs)

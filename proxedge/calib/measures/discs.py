@@ -110,10 +110,10 @@ def stands_out(hu: np.ndarray, diameter: float) -> np.ndarray:
     disc, step = _means(hu.shape, diameter), math.ceil(0.85 * diameter + 1)
     value = disc(hu)
     is_even = (disc.spread(hu, value) < _EVEN_HU) & (abs(value) < 300)
-    beside = np.pad(_means(hu.shape, 0.6 * diameter)(hu), step, "edge")
+    padded = np.pad(_means(hu.shape, 0.6 * diameter)(hu), step, "edge")
     rows, columns = hu.shape
     corners = [(0, step), (2 * step, step), (step, 0), (step, 2 * step)]
-    around = np.stack([beside[row : row + rows, at : at + columns] for row, at in corners])
+    around = np.stack([padded[row : row + rows, at : at + columns] for row, at in corners])
     is_soft = (around > SOFT_HU[0]) & (around < SOFT_HU[1])
     brighter, darker = value > around + _STANDS_OUT_HU, value < around - _STANDS_OUT_HU
     is_apart = (brighter | ~is_soft).all(axis=0) | (darker | ~is_soft).all(axis=0)

@@ -104,11 +104,11 @@ def measure_discs(
     measures: Measures, case: Case, centres: Iterable[Sequence[int]], diameter_mm: float
 ) -> list[Measurement]:
     found: list[Measurement] = []
-    shown, maps = None, None
+    mapped, maps = None, None
     for centre in centres:
         index, row, column = at = _checked(centre, case.lower.shape)
-        if maps is None or index != shown:
-            shown, maps = index, disc_maps(measures, case, index, diameter_mm)
+        if maps is None or index != mapped:
+            mapped, maps = index, disc_maps(measures, case, index, diameter_mm)
         covered, promise = measures.disc_promise(diameter_mm, maps.place[row, column])
         lower, upper = (float(x[row, column]) for x in maps.ends) if maps.ends else (None, None)
         found.append(

@@ -40,8 +40,8 @@ class Match(NamedTuple):
 def sketches(slices: Collection[np.ndarray], among: int = 1) -> np.ndarray:
     """int8 `[slices, 64, 64]` of some true slices, which come from one of `among` files."""
     wanted = set(_evenly(len(slices), among))
-    planes = (np.asarray(one, np.float32) for at, one in enumerate(slices) if at in wanted)
-    rows = [_sketch(one) for one in planes if min(one.shape[-2:]) >= _LEAST_SIDE]
+    images = (np.asarray(one, np.float32) for at, one in enumerate(slices) if at in wanted)
+    rows = [_sketch(one) for one in images if min(one.shape[-2:]) >= _LEAST_SIDE]
     return np.array([row for row in rows if row.any()], np.int8).reshape(-1, _SIDE, _SIDE)
 
 

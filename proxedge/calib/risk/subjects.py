@@ -135,7 +135,7 @@ def _survey(cases: Sequence[Case], index: int, region: str, tissues: Sequence[st
     name = f"case {index}" if case.subject is None else f"'{case.subject}'"
     rows, sketched = np.concatenate(summaries), sketches(case.known_truth, len(cases))
     lacks = frozenset(key for key in FROM_THE_SCAN if getattr(case, key) is None)
-    beside = frozenset(labels_in(case)), case.lesions is not None
+    contents = frozenset(labels_in(case)), case.lesions is not None
     return _Found(
-        (digests, checksum), index, name, frozenset(parts), rows, lacks, sketched, *beside
+        (digests, checksum), index, name, frozenset(parts), rows, lacks, sketched, *contents
     )

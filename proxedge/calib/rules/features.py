@@ -44,11 +44,11 @@ def arrays_needed(names: Collection[str]) -> list[str]:
 
 def features(case: Case, names: Sequence[str], at: np.ndarray | slice) -> list[np.ndarray]:
     """The named features, for the pixels at these flat positions."""
-    planes = Planes(case)
-    return [getattr(planes, name).ravel()[at] for name in names]
+    features = FeatureMaps(case)
+    return [getattr(features, name).ravel()[at] for name in names]
 
 
-class Planes:
+class FeatureMaps:
     """Each feature as an image. Only those that are asked for are worked out."""
 
     def __init__(self, case: Case) -> None:

@@ -59,12 +59,12 @@ class Trainer:
     def _batch(
         self, patches: Patches | Examples, count: int, key: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """Clean patches and unit noise, or a refiner's planes and what is wanted of them."""
+        """Clean patches and unit noise, or a refiner's channels and what is wanted of them."""
         rng = np.random.default_rng(key)
         clean = patches.draw(count, rng)
         if isinstance(patches, Examples):
-            planes = torch.from_numpy(clean).to(self.device)
-            return planes[:, :-2].contiguous(memory_format=torch.channels_last), planes[:, -2:]
+            channels = torch.from_numpy(clean).to(self.device)
+            return channels[:, :-2].contiguous(memory_format=torch.channels_last), channels[:, -2:]
         noise = rng.standard_normal(clean.shape, np.float32)
         return torch.from_numpy(clean).to(self.device), torch.from_numpy(noise).to(self.device)
 
@@ -94,25 +94,25 @@ class Trainer:
                 mean.lerp_(new.detach(), share)
             yield loss.item()
 
-    def _loss(self, images: Tensor, beside: Tensor, fraction: float) -> Tensor:
+    def _loss(self, images: Tensor, companion: Tensor, fraction: float) -> Tensor:
         match self.recipe.kind:
             case "lpn":
                 return lpn_loss(
-                    self.network(images + self.recipe.sigma * beside) - images, fraction
+                    self.network(images + self.recipe.sigma * companion) - images, fraction
                 )
             case "diffusion":
-                return diffusion_loss(self.network, images, beside)
+                return diffusion_loss(self.network, images, companion)
             case "refiner":
-                return refiner_loss(self.network(images).float(), beside)
+                return refiner_loss(self.network(images).float(), companion)
 
     @torch.no_grad()
     def validate(self) -> float:
         """In dB, on fixed patches of the validation subjects: the PSNR of denoising with peak 1, or
         what a refiner adds to the solver's."""
         if self.recipe.kind == "refiner":
-            planes, wanted = self._batch(self.validation, 2 * _VALIDATION_PATCHES, [0, 0, 1])
+            channels, wanted = self._batch(self.validation, 2 * _VALIDATION_PATCHES, [0, 0, 1])
             before, weight = wanted.unbind(1)
-            errors = before, before - self.average(planes)[:, 0]
+            errors = before, before - self.average(channels)[:, 0]
             solved, refined = ((weight * error).square().mean().item() for error in errors)
             return 10 * math.log10(solved / refined)
         clean, noise = self._batch(self.validation, _VALIDATION_PATCHES, [0, 0, 1])

@@ -47,7 +47,7 @@ def diffusion_loss(network: nn.Module, clean: Tensor, noise: Tensor) -> Tensor:
 
 
 def refiner_loss(answer: Tensor, wanted: Tensor) -> Tensor:
-    """`wanted` has two planes: the solver's error in the answer's unit, and each pixel's weight.
+    """`wanted` has two channels: the solver's error in the answer's unit, and each pixel's weight.
 
     The correction's error counts pixel by pixel and as means over wider and wider squares, since
     people measure regions. The sides get Winkler's interval score, divided by the root of their

@@ -43,7 +43,7 @@ class Patches:
 
 
 class Examples:
-    """Patches of a refiner's examples, whose last two planes are what `refiner_loss` wants.
+    """Patches of a refiner's examples, whose last two channels are what `refiner_loss` wants.
 
     Each group, such as a protocol's examples, is equally likely.
     """
@@ -53,15 +53,15 @@ class Examples:
         self.groups = [_at_least(group, side, "edge") for group in groups]
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return `[count, planes, side, side]`, mirrored left to right half of the time."""
+        """Return `[count, channels, side, side]`, mirrored left to right half of the time."""
         return np.stack([self._one(rng) for _ in range(count)], dtype=np.float32)
 
     def _one(self, rng: np.random.Generator) -> np.ndarray:
         group = self.groups[rng.integers(len(self.groups))]
         while True:
-            planes = group[rng.integers(len(group))]
-            row, column = (rng.integers(length - self.side + 1) for length in planes.shape[1:])
-            patch = planes[:, row : row + self.side, column : column + self.side]
+            example = group[rng.integers(len(group))]
+            row, column = (rng.integers(length - self.side + 1) for length in example.shape[1:])
+            patch = example[:, row : row + self.side, column : column + self.side]
             if rng.random() < 0.03 + 2 * np.mean(patch[0, ::4, ::4] > -0.5):
                 return patch[..., ::-1] if rng.random() < 0.5 else patch
 

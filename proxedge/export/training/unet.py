@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from proxedge.runtime.models.manifest import REFINER_PLANES
+from proxedge.runtime.models.manifest import REFINER_CHANNELS
 
 
 class _Block(nn.Module):
@@ -53,15 +53,15 @@ class _Levels(nn.Module):
 
 
 class RefinerNet(_Levels):
-    """The planes of `refining.planes` → a correction, and the logarithms of two sides."""
+    """The channels of `refining.network_inputs` → a correction, and the logarithms of two sides."""
 
     def __init__(self, width: int = 32) -> None:
-        super().__init__(REFINER_PLANES, 3, width)
+        super().__init__(REFINER_CHANNELS, 3, width)
         self.gains: Tensor  # corrections at edges are large, and would be learnt slowly
         self.register_buffer("gains", torch.tensor([4.0, 1, 1])[:, None, None], persistent=False)
 
-    def forward(self, planes: Tensor) -> Tensor:
-        return self.gains * self.through(planes)
+    def forward(self, channels: Tensor) -> Tensor:
+        return self.gains * self.through(channels)
 
     def with_layers_of(self, denoiser: dict[str, Tensor]) -> dict[str, Tensor]:
         """A `UNet`'s weights as its own. The image, its detail and its noise keep their filters."""

@@ -47,8 +47,8 @@ def gaps(stack: Sequence[Frame]) -> list[str]:
         wide = jumps > _WIDER * max(1, _usual(jumps))
         return [f"instances {numbers[n]} and {numbers[n + 1]}" for n in np.flatnonzero(wide)]
     steps = np.diff(heights)
-    beside = np.pad(steps, 1)
-    alone = steps > _WIDER * np.maximum(beside[:-2], beside[2:])
+    padded = np.pad(steps, 1)
+    alone = steps > _WIDER * np.maximum(padded[:-2], padded[2:])
     wide = alone | ((steps > _WIDER * _usual(steps)) & (jumps > _usual(jumps)))
     return [f"{heights[n]:g} and {heights[n + 1]:g} mm" for n in np.flatnonzero(wide)]
 

@@ -150,7 +150,7 @@ def _turn(matrix: np.ndarray) -> np.ndarray:
 def _slices(
     path: Path, data: Any, starts: list[int], count: int, turn: np.ndarray
 ) -> Iterator[np.ndarray]:
-    channels = (nifti_voxels.planes(path, data, start, count) for start in starts)
+    channels = (nifti_voxels.slices(path, data, start, count) for start in starts)
     for stored in zip(*channels, strict=True):
         if data.dtype.names:
             values = np.stack([stored[0][name] / 255 for name in "RGB"])

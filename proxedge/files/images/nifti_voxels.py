@@ -14,7 +14,7 @@ from proxedge.errors import WriteError
 from proxedge.files.stored import reading
 
 
-def planes(path: Path, data: Any, first: int, count: int) -> Iterator[np.ndarray]:
+def slices(path: Path, data: Any, first: int, count: int) -> Iterator[np.ndarray]:
     """`count` planes `[second axis, first axis]` of nibabel's proxy `data`, as they are stored."""
     size = (*data.shape, 1)[1::-1]
     each = size[0] * size[1] * data.dtype.itemsize

@@ -19,17 +19,17 @@ def largest_eigenvalue(gram: Linear, shape: Shape) -> float:
 
     x = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
     x /= np.sqrt(dot(x, x))
-    before, diagonal, beside, value = np.zeros_like(x), [], [0.0], 0.0
+    before, diagonal, off_diagonal, value = np.zeros_like(x), [], [0.0], 0.0
     for step in range(1, _MOST + 1):
-        before *= -beside[-1]
+        before *= -off_diagonal[-1]
         before += gram(x)
         diagonal.append(dot(before, x).item())
         before -= diagonal[-1] * x
-        earlier, value = value, float(eigvalsh_tridiagonal(diagonal, beside[1:])[-1])
+        earlier, value = value, float(eigvalsh_tridiagonal(diagonal, off_diagonal[1:])[-1])
         left = (value - earlier) * step / 2
-        beside.append(dot(before, before).item() ** 0.5)
-        if (step >= _FEWEST and left < _LEFT * value) or beside[-1] <= 1e-6 * value:
+        off_diagonal.append(dot(before, before).item() ** 0.5)
+        if (step >= _FEWEST and left < _LEFT * value) or off_diagonal[-1] <= 1e-6 * value:
             break
-        before /= beside[-1]
+        before /= off_diagonal[-1]
         x, before = before, x
     return value + min(left, _LEFT * value)

@@ -16,13 +16,13 @@ from pydantic import (
 from proxedge.runtime.units import HU, Scale, Units
 
 FORMAT = 2
-"""The newest that is read. A model is written in the oldest that can describe it."""
-REFINER_PLANES = 8
+"""The one that is written, and the newest that is read."""
+REFINER_CHANNELS = 8
 METADATA_KEY = "proxedge"
 
 
 class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Check(_Frozen):
@@ -100,11 +100,6 @@ class Manifest(_Frozen):
         return self
 
     @property
-    def least_format(self) -> int:
-        is_levelled = self.kind == "denoiser" and self.sigma_range
-        return 2 if self.kind == "refiner" or self.batch or is_levelled else 1
-
-    @property
     def probed_levels(self) -> tuple[float, float]:
         """The lowest and highest noise level at which it is tried."""
         low, high = self.sigma_range or (self.sigma or 0,) * 2
@@ -120,9 +115,9 @@ class Manifest(_Frozen):
         return Scale(self.network_range[0] - span * low, span)
 
     @property
-    def planes(self) -> tuple[int, int]:
+    def network_channels(self) -> tuple[int, int]:
         """The channels of the network's input and of its answer."""
-        return (REFINER_PLANES, 3) if self.kind == "refiner" else (self.channels, self.channels)
+        return (REFINER_CHANNELS, 3) if self.kind == "refiner" else (self.channels, self.channels)
 
     def unproven(self) -> list[str]:
         """The conditions of the convergence theorem that are not proved for this model."""

@@ -26,7 +26,7 @@ class Model:
 
     Its first output is the clean image. An LPN's second output is ψ`[batch]`. With `vjp`, a
     diffusion model has a third input, the cotangent, which only its second output needs. A refiner
-    takes and gives the planes that `refining.py` describes.
+    takes and gives the channels that `refining.py` describes.
     """
 
     proto: ModelProto

@@ -68,7 +68,7 @@ class Network:
         """A rough bound on the activations: four float32 tensors as large as the largest."""
         manifest = self.model.manifest
         sides = manifest.tile or [64 * manifest.multiple] * 2
-        shape = (manifest.batch or 1, manifest.planes[0], *sides)
+        shape = (manifest.batch or 1, manifest.network_channels[0], *sides)
         inputs = [shape, shape[:1]] if manifest.sigma_range else [shape]
         entries = footprint(self._recorded(inputs, 0)).largest / 4
         return 16 * max(16, round(entries / math.prod(shape[2:])))
@@ -92,7 +92,7 @@ class Network:
 
         image, graph = inputs[0], self.model.graph_for([output])
         is_potential = self.model.manifest.kind == "lpn" and output == 1
-        shape = (image.shape[0], self.model.manifest.planes[1], *image.shape[2:])
+        shape = (image.shape[0], self.model.manifest.network_channels[1], *image.shape[2:])
         shape = shape[:1] if is_potential else shape
         if self.engine.precision != "float16":
             return Tensor(image.graph, image.graph.inline(graph, inputs)[0], shape)

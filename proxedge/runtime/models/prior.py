@@ -24,9 +24,9 @@ def _blurred(x: Array) -> Array:
     """A binomial blur with a standard deviation of √2 pixels."""
     if isinstance(x, Tensor):  # TensorRT's builder would expand the sums below into 4⁸ terms
         taps = [math.comb(8, k) / 2**8 for k in range(9)]
-        planes, kernel = x.reshape(-1, 1, *x.shape[-2:]), np.outer(taps, taps)[None, None]
-        inputs = [planes, x.graph.constant(kernel)]
-        return x.graph.node("Conv", inputs, planes.shape, pads=[4] * 4).reshape(*x.shape)
+        images, kernel = x.reshape(-1, 1, *x.shape[-2:]), np.outer(taps, taps)[None, None]
+        inputs = [images, x.graph.constant(kernel)]
+        return x.graph.node("Conv", inputs, images.shape, pads=[4] * 4).reshape(*x.shape)
     x = pad(x, (4, 4), (4, 4))
     for _ in range(8):
         x = x[..., 1:, :] + x[..., :-1, :]
@@ -118,10 +118,10 @@ class Prior:
             (end - self.scale.zero) / self._gain(level)
             for end in (low - (high - low) / 10, high + (high - low) / 10)
         )
-        shown = x - maximum(1 - level / own, 0) * _blurred(x)
-        shown = -maximum(-maximum(shown, least), -most)
+        sharpened = x - maximum(1 - level / own, 0) * _blurred(x)
+        sharpened = -maximum(-maximum(sharpened, least), -most)
         share = sigma / level  # squared, since a small correction is σ² times the score
-        return x + share * share * (self._denoised(shown, level) - shown)
+        return x + share * share * (self._denoised(sharpened, level) - sharpened)
 
     def _denoised(self, x: Array, sigma: Array) -> Array:
         clean = self.network(*self._inputs(x, sigma))

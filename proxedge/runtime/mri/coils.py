@@ -1,7 +1,7 @@
 """Coil sensitivities: by ESPIRiT from the centre of k-space (Uecker et al., 2014), or made up."""
 
 import numpy as np
-import scipy.linalg
+import scipy  # which imports scipy.linalg when it is first used
 from numpy.lib.stride_tricks import sliding_window_view
 
 from proxedge.errors import ProxedgeError

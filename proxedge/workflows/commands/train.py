@@ -42,8 +42,8 @@ def _read_subjects(paths: Paths, channels: int) -> dict[str, list[Images]]:
         if channels == 3 and values.ndim != 4:
             raise ProxedgeError(f"{source} is grey. Give colour images, or leave out --channels 3.")
         # A model with one channel learns from each plane of a colour image.
-        planes = replace(images, values=values.reshape(-1, *values.shape[-2:]))
-        subjects[images.subject or str(source)].append(planes)
+        slices = replace(images, values=values.reshape(-1, *values.shape[-2:]))
+        subjects[images.subject or str(source)].append(slices)
     return dict(sorted(subjects.items()))
 
 
@@ -106,11 +106,11 @@ def _refiner_examples(
                 examples_of(solver, sides[1], -(-count // 4), f"{key} held out", folder)
             )
     described = {
-        "examples": sum(len(group.planes) for group in training),
+        "examples": sum(len(group.channels) for group in training),
         "protocols": len(solvers),
         "range": range_of([each for group in training for each in group.met]),
     }
-    return [x.planes for x in training], [x.planes for x in held_out], data | described
+    return [x.channels for x in training], [x.channels for x in held_out], data | described
 
 
 def train(

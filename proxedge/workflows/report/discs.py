@@ -52,8 +52,8 @@ class Discs:
     def maps(self, one: Slice, strides: list[int]) -> list[dict[str, Any]]:
         if not strides:
             return []
-        beside = ("region", "direct", "misfit") if "misfit" in one else ("region",)
-        arrays: dict[str, Any] = {name: one.get(name) for name in ("image", *beside)}
+        optional = ("region", "direct", "misfit") if "misfit" in one else ("region",)
+        arrays: dict[str, Any] = {name: one.get(name) for name in ("image", *optional)}
         case = Case(one["raw_lower"], one["raw_upper"], pixel_mm=self.pixel_mm, **arrays)
         found = []
         for size, stride in zip(self.measures.diameters, strides, strict=True):

@@ -115,6 +115,6 @@ def packed(values: np.ndarray, least_step: float = 0) -> dict[str, Any]:
     if least_step > step:
         step, low = least_step, math.floor(low)
     codes = np.rint((values.ravel().astype(float) - low) / step).astype("<u2")
-    planes = np.diff(codes, prepend=np.uint16(0)).astype("<u2").view(np.uint8).reshape(-1, 2).T
-    text = base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()
+    shuffled = np.diff(codes, prepend=np.uint16(0)).astype("<u2").view(np.uint8).reshape(-1, 2).T
+    text = base64.b64encode(zlib.compress(shuffled.tobytes(), 4)).decode()
     return {"bytes": text, "low": low, "step": step, "shape": values.shape}

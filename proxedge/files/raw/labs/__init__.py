@@ -98,9 +98,9 @@ def with_geometry(scan: Scan, file: Path) -> Scan:
     """
     if scan.origin != "measured" or "source_to_axis_mm" in scan.scanner:
         return scan
-    beside = _files_in(file.parent)
-    found = [_read(x) for x in beside if x.stem == stem_of(file)]
-    for other in () if found or "angles_deg" in scan.scanner else beside:
+    siblings = _files_in(file.parent)
+    found = [_read(x) for x in siblings if x.stem == stem_of(file)]
+    for other in () if found or "angles_deg" in scan.scanner else siblings:
         with suppress(ProxedgeError):
             own = _scan_of(other)
             if (own is None or file in own.files) and (stated := _read(other)).fits(scan):

@@ -83,10 +83,10 @@ class ConeTables:
         steps = np.arange(sides.max(), dtype=np.int32)[:, None]
         steps = np.where(along[..., :1] > 0, steps, steps[::-1])
         depths = (steps.astype("f4") - source[main].astype("f4")) / along
-        beside = source[1 - main].astype("f4") + depths * across
-        lower = np.floor(beside)
+        crossings = source[1 - main].astype("f4") + depths * across
+        lower = np.floor(crossings)
         taps = lower.astype(np.int32)[..., None] + np.arange(2, dtype=np.int32)
-        share = (beside - lower) / (self.subrays * np.abs(along))
+        share = (crossings - lower) / (self.subrays * np.abs(along))
         weights = np.stack([1 / (self.subrays * np.abs(along)) - share, share], -1)
 
         strides = np.array([sides[1], 1], np.int32)
