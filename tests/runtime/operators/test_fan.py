@@ -73,3 +73,14 @@ def test_every_line_counts_once(arc, curved):
 def test_a_detector_that_sees_half_the_object_suffices_on_a_full_turn(axis):
     _, image, radius = reconstructed_disc((8, -5), ARCS["turn"], 1.0, False, 70, axis)
     np.testing.assert_allclose(image[radius < 15], 0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("shape", [(24, 24), (18, 24)])
+@pytest.mark.parametrize("angles", [np.arange(0, 361, 10), -np.arange(0, 240, 5)])
+def test_views_that_share_their_lookups_give_what_each_would_alone(shape, angles):
+    data = np.random.default_rng(0).random((2, len(angles), 40), np.float32)
+    scanner = FanBeam(shape, Fan(60, 0.017), angles_deg=angles, detectors=40, axis=19.3)
+    nudged = angles + np.linspace(0, 2e-3, len(angles)) * (angles % 360 > 0)
+    alone = FanBeam(shape, Fan(60, 0.017), angles_deg=nudged, detectors=40, axis=19.3)
+    together, apart = scanner.direct(data), np.stack([alone.direct(one) for one in data])
+    assert np.abs(together - apart).mean() < 1e-3 * apart.std()

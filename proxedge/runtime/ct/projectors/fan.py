@@ -23,6 +23,8 @@ from proxedge.runtime.linear.primitives import Diagonal, Linear
 
 MAX_SIDE = 1024
 _LOOKUP = 8  # back-projection reads the nearest value of a projection that is this much finer
+_VIEWS, _BAND_PIXELS = 8, 2**12  # so many are back-projected at a time, which the cache holds
+_SAME_ANGLE = 1e-6  # in radians: what float32 leaves of an angle in degrees
 
 
 @dataclass(frozen=True)
@@ -95,30 +97,67 @@ class FanBeam(Operator):
         return Diagonal(self.gain * self.pixel_mm) @ lines
 
     def _direct(self, data: np.ndarray) -> np.ndarray:
-        """Filtered back-projection (Kak and Slaney, 1988, section 3.4), with `ray_shares`."""
-        fan, (rows, columns) = self.fan, self.image_shape
-        size = self.pixel_mm / fan.source_to_axis_mm
-        x = size * (np.arange(columns, dtype=np.float32) - (columns - 1) / 2)
-        y = size * ((rows - 1) / 2 - np.arange(rows, dtype=np.float32)[:, None])
+        """Filtered back-projection (Kak and Slaney, 1988, section 3.4), with `ray_shares`.
 
+        Views a quarter turn apart see the grid alike. So they share their lookups, as do the slices
+        of a batch, and their images are turned into place at the end.
+        """
+        (rows, columns), (period, response, shares) = self.image_shape, self._filtering
+        angles, alike, turns = _alike_views(self.angles, is_square=rows == columns)
+        sinograms = (data * shares).reshape(-1, *self.data_shape).astype(np.float32, copy=False)
+        views = np.zeros((turns, len(sinograms), len(angles), self.data_shape[1]), np.float32)
+        for view, (turn, angle) in enumerate(alike):
+            views[turn, :, angle] += sinograms[:, view]
+        views = views.reshape(-1, *views.shape[2:])
+
+        reach = _LOOKUP * self._reach
+        cells = int(_LOOKUP * self.axis) + np.arange(-int(reach) - 3, int(reach) + 4)
+        total = np.zeros((len(views), rows, columns), np.float32)
+        step = max(_BAND_PIXELS // columns, 1)
+        for first in range(0, len(angles), _VIEWS):
+            some = slice(first, first + _VIEWS)
+            spectra = scipy.fft.rfft(views[:, some], period) * response
+            filtered = scipy.fft.irfft(spectra, _LOOKUP * period).take(cells, -1, mode="wrap")
+            for top in range(0, rows, step):
+                band = slice(top, top + step)
+                places, weights = self._lookup(angles[some], band, cells)
+                for image, readings in zip(total, filtered, strict=True):
+                    image[band] += np.einsum(
+                        "v...,v...", readings.take(places, mode="clip"), weights
+                    )
+        parts = total.reshape(turns, -1, rows, columns)
+        images = [np.rot90(part, turn * 4 // turns, (1, 2)) for turn, part in enumerate(parts)]
+        return np.sum(images, 0).reshape(*data.shape[:-2], rows, columns)
+
+    @property
+    def _reach(self) -> float:
+        """The furthest offset onto which a corner of the image falls."""
+        corner = self.pixel_mm * math.hypot(*self.image_shape) / 2
+        return float(self.fan.offset(np.tan(np.arcsin(corner / self.fan.source_to_axis_mm))))
+
+    @cached_property
+    def _filtering(self) -> tuple[int, np.ndarray, np.ndarray]:
+        """The filter's period and response, and the weight that each ray is given before it."""
         # Filtered projections go on past the detector's ends, out to the image's corners.
-        corner = np.tan(np.arcsin(size * math.hypot(rows, columns) / 2))
-        reach = float(fan.offset(corner)) + max(self.axis, self.data_shape[1] - self.axis)
+        reach = self._reach + max(self.axis, self.data_shape[1] - self.axis)
         period = scipy.fft.next_fast_len(2 * math.ceil(reach) + 2, real=True)
-        response = self._response(period).astype(np.float32)
         shares = ray_shares(self.angles, self._fan_angles, self.axis) * np.cos(self._fan_angles)
-        weighted = data * (shares * _LOOKUP / (fan.pitch_mm * self.gain)).astype(np.float32)
+        shares *= _LOOKUP / (self.fan.pitch_mm * self.gain)
+        return period, self._response(period).astype(np.float32), shares.astype(np.float32)
 
-        image = np.zeros((*data.shape[:-2], rows, columns), np.float32)
-        for view, angle in enumerate(self.angles):
-            spectrum = scipy.fft.rfft(weighted[..., view, :], period) * response
-            filtered = scipy.fft.irfft(spectrum, _LOOKUP * period)
-            cos, sin = math.cos(angle), math.sin(angle)
-            side, depth = x * cos + y * sin, (1 - x * sin) + y * cos
-            index = np.rint(_LOOKUP * fan.offset(side / depth) + float(_LOOKUP * self.axis))
-            distance = depth**2 + side**2 if fan.curved else depth**2
-            image += filtered.take(index.astype(np.intp), -1, mode="wrap") / distance
-        return image
+    def _lookup(self, angles: np.ndarray, band: slice, cells: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Where each pixel of a band of rows reads these views' fine `cells`, and its weights."""
+        rows, columns = self.image_shape
+        size = self.pixel_mm / self.fan.source_to_axis_mm
+        x = size * (np.arange(columns, dtype=np.float32) - (columns - 1) / 2)
+        y = size * ((rows - 1) / 2 - np.arange(rows, dtype=np.float32)[band, None])
+        cos, sin = (f(angles).astype(np.float32)[:, None, None] for f in (np.cos, np.sin))
+        depth = (1 - x * sin) + y * cos
+        cell = _LOOKUP * self.fan.offset((x * cos + y * sin) / depth) + float(_LOOKUP * self.axis)
+        places = np.rint(cell, out=cell).astype(np.intp)
+        places += (len(cells) * np.arange(len(angles)) - cells[0])[:, None, None]
+        # Of the squared distance from the source, a flat detector counts only the depth.
+        return places, 1 / (2 * depth + (x**2 + y**2 - 1) if self.fan.curved else depth**2)
 
     def _response(self, period: int) -> np.ndarray:
         response = ramp(period)
@@ -129,3 +168,18 @@ class FanBeam(Operator):
         # Nothing passes that the detector or the image cannot hold.
         frequency = scipy.fft.rfftfreq(period) / min(self.ratio, 1)
         return response * window(self.filter, frequency) * (frequency < 0.5)
+
+
+def _alike_views(angles: np.ndarray, *, is_square: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """The angles that stand for all, each view's (turn, angle), and the turns in a circle.
+
+    A turn is a quarter or a half of the circle if the views then have partners, and else all of it.
+    """
+    for turns in (4, 2, 1) if is_square else (2, 1):
+        turn, within = np.divmod(angles + _SAME_ANGLE, 2 * np.pi / turns)
+        order = np.argsort(within)
+        is_new = np.diff(within[order], prepend=-1) > _SAME_ANGLE
+        if is_new.sum() * turns <= 1.75 * len(angles):
+            break
+    which = (np.cumsum(is_new) - 1)[np.argsort(order)]
+    return within[order][is_new] - _SAME_ANGLE, np.c_[turn.astype(int) % turns, which], turns
