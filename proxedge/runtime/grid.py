@@ -26,6 +26,8 @@ class Grid:
     channels: Literal[1, 3] = 1
     centre_mm: float | None = None
     """The height of a volume's middle, if that is not 0."""
+    thickness_mm: float | None = None
+    """That of a single slice, where the protocol chooses it."""
 
     @property
     def slices(self) -> int | None:
@@ -57,6 +59,7 @@ class Grid:
     def table(self) -> "ImageTable":
         channels = self.channels if self.channels == 3 else None
         stacked = {key: getattr(self, key) for key in VOLUME_KEYS if self.slices}
+        stacked |= {"slice_mm": self.thickness_mm} if self.thickness_mm else {}
         return ImageTable(
             size=self.size, pixel_mm=self.pixel_mm, units=self.units, channels=channels, **stacked
         )

@@ -40,6 +40,7 @@ _SETTINGS = {
 }
 _QUANTITIES = {
     "pixel_mm": _Quantity("pixel size", " mm", 0.1),
+    "pitch": _Quantity("pitch", "", 0.03),
     "exposure_mas": _Quantity("exposure", " mAs", 0.2, ("size",)),
     "ctdi_vol_mgy": _Quantity("CTDIvol", " mGy", 0.2, ("size",)),
     "noise": _Quantity("measured noise", "", 0.1, ("size", "pixel_mm", "dose")),
