@@ -1,11 +1,12 @@
 """The command line. Each command parses, calls one workflow, and prints."""
 
+import gc
 import json
 import signal
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -53,6 +54,18 @@ Pair = tuple[float, float] | None
 def _given(context: typer.Context) -> dict[str, Any]:
     """A command's parameters, for a workflow that has the same names."""
     return {name: value for name, value in context.params.items() if name != "as_json"}
+
+
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """For imports. Searching what they make for garbage, then and at exit, takes a tenth of a
+    second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _numbers(text: str, form: str) -> list[Any]:
@@ -222,7 +235,9 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct scans. The same command resumes a run that was stopped."""
-    _wrote(proxedge.reconstruct(**_given(context)))
+    with _lasting_objects():
+        workflow = proxedge.reconstruct
+    _wrote(workflow(**_given(context)))
 
 
 @app.command()

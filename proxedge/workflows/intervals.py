@@ -126,7 +126,7 @@ def require_same_protocol(
             f"{known} names its protocol, but {unknown} comes from another program and does not, "
             f"so they cannot be matched. {remedy}"
         )
-    old, new = dict(_settings(expected.get("protocol"))), dict(_settings(record.get("protocol")))
+    old, new = (dict(dotted(each.get("protocol") or {})) for each in (expected, record))
     if ours == theirs and (ours or not old or old == new):
         return
     differences = [
@@ -139,12 +139,13 @@ def require_same_protocol(
     )
 
 
-def _settings(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, dict):
-        for key, value in tree.items():
-            yield from _settings(value, f"{prefix}.{key}" if prefix else key)
-    elif tree is not None:
-        yield prefix, list(tree) if isinstance(tree, tuple) else tree
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings that are set, each under a name such as `scanner.views`."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, list(value) if isinstance(value, tuple) else value
 
 
 def _brief(value: Any) -> str:

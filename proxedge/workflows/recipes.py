@@ -73,11 +73,6 @@ def load_recipe(protocol: ProtocolLike) -> Protocol:
     return replace(loaded, method=loaded.method.replace(**models))
 
 
-def files_among(*given: object) -> list[Path]:
-    """Those that are given as files, and so must not be replaced."""
-    return [Path(each).expanduser() for each in given if isinstance(each, str | Path)]
-
-
 def _folder_of(protocol: ProtocolLike) -> Path:
     is_file = not isinstance(protocol, Protocol | Mapping)
     return as_path(protocol, "protocol").parent if is_file else Path()

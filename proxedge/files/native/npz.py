@@ -41,10 +41,9 @@ def array_names(path: Path) -> list[str]:
         return list(archive.files)
 
 
-def unpacked_bytes(path: Path) -> int:
-    with open_npz(path) as archive:
-        assert archive.zip is not None
-        return sum(member.file_size for member in archive.zip.infolist())
+def unpacked_bytes(archive: np.lib.npyio.NpzFile) -> int:
+    assert archive.zip is not None
+    return sum(member.file_size for member in archive.zip.infolist())
 
 
 def read_member_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -78,9 +77,15 @@ def _refuse_oversize(size: int, path: Path) -> None:
 def read_npz(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
     """Read those of `names` that the file holds. Their size is checked before allocating."""
     with open_npz(path) as archive:
-        present = [name for name in archive.files if name in names]
-        _refuse_oversize(sum(_declared_bytes(archive, name) for name in present), path)
-        return {name: archive[name] for name in present}
+        return read_members(archive, names, path)
+
+
+def read_members(
+    archive: np.lib.npyio.NpzFile, names: Collection[str], path: Path
+) -> dict[str, np.ndarray]:
+    present = [name for name in archive.files if name in names]
+    _refuse_oversize(sum(_declared_bytes(archive, name) for name in present), path)
+    return {name: archive[name] for name in present}
 
 
 def write_npz(path: Path, arrays: Mapping[str, Any], scratch: Path | None = None) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +11,17 @@ from typing import Any, cast
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.native.npz import array_names, as_json, as_slices, as_text, read_npz, write_npz
+from proxedge.files.native.npz import (
+    array_names,
+    as_json,
+    as_slices,
+    as_text,
+    open_npz,
+    read_members,
+    read_npz,
+    unpacked_bytes,
+    write_npz,
+)
 from proxedge.files.native.sealing import (
     opened_source,
     opened_subject,
@@ -113,13 +124,7 @@ def read_result(path: Path) -> Result:
     if "samples" in stored:
         samples = arrays["samples"] = _slices(stored["samples"], "samples", path, 3)
         shapes["samples"] = (len(samples), *samples.shape[2:])
-    values = {shape for name, shape in shapes.items() if name not in _MASKS}
-    if len(values) > 1 or len({(shape[0], *shape[-2:]) for shape in shapes.values()}) > 1:
-        listed = ", ".join(f"'{name}' {stored[name].shape}" for name in shapes)
-        raise ProxedgeError(
-            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
-            "columns], and samples as [slices, samples, rows, columns]."
-        )
+    require_one_grid(shapes, stored, path)
     record = stored.get("record")
     return Result(
         **arrays,
@@ -127,6 +132,19 @@ def read_result(path: Path) -> Result:
         record=None if record is None else _record(record, path),
         source=_source(stored, path) if record is not None else None,
     )
+
+
+def require_one_grid(
+    shapes: Mapping[str, tuple[int, ...]], stored: Mapping[str, Any], path: Path
+) -> None:
+    """Refuse `stored` arrays that do not lie over each other once they have these `shapes`."""
+    values = {shape for name, shape in shapes.items() if name not in _MASKS}
+    if len(values) > 1 or len({(shape[0], *shape[-2:]) for shape in shapes.values()}) > 1:
+        listed = ", ".join(f"'{name}' {stored[name].shape}" for name in shapes)
+        raise ProxedgeError(
+            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
+            "columns], and samples as [slices, samples, rows, columns]."
+        )
 
 
 def _record(stored: np.ndarray, path: Path) -> Record:
@@ -148,6 +166,25 @@ def _source(stored: dict[str, np.ndarray], path: Path) -> dict[str, Any] | None:
 
 def read_source(path: Path) -> dict[str, Any] | None:
     return _source(read_npz(path, ["source"]), path)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a result file without reading any image."""
+
+    file: Path
+    subject: str | None
+    record: Record
+    """Empty for another program's result."""
+    arrays: list[str]
+    unpacked_bytes: int
+
+
+def read_header(path: Path) -> Header:
+    with open_npz(path) as archive:
+        stored = read_members(archive, ["subject", "record"], path)
+        record = _record(stored["record"], path) if "record" in stored else {}
+        return Header(path, _subject(stored, path), record, archive.files, unpacked_bytes(archive))
 
 
 def read_subject(path: Path) -> str | None:

@@ -7,15 +7,22 @@ another layout has none, and a `read(root, name)`.
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.raw import exchange, fastmri, hdf5, mrd, nexus
+from proxedge.files.raw import hdf5
 from proxedge.files.volumes import Volume, parts_of, stem_of
 from proxedge.runtime.scan import Scan
 
-LAYOUTS = {layout.TITLE: layout for layout in (exchange, fastmri, mrd, nexus)}
 SEPARATOR = "::"
 """Between a file and one of its scans, as in `series.nx::entry0001`."""
+
+
+def _layouts() -> dict[str, ModuleType]:
+    """By title. They are imported only once there is an HDF5 file to read."""
+    from proxedge.files.raw import exchange, fastmri, mrd, nexus
+
+    return {layout.TITLE: layout for layout in (exchange, fastmri, mrd, nexus)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +34,14 @@ class ScanInFile(Volume):
 
     def read(self) -> Scan:
         with hdf5.opened(self.files[0]) as root:
-            scan: Scan = LAYOUTS[self.layout].read(root, self.name)
+            scan: Scan = _layouts()[self.layout].read(root, self.name)
         return scan
 
 
 def scans_in(path: Path) -> list[ScanInFile]:
     """One or more."""
     with hdf5.opened(path) as root:
-        for title, layout in LAYOUTS.items():
+        for title, layout in _layouts().items():
             if names := layout.names(root):
                 whole = ScanInFile((path,), stem_of(path), str(path), layout=title, name="")
                 return [
@@ -45,7 +52,7 @@ def scans_in(path: Path) -> list[ScanInFile]:
             root.get(name)  # refuses a broken link, which the scan may be behind
         names = sorted(node.name for node in islice(root.datasets(), 20))
     raise ProxedgeError(
-        f"{path} holds {', '.join(names) or 'nothing'}, so it is not {' or '.join(LAYOUTS)}. "
+        f"{path} holds {', '.join(names) or 'nothing'}, so it is not {' or '.join(_layouts())}. "
         "Convert it to one of them, or save its arrays as .npz."
     )
 

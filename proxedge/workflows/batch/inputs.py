@@ -68,10 +68,6 @@ def _scans(item: Input) -> Sequence[Input]:
     return [item]
 
 
-def files_of(inputs: Sequence[Input]) -> list[Path]:
-    return [file for each in inputs for file in as_volume(each).files]
-
-
 def everything_in(
     paths: Paths,
     out: PathLike | None = None,

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.formats import DICOM, SUFFIXES, WRITTEN, Format, suffix_of
-from proxedge.files.volumes import Input, stem_of
+from proxedge.files.outputs import Output
+from proxedge.files.volumes import Input, as_volume, stem_of
 from proxedge.runtime.settings import nearest
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -39,25 +40,23 @@ def given_paths(paths: Paths) -> list[Path]:
     return found
 
 
-def input_files(paths: Paths, suffixes: Sequence[str] = (".npz",)) -> list[Path]:
-    """Files as given, and each folder's visible files in name order, every file once."""
+def input_files(paths: Paths) -> list[Path]:
+    """Files as given, and each folder's visible .npz files in name order, every file once."""
     found: dict[Path, Path] = {}
     for path in given_paths(paths):
-        files = [path]
-        if path.is_dir():
-            files = sorted(
-                file
-                for file in path.iterdir()
-                if file.suffix.lower() in suffixes and not file.name.startswith(".")
+        files = sorted(filter(_is_visible_npz, path.iterdir())) if path.is_dir() else [path]
+        if not files:
+            raise ProxedgeError(
+                f"The folder {path} holds no .npz file. Name the folder that holds the files "
+                "themselves."
             )
-            if not files:
-                raise ProxedgeError(
-                    f"The folder {path} holds no {' or '.join(suffixes)} file. Name the folder "
-                    "that holds the files themselves."
-                )
         for file in files:
             found.setdefault(file.resolve(), file)
     return list(found.values())
+
+
+def _is_visible_npz(file: Path) -> bool:
+    return file.suffix.lower() == ".npz" and not file.name.startswith(".")
 
 
 def output_format(out: PathLike, format: str | None) -> Format:
@@ -92,8 +91,24 @@ def output_files(
     else:
         outputs = [out / (stem_of(each) + suffixes[0]) for each in inputs]
     refuse_sharing(outputs)
-    refuse_overwriting((f for each in inputs for f in getattr(each, "files", [each])), outputs)
+    refuse_overwriting(files_of(inputs), outputs)
     return outputs
+
+
+def planned_outputs(
+    inputs: Sequence[Input], out: PathLike, format: Format, *also_read: object, bounds: bool
+) -> dict[Input, Output]:
+    """Each input's result. None may take another's place, or that of a file in `also_read`."""
+    files = output_files(inputs, out, format)
+    outputs = {x: Output(file, format, 1, bounds) for x, file in zip(inputs, files, strict=True)}
+    refuse_sharing(places := [place for each in outputs.values() for place in each.places()])
+    others = [Path(each).expanduser() for each in also_read if isinstance(each, str | Path)]
+    refuse_overwriting([*files_of(inputs), *others], places)
+    return outputs
+
+
+def files_of(inputs: Sequence[Input]) -> list[Path]:
+    return [file for each in inputs for file in as_volume(each).files]
 
 
 def refuse_sharing(outputs: Sequence[Path]) -> None:

@@ -6,20 +6,13 @@ from pathlib import Path
 from proxedge.files.outputs import Output
 from proxedge.workflows.batch.cluster import ClusterPipeline, connected, side_by_side
 from proxedge.workflows.batch.failures import for_each_file
-from proxedge.workflows.batch.inputs import Input, files_of, scan_inputs
-from proxedge.workflows.batch.paths import (
-    PathLike,
-    Paths,
-    output_files,
-    output_format,
-    refuse_overwriting,
-    refuse_sharing,
-)
+from proxedge.workflows.batch.inputs import Input, scan_inputs
+from proxedge.workflows.batch.paths import PathLike, Paths, output_format, planned_outputs
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.batch.writing import open_input, write_output
 from proxedge.workflows.certify import warn_about
 from proxedge.workflows.pipeline import Pipeline
-from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, files_among, load_protocol
+from proxedge.workflows.recipes import CalibrationLike, ProtocolLike, load_protocol
 
 
 def _reconstruct_one(pipeline: Pipeline, item: Input, output: Output, overwrite: bool) -> Path:
@@ -45,11 +38,7 @@ def reconstruct_files(
     chosen, loaded = output_format(out, format), load_protocol(protocol)
     inputs = scan_inputs(scans, loaded, out)
     bounds = loaded.method.gives_intervals or calibration is not None
-    files = output_files(inputs, out, chosen)
-    outputs = {i: Output(file, chosen, 1, bounds) for i, file in zip(inputs, files, strict=True)}
-    places = [place for output in outputs.values() for place in output.places()]
-    refuse_sharing(places)
-    refuse_overwriting([*files_of(inputs), *files_among(protocol, calibration)], places)
+    outputs = planned_outputs(inputs, out, chosen, protocol, calibration, bounds=bounds)
     with (
         connected(cluster) as client,
         progress(None, "Reconstructing", "files", len(inputs)) as bar,

@@ -9,6 +9,7 @@ from proxedge.calib.novelty import ALARM
 from proxedge.calib.regions import REGIONS
 from proxedge.files.native.results import Result, read_subject
 from proxedge.runtime.records import Verdict
+from proxedge.workflows.calibration.summary import tissue_rows
 from proxedge.workflows.certify import check_protocol, judged_record
 from proxedge.workflows.intervals import cases_with_truth, record_of
 from proxedge.workflows.site.provenance import is_calibration_subject
@@ -85,15 +86,9 @@ def describe_audit(report: dict[str, Any]) -> str:
     interval = f"{report['confidence']:.0%} interval"
     width = max([26, *map(len, report["measures"])])
     lines = [f"{'':<{width}}{'subjects':>8}{'miss rate':>11}{interval:>18}{length:>18}"]
-    tissues = {
-        f"  {name} (promised)" if row["certified"] else f"  {name}": row
-        for name, row in report["tissues"].items()
-    }
-    for name, row in {
-        REGIONS[report["region"]].capitalize(): report,
-        **tissues,
-        **report["measures"],
-    }.items():
+    tissues = tissue_rows(report)
+    rows = {REGIONS[report["region"]].capitalize(): report, **tissues, **report["measures"]}
+    for name, row in rows.items():
         span = "{:.1%} to {:.1%}".format(*row["miss_rate_interval"])
         lines.append(
             f"{name:<{width}}{row['subjects']:>8}{row['miss_rate']:>11.1%}{span:>18}"

@@ -16,8 +16,7 @@ from proxedge.calib.regions import choose_region
 from proxedge.errors import ProxedgeError
 from proxedge.files.native.calibrations import write_calibration
 from proxedge.files.native.checksums import checked
-from proxedge.files.native.npz import array_names, unpacked_bytes
-from proxedge.files.native.results import Result, read_record, read_result, read_subject
+from proxedge.files.native.results import Header, Result, read_header, read_result
 from proxedge.runtime.engine.devices import usable_cpus
 from proxedge.runtime.records import Record
 from proxedge.version import __version__
@@ -49,9 +48,10 @@ _ORIGINS = {
 def calibrate_results(
     files: Sequence[Path], plan: Plan, region: str | None, one_subject_per_file: bool, out: Path
 ) -> dict[str, Any]:
-    subjects = subjects_of(files, one_subject_per_file)
+    headers = [read_header(file) for file in files]
+    subjects = [subject_of(header, one_subject_per_file) for header in headers]
     plan.require(len(set(subjects)))
-    records = {str(file): read_record(file) or {} for file in files}
+    records = {str(header.file): header.record for header in headers}
     seen = {name: record.get("subject_seen_in") for name, record in records.items()}
     notes = [record.get("notes", {}) for record in records.values()]
     if plan.lesions and not any("lesions" in each for each in notes):
@@ -68,7 +68,7 @@ def calibrate_results(
     warn_of_validation(seen)
     first = record_of(read_result(files[0]))
     units, made = first.get("units"), _how_made(first)
-    region = choose_region(region, units, masked=any("region" in array_names(f) for f in files))
+    region = choose_region(region, units, masked=any("region" in x.arrays for x in headers))
 
     def check(result: Result, _: Case, name: str) -> None:
         record = checked(record_of(result), vars(result))
@@ -85,13 +85,12 @@ def calibrate_results(
                 "its own."
             )
 
+    readings = 3 if plan.discs else 2
     with (
-        cases_with_truth(
-            files, subjects, region, check, "Calibrating", 3 if plan.discs else 2
-        ) as cases,
+        cases_with_truth(files, subjects, region, check, "Calibrating", readings) as cases,
         threadpool_limits(1),  # each thread takes whole subjects
     ):
-        calibration = calibrate_as(plan, Source(cases, region, units, _threads(files)))
+        calibration = calibrate_as(plan, Source(cases, region, units, _threads(headers)))
     certificate: Certificate = {
         **calibration.certificate,
         "assumptions": [
@@ -133,9 +132,9 @@ def _require_tissues_sought(records: Mapping[str, Record], plan: Plan) -> None:
             )
 
 
-def _threads(files: Sequence[Path]) -> int:
+def _threads(headers: Sequence[Header]) -> int:
     """Each holds a whole file, so large files get fewer."""
-    fitting = _HELD_BYTES // max(map(unpacked_bytes, files))
+    fitting = _HELD_BYTES // max(header.unpacked_bytes for header in headers)
     return max(1, min(usable_cpus(), _MOST_THREADS, fitting))
 
 
@@ -147,23 +146,15 @@ def _how_made(record: Record) -> str:
     return origin if origin in _ORIGINS else "unverified"
 
 
-def subjects_of(files: Sequence[Path], one_subject_per_file: bool) -> list[str]:
-    subjects = []
-    for file in files:
-        subject = read_subject(file)
-        if subject is None and not one_subject_per_file:
-            _require_result(file)
-            raise ProxedgeError(
-                f"{file} names no 'subject', and the guarantee counts subjects. Save one in each "
-                "result, or pass --one-subject-per-file if no two files show the same subject."
-            )
-        subjects.append(subject or str(file))
-    return subjects
-
-
-def _require_result(file: Path) -> None:
-    if not {"lower", "upper", "samples", "record"} & set(array_names(file)):
+def subject_of(header: Header, one_subject_per_file: bool) -> str:
+    if header.subject or one_subject_per_file:
+        return header.subject or str(header.file)
+    if {"lower", "upper", "samples", "record"}.isdisjoint(header.arrays):
         raise ProxedgeError(
-            f"{file} is not a result. To calibrate on images or fully sampled "
-            "scans, add --protocol."
+            f"{header.file} is not a result. To calibrate on images or fully sampled scans, add "
+            "--protocol."
         )
+    raise ProxedgeError(
+        f"{header.file} names no 'subject', and the guarantee counts subjects. Save one in each "
+        "result, or pass --one-subject-per-file if no two files show the same subject."
+    )

@@ -31,11 +31,7 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
         "Protocol": (certificate["fingerprint"] or "unverified")[:16],
         "Id": "{id}",
     }
-    tissues = {
-        f"  {name} (promised)" if row["certified"] else f"  {name}": row
-        for name, row in certificate["tissues"].items()
-    }
-    figures = {REGIONS[certificate["region"]]: certificate, **tissues}
+    figures = {REGIONS[certificate["region"]]: certificate, **tissue_rows(certificate)}
     figures |= {name_of(promise): promise for promise in certificate.get("measures", ())}
     width = max(30, *map(len, figures))
     return "\n".join(
@@ -59,11 +55,13 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     )
 
 
+def tissue_rows(report: dict[str, Any]) -> dict[str, Any]:
+    """A certificate's or an audit's, by their labels in a table."""
+    rows = report["tissues"].items()
+    return {f"  {name}{' (promised)' if row['certified'] else ''}": row for name, row in rows}
+
+
 def _length(name: str, row: dict[str, Any], units: str) -> str:
-    if row["mean_length"] is None:
+    if (length := row["mean_length"]) is None:
         return ""
-    return (
-        f"{row['mean_length']:.1%}"
-        if name.startswith("share")
-        else f"{row['mean_length']:.4g}{units}"
-    )
+    return f"{length:.1%}" if name.startswith("share") else f"{length:.4g}{units}"

@@ -13,18 +13,11 @@ from proxedge.files.outputs import Output
 from proxedge.runtime.records import Record
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.journal import scratch_for
-from proxedge.workflows.batch.paths import (
-    PathLike,
-    input_files,
-    output_files,
-    output_format,
-    refuse_overwriting,
-    refuse_sharing,
-)
+from proxedge.workflows.batch.paths import PathLike, input_files, output_format, planned_outputs
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.certify import certify, matching_case, warn_about
 from proxedge.workflows.intervals import record_of
-from proxedge.workflows.recipes import CalibrationLike, files_among, load_calibration
+from proxedge.workflows.recipes import CalibrationLike, load_calibration
 from proxedge.workflows.results import Results, as_files
 
 
@@ -43,12 +36,8 @@ def apply(
     stored, chosen = load_calibration(calibration), output_format(out, format)
     with as_files(results) as paths:
         files = input_files(paths)
-        outputs = [
-            Output(file, chosen, 1, bounds=True) for file in output_files(files, out, chosen)
-        ]
-        refuse_sharing(places := [place for output in outputs for place in output.places()])
-        refuse_overwriting([*files, *files_among(calibration)], places)
-        pairs = list(zip(files, outputs, strict=True))
+        outputs = planned_outputs(files, out, chosen, calibration, bounds=True)
+        pairs = [(file, outputs[file]) for file in files]
         for file, output in progress(pairs, "Checking", "results"):
             _check(read_result(file), stored, output, str(file), overwrite)
         return [

@@ -7,6 +7,7 @@ from typing import Any
 from proxedge.calib.plan import make_plan
 from proxedge.errors import ProxedgeError
 from proxedge.files.locks import locked
+from proxedge.files.native.results import read_header
 from proxedge.files.replacing import is_calibration, refuse_replacing
 from proxedge.workflows.batch.paths import (
     PathLike,
@@ -15,7 +16,7 @@ from proxedge.workflows.batch.paths import (
     input_files,
     refuse_overwriting,
 )
-from proxedge.workflows.calibration.fitting import calibrate_results, subjects_of
+from proxedge.workflows.calibration.fitting import calibrate_results, subject_of
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.recipes import ProtocolLike
 from proxedge.workflows.results import Results, as_files
@@ -92,20 +93,18 @@ def calibrate(
     if protocol is None and (slices is not None or series is not None or truth):
         raise ProxedgeError("--slices, --series and --truth pick from an archive. Add --protocol.")
     with as_files(inputs) as paths:
-        if protocol is None:
-            refuse_overwriting(files := input_files(paths), [out])
-            refuse_replacing(out, "calibration", is_calibration)
-            if dry_run:
-                return forecast(plan, len(set(subjects_of(files, one_subject_per_file))))
-            return calibrate_results(files, plan, region, one_subject_per_file, out)
-        refuse_overwriting(places := given_paths(paths), [out])
+        files = input_files(paths) if protocol is None else given_paths(paths)
+        refuse_overwriting(files, [out])
         refuse_replacing(out, "calibration", is_calibration)
+        if protocol is None:
+            if dry_run:
+                subjects = {subject_of(read_header(x), one_subject_per_file) for x in files}
+                return forecast(plan, len(subjects))
+            return calibrate_results(files, plan, region, one_subject_per_file, out)
         work = Path(work or out.with_name(f"{out.stem}-work")).expanduser()
         # With a cluster, this machine may have none of the workers' devices.
         pipeline = Pipeline(protocol, device=device if cluster is None else "auto", seed=seed)
-        archive = read_archive(
-            places, pipeline.protocol, series, work, unnamed=one_subject_per_file
-        )
+        archive = read_archive(files, pipeline.protocol, series, work, unnamed=one_subject_per_file)
     archive = with_truth(archive, given_paths(truth), work) if truth else archive
     require_fitting(archive, pipeline.protocol, plan)
     archive = chosen_slices(archive, slices, plan, pipeline.protocol, region)

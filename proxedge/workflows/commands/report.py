@@ -10,7 +10,7 @@ from proxedge.files.native.results import Result
 from proxedge.files.replacing import is_report, refuse_other_page, refuse_replacing
 from proxedge.workflows.batch.paths import PathLike, refuse_overwriting
 from proxedge.workflows.recipes import save_calibration
-from proxedge.workflows.report.page import scan_shown, write_page
+from proxedge.workflows.report.page import scan_of_page, write_page
 
 
 def report(
@@ -46,6 +46,6 @@ def report(
     if file.suffix.lower() != ".npz" or file.is_dir():
         raise ProxedgeError(f"{file} is not an .npz file. Name one result or one calibration.")
     if not overwrite:
-        refuse_other_page(out, scan_shown(file))
+        refuse_other_page(out, scan_of_page(file))
     write_page(file, out, source, slices, title)
     return out

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +15,7 @@ from proxedge.files.native.calibrations import read_calibration
 from proxedge.files.native.npz import array_names
 from proxedge.files.native.results import scans_in
 from proxedge.version import __version__
+from proxedge.workflows.intervals import dotted
 from proxedge.workflows.report.result import result_page
 
 _ASSETS = files("proxedge.workflows.report") / "assets"
@@ -43,13 +44,14 @@ def write_page(
     content |= {
         name: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" for name, moment in moments.items()
     }
-    content |= {"title": title or content["title"], "facts": dict(_flat(content["facts"]))}
-    page = _rendered(kind, content | {"scan_id": scan_shown(file)})
+    facts = {key: _short(value) for key, value in dotted(content["facts"])}
+    content |= {"title": title or content["title"], "facts": facts}
+    page = _rendered(kind, content | {"scan_id": scan_of_page(file)})
     with atomic_write(out) as stream:
         stream.write(page.encode(errors="replace"))
 
 
-def scan_shown(file: Path) -> str | None:
+def scan_of_page(file: Path) -> str | None:
     """Which scan a result's page is of. A calibration's is of none."""
     return None if "certificate" in array_names(file) else scans_in(file)[0]
 
@@ -64,15 +66,10 @@ def _calibration_page(file: Path) -> dict[str, Any]:
     return {"title": title, "c": certificate, "data": data, "facts": facts}
 
 
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested settings as dotted names and short text."""
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and len(value) > 6:
-            yield prefix + key, f"{value[0]!s:.30}, …, {value[-1]!s:.30} ({len(value)} values)"
-        elif value is not None:
-            yield prefix + key, f"{value:.6g}" if isinstance(value, float) else f"{value!s:.300}"
+def _short(value: Any) -> str:
+    if isinstance(value, list) and len(value) > 6:
+        return f"{value[0]!s:.30}, …, {value[-1]!s:.30} ({len(value)} values)"
+    return f"{value:.6g}" if isinstance(value, float) else f"{value!s:.300}"
 
 
 def _percent(share: float | None) -> str:

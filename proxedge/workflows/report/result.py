@@ -75,13 +75,13 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         thinned = thinning(wanted, shape[-2:], total, extra, layout.step_in_pixels)
         if not thinned.is_tight:
             break
-    shown, stride = thinned.shown, thinned.stride
+    pictured, stride = thinned.slices, thinned.stride
     spacings = discs.spacings(sparse=sparse, stride=stride)
     pictures, disc_maps = [], []
     images: dict[int, np.ndarray] = {}
     scores: dict[str, list[dict[str, float]]] = defaultdict(list)
     for index, one in enumerate(progress(chain([first], slices), "Slices", "slices", count)):
-        if index in shown:
+        if index in pictured:
             own = _layers(one, certified).items()
             pictures.append({name: x[..., ::stride, ::stride].copy() for name, x in own})
             disc_maps.append(discs.maps(one, [stride * spacing for spacing in spacings]))
@@ -102,7 +102,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
     method = protocol.get("method", {}).get("name")
     data = {
         "count": count,
-        "shown": shown,
+        "shown": pictured,
         "stride": stride,
         "shape": pictures[0]["image"].shape[-2:],
         "unit": "HU" if units == "HU" else "",
@@ -112,8 +112,8 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         ],
         "pixel": [stride * side for side in layout.pixel],
         "length_unit": "mm" if layout.pixel_mm else "pixels",
-        "heights": layout.heights[shown].round(4).tolist(),
-        "planes": layout.names if len(shown) > 1 else layout.names[:1],
+        "heights": layout.heights[pictured].round(4).tolist(),
+        "planes": layout.names if len(pictured) > 1 else layout.names[:1],
         "standings": pixel_standings(calibration),
         "discs": discs.described(spacings),
         "disc_maps": disc_maps,
@@ -121,7 +121,7 @@ def result_page(path: Path, scan: Path | None, ends: Sequence[int] | None) -> di
         "fit": [(e["data_residual"], e["noise_std"]) for e in entries]
         if "data_residual" in entries[0]
         else None,
-        "runs": [_run(entries[index]) for index in shown] if "steps" in entries[0] else None,
+        "runs": [_run(entries[index]) for index in pictured] if "steps" in entries[0] else None,
     }
     doubts = calibration["doubts"] if calibration else []
     return {
@@ -151,8 +151,8 @@ def _wanted(ends: Sequence[int] | None, count: int) -> range:
 
 def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int]) -> Iterator[str]:
     cuts = []
-    if len(thinned.shown) < wanted:
-        cuts.append(f"{len(thinned.shown)} of the {wanted} slices")
+    if len(thinned.slices) < wanted:
+        cuts.append(f"{len(thinned.slices)} of the {wanted} slices")
     if thinned.stride > 1:
         cuts.append(f"one row and column in {thinned.stride}")
     if max(spacings, default=1) > 1:
@@ -163,7 +163,7 @@ def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int])
             "tables are still of every pixel. For more detail, make a report with --slices "
             "FIRST,LAST."
         )
-    if len(thinned.shown) > 1 and not layout.knows_step:
+    if len(thinned.slices) > 1 and not layout.knows_step:
         yield "The distance between slices is not known, so other planes are not to scale."
 
 

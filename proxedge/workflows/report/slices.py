@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.native.results import Result
+from proxedge.files.native.results import Result, require_one_grid
 from proxedge.files.stored import Stored, as_stack
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.intervals import raw_case
@@ -40,15 +40,9 @@ def result_slices(arrays: Mapping[str, Stored], path: Path) -> tuple[int, Iterat
     if "samples" in arrays and "lower" not in arrays:
         samples = stacks["samples"] = _stack(arrays["samples"], 3)
         shapes["samples"] = (len(samples), *samples.shape[2:])
-    grids = {(shape[0], *shape[-2:]) for shape in shapes.values()}
-    if len(grids) > 1 or len({shapes[name] for name in shapes.keys() - set(_MASKS)}) > 1:
-        listed = ", ".join(f"'{name}' {arrays[name].shape}" for name in shapes)
-        raise ProxedgeError(
-            f"The arrays in {path} do not fit each other: {listed}. Save them as [slices, rows, "
-            "columns], and samples as [slices, samples, rows, columns]."
-        )
-    each = zip(*stacks.values(), strict=True)
-    return grids.pop()[0], (_completed(dict(zip(stacks, x, strict=True)), path) for x in each)
+    require_one_grid(shapes, arrays, path)
+    count, each = min(map(len, stacks.values())), zip(*stacks.values(), strict=True)
+    return count, (_completed(dict(zip(stacks, x, strict=True)), path) for x in each)
 
 
 def stacks_of(arrays: Mapping[str, Stored]) -> dict[str, Stack]:
@@ -80,7 +74,7 @@ def _completed(one: Slice, path: Path) -> Slice:
 class Thinning:
     """Which voxels a page holds."""
 
-    shown: list[int]
+    slices: list[int]
     stride: int
     """Along rows and columns."""
     is_tight: bool

@@ -113,19 +113,10 @@ def _images(
     if not listing.used and not listing.faulty:
         reasons = ", ".join(sorted({reason for _, reason in listing.passed_over})[:12])
         raise ProxedgeError(f"No input is left to use ({reasons}). Check --series and the paths.")
-    entries = [
-        Entry(
-            x.item,
-            x.subject,
-            x.shape[0],
-            (*range(x.shape[0]),),
-            x.labelled,
-            False,
-            x.description,
-            x.positions_mm,
-        )
-        for x in listing.used
-    ]
+    entries = []
+    for x in listing.used:
+        whole = Entry(x.item, x.subject, x.shape[0], tuple(range(x.shape[0])), x.labelled)
+        entries.append(replace(whole, description=x.description, positions_mm=x.positions_mm))
     faults = [message for _, message in listing.faulty] + _misfits(listing.used, protocol)
     return Archive(entries, listing.passed_over), faults
 

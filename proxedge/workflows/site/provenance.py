@@ -1,21 +1,16 @@
 """Whether a model or a calibration has met a subject before."""
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from proxedge.calib import Calibration
 from proxedge.calib.risk.subjects import slice_digests
 from proxedge.errors import ProxedgeError
 from proxedge.files.subjects import is_pseudonym, pseudonym
-
-if TYPE_CHECKING:
-    from proxedge.calib import Calibration
-    from proxedge.runtime.models.model import Model
+from proxedge.runtime.models.model import Model
 
 
 def subject_digests(subject: str | None) -> list[int]:
