@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.projectors.ramp import Filter
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.grid import Grid
@@ -24,6 +25,7 @@ from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import Scale
 
 if TYPE_CHECKING:
+    from proxedge.runtime.estimates import Request
     from proxedge.runtime.scanner import Scanner
 
 
@@ -59,6 +61,25 @@ class Geometry(ABC):
     def input_size(self) -> int:
         """How many values those inputs have."""
         return 0
+
+    @property
+    def rows_used(self) -> range | None:
+        """Those of the scan's first axis that are read, where that may be only some of them."""
+        return None
+
+    def volume_blocks(self, acquisition: Acquisition) -> Iterator[Block]:
+        """The parts in which a volume is solved for. As a rule there is one."""
+        references = {name: np.asarray(stack) for name, stack in acquisition.references.items()}
+        data = np.asarray(acquisition.scan.data)
+        yield Block(range(acquisition.shape[0]), data, references, acquisition.start)
+
+    def problem_of(self, block: Block, request: Request) -> Problem:
+        """That of a block. One that takes long to pose tells the `request` of its progress."""
+        data = np.asarray(block.data)
+        data = data.astype(np.complex64 if np.iscomplexobj(data) else np.float32, copy=False)
+        if not np.isfinite(data).all():
+            raise ProxedgeError("A slice's data are not all finite. Correct the scan.")
+        return self.problem(data, **block.references)
 
     def problem(self, data: np.ndarray, **references: np.ndarray) -> Problem:
         """The problem that one block's data pose, with the reference scans that go with them."""
@@ -140,10 +161,9 @@ class Acquisition:
         return grid.slices or len(self.scan.data), *grid.slice_shape
 
     def blocks(self) -> Iterator[Block]:
-        """A volume whole, or else each slice. They are read as they are asked for."""
-        if slices := self.geometry.grid.slices:
-            references = {name: np.asarray(stack) for name, stack in self.references.items()}
-            yield Block(range(slices), np.asarray(self.scan.data), references, self.start)
+        """A volume's, or else one for each slice. They are read as they are asked for."""
+        if self.geometry.grid.slices:
+            yield from self.geometry.volume_blocks(self)
             return
         stacks = zip(self.scan.data, *self.references.values(), strict=True)
         for index, (data, *others) in enumerate(stacks):

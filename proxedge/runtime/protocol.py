@@ -109,6 +109,12 @@ class Protocol:
             self.scanner.check_size(scan, self.image, runs)
             return self.scanner.open(scan, self.image)
 
+    def check_held(self, scan: Scan) -> None:
+        """As its scanner's. An iterative method holds more than its result, which `open` checks."""
+        if scan.key == self.scanner.data_key and not isinstance(self.method, Iterative):
+            with _values_of_a_scan():
+                self.scanner.check_held(scan, self.image)
+
     def geometry(self) -> Geometry:
         """The geometry that it gives with no scan."""
         with _values_of_a_scan():
@@ -123,6 +129,7 @@ class Protocol:
 
     def blocks(self, acquisition: Acquisition) -> Iterator[Block]:
         """The units in which it solves a scan: slices, slabs or the whole volume."""
+        acquisition = replace(acquisition, geometry=self.method.geometry(acquisition.geometry))
         return slabs(acquisition.blocks()) if self.in_slabs else acquisition.blocks()
 
     def as_before(self, described: Mapping[str, Any]) -> "Protocol":

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
-from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.batches import Batches
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.scheduling import in_stages, on_threads, overlapped
@@ -56,7 +53,7 @@ class Reconstructor:
         method, threads = self._method, self._engine.threads
 
         def prepare(some: Sequence[Block]) -> list[Problem]:
-            problems = [self._problem(block) for block in some]
+            problems = [self._problem(block, request) for block in some]
             if isinstance(method, Iterative):
                 return with_data_terms(problems, method, [block.start for block in some])
             return with_direct_images(problems)
@@ -113,11 +110,8 @@ class Reconstructor:
             )
         return record
 
-    def _problem(self, block: Block) -> Problem:
-        data = np.asarray(block.data, np.complex64 if np.iscomplexobj(block.data) else np.float32)
-        if not np.isfinite(data).all():
-            raise ProxedgeError("A slice's data are not all finite. Correct the scan.")
-        problem = self._geometry.problem(data, **block.references)
+    def _problem(self, block: Block, request: Request) -> Problem:
+        problem = self._geometry.problem_of(block, request)
         return replace(problem, slices=block.slices, margin=block.margin)
 
     def _groups(self, blocks: Iterable[Block], request: Request) -> Iterator[list[list[Block]]]:

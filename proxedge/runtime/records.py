@@ -95,6 +95,8 @@ class Record(TypedDict, total=False):
     subject_seen_in: str | None
     subject_in_calibration: bool
     scan: str
+    used: dict[str, Any]
+    """Where `scan` is the hash of a sample: the `rows` that were read, and their `digest`."""
     run: str
     edition: int
     slices: list[Status]

@@ -57,7 +57,8 @@ class Block:
     """The data from which some of a result's slices are solved for, together."""
 
     slices: range
-    data: np.ndarray
+    data: np.ndarray | Stack
+    """A `Stack` is read as it is used, by a geometry that need not hold all of it."""
     references: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What goes with the data, such as a flat field, by the names that `Geometry.problem` takes."""
     start: np.ndarray | None = None

@@ -52,6 +52,9 @@ class Scanner(Settings):
     def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
         """From the scan's header, refuse what so many iterative runs of it could not hold."""
 
+    def check_held(self, scan: Scan, image: ImageTable) -> None:
+        """From the scan's header, refuse a result that is too large to return as one array."""
+
     def filled_from(self, stated: Mapping[str, Any]) -> Self:
         """This table with what a scan states. Where both give a value, they must agree."""
         stated = {key: value for key, value in stated.items() if key in type(self).model_fields}

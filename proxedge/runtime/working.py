@@ -16,6 +16,8 @@ from proxedge.runtime.units import HU, Scale, scale_of
 
 def with_direct_images(problems: Sequence[Problem]) -> list[Problem]:
     """Problems of one geometry go together, since their back-projections share much of the work."""
+    if problems[0].direct is not None:  # it was made as its data streamed by
+        return list(problems)
     geometry, data = problems[0].geometry, stacked([one.data for one in problems])
     with np.errstate(over="ignore", invalid="ignore"):
         images = geometry.scale.to_physical(geometry.operator.direct(data))

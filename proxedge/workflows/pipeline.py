@@ -17,7 +17,6 @@ from proxedge.files.native.checksums import with_checksum
 from proxedge.files.native.npz import as_slices
 from proxedge.files.native.results import RECORD_FORMAT, Result
 from proxedge.files.raw.coils_or_slices import UNSAID, settled
-from proxedge.files.replacing import digest_of
 from proxedge.runtime.denoising import Denoiser
 from proxedge.runtime.earlier import SUPERSEDED
 from proxedge.runtime.engine.choosing import choose_engine, try_device
@@ -45,6 +44,7 @@ from proxedge.workflows.recipes import (
     load_recipe,
 )
 from proxedge.workflows.scan_checks import check_adjacent, check_images
+from proxedge.workflows.scan_digests import digests
 from proxedge.workflows.site.provenance import is_calibration_subject, seen_in
 from proxedge.workflows.verdict.judging import judge
 
@@ -110,7 +110,8 @@ class Pipeline:
         No calibration covers a run that was stopped, or given its start.
         """
         request = self.request(keep_samples=keep_samples, callback=callback)
-        acquisition, record = self.open(self._read(scan))
+        self.protocol.check_held(read := self._read(scan))
+        acquisition, record = self.open(read)
         if start is not None:
             if not isinstance(self.protocol.method, Iterative):
                 raise ProxedgeError("A direct method starts from no image. Leave start out.")
@@ -168,7 +169,7 @@ class Pipeline:
             is_known = is_calibration_subject(calibration, scan.subject, images)
             record["subject_in_calibration"] = is_known
             _warn_if_held_back(self._asked, protocol.on(acquisition.geometry), scan)
-        record["scan"] = digest_of(vars(scan))  # reading it for this also checks every value
+        record |= digests(scan, acquisition.geometry.rows_used)
         return acquisition, record
 
     def slices(

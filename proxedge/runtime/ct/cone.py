@@ -2,10 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, ClassVar, Literal, Self
+from itertools import islice
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -16,7 +17,7 @@ from proxedge.runtime.ct.fan import FanCT
 from proxedge.runtime.ct.geometry import CtGeometry
 from proxedge.runtime.ct.projectors.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.ct.raw.axis import Rays
-from proxedge.runtime.ct.raw.binning import binned, mend_dead_rows
+from proxedge.runtime.ct.raw.binning import LARGE_SCAN, binned, in_memory, without_dead_rows
 from proxedge.runtime.ct.raw.defaults import with_defaults
 from proxedge.runtime.ct.raw.mistakes import refuse_wobble
 from proxedge.runtime.ct.raw.rotation import Band
@@ -30,6 +31,7 @@ from proxedge.runtime.ct.tomograph import (
 from proxedge.runtime.geometry import Acquisition
 from proxedge.runtime.grid import MAX_SIDE, VOLUME_KEYS, ImageTable
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Indices
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.volume_limits import MOST_BYTES, excess
 
@@ -39,6 +41,8 @@ _BANDS, _BAND_ROWS = 9, 8
 _FEWEST_COLUMNS = 8
 _MOST_SLICES, _MOST_SLICES_A_ROW = 4 * MAX_SIDE, 16
 _MIRRORED_SIDE = 256
+_SEARCHED_VIEWS = 360
+_RESULT_BYTES = 8  # a voxel, while slices are joined into one array
 _SPARSE = 0.2  # of the views that would leave no gap
 
 
@@ -75,14 +79,23 @@ class ConeCT(FanCT):
         return scanner._geometry(self.image_for(image, scan), measured=True)
 
     def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
+        self._check_bytes(scan, image, lambda geometry: geometry.bytes_for(runs))
+
+    def check_held(self, scan: Scan, image: ImageTable) -> None:
+        streams = " `reconstruct` writes any volume to a file, slab by slab."
+        self._check_bytes(scan, image, lambda x: _RESULT_BYTES * math.prod(x.grid.sides), streams)
+
+    def _check_bytes(
+        self, scan: Scan, image: ImageTable, size: Callable[[ConeGeometry], int], hint: str = ""
+    ) -> None:
         def geometry(binning: int) -> ConeGeometry:
             return self.replace(binning=binning).planned(scan, image)
 
-        if (needed := geometry(self.binning).bytes_for(runs)) <= MOST_BYTES:
+        if (needed := size(geometry(self.binning))) <= MOST_BYTES:
             return
         rows, _, columns = self._raw_shape(scan)
         coarser = range(self.binning + 1, min(MOST_BINNING, rows, columns // _FEWEST_COLUMNS) + 1)
-        enough = next((b for b in coarser if geometry(b).bytes_for(runs) <= MOST_BYTES), None)
+        enough = next((b for b in coarser if size(geometry(b)) <= MOST_BYTES), None)
         remedy = (
             f"Set binning = {enough} under [scanner]"
             if enough
@@ -91,7 +104,7 @@ class ConeCT(FanCT):
         sides = " x ".join(map(str, geometry(self.binning).grid.sides))
         raise ProxedgeError(
             f"A volume of {sides} from this scan {excess(needed)}. {remedy}, or pick a slab "
-            "with slices and centre_mm under [image]."
+            f"with slices and centre_mm under [image].{hint}"
         )
 
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
@@ -116,39 +129,49 @@ class ConeCT(FanCT):
         return scan.data.middle()
 
     def _corrected(self, scan: Scan, image: ImageTable) -> Scan:
-        """Only the rows that the volume needs are corrected, and they are kept in memory."""
+        """Only the rows that the volume needs are corrected, and they are read as they are used."""
         scan = self._thinned(scan)
         rows, _, detectors = scan.data.shape
         stated = {**scan.scanner, "rows": rows, "detectors": detectors}
         given = self._with_scan(replace(scan, scanner=stated, corrected=True))
         geometry = given._geometry(image, measured=True)
         refuse_wobble(scan.notes.get("wobble_mm", {}), geometry.beam.detector_mm)
-        is_measured = scan.origin == "measured"
-        bands = given._bands(scan, geometry) if is_measured or self._to_find else {}
-        if is_measured:
-            about = partial(given._about_axis, bands, geometry)
-            scan = given._with_sense(scan, about, given._rays(geometry))
-            given = given.replace(reverse=scan.notes.get("reverse", given.reverse))
-        found = given._found(scan, bands, geometry) if self._to_find else {}
+        found = given._searched(scan, image) if scan.origin == "measured" or self._to_find else {}
         scan = self._rows(scan, given.replace(**found)._geometry(image, measured=True).rows)
         notes = {**scan.notes, **found}
+        found.pop("reverse", None)
         return replace(scan, scanner=stated | found, notes=notes, corrected=True)
 
-    def _rows(self, scan: Scan, rows: Sequence[int]) -> Scan:
+    def _searched(self, scan: Scan, image: ImageTable) -> dict[str, Any]:
+        """What is "auto", and `reverse` if the data turn the other way. A large scan shows them
+        well enough in some of its views."""
+        given, (rows, views, _) = self, scan.data.shape
+        if math.prod(scan.data.shape) > LARGE_SCAN and (step := views // _SEARCHED_VIEWS):
+            scan = replace(scan, data=scan.data.part(range(rows), range(0, views, step)))
+            given = self.replace(angles_deg=self._angles()[::step], views=None)
+        geometry = given._geometry(image, measured=True)
+        bands, sense = given._bands(scan, geometry), {}
+        if scan.origin == "measured":
+            about = partial(given._about_axis, bands, geometry)
+            notes = given._with_sense(scan, about, given._rays(geometry)).notes
+            sense = {"reverse": notes["reverse"]} if "reverse" in notes else {}
+        return sense | (
+            given.replace(**sense)._found(scan, bands, geometry) if self._to_find else {}
+        )
+
+    def _rows(self, scan: Scan, rows: Indices, *, held: bool = False) -> Scan:
         """These rows of the binned detector, as line integrals."""
         scan, narrower = binned(scan, rows, self.binning), self
-        held = np.asarray(scan.data)
+        if held:
+            scan = in_memory(scan, self.binning)
         if scan.counts or self.counts:
-            mend_dead_rows(scan)
+            scan = without_dead_rows(scan)
         if self.air_columns:
             air = [n and max(n // self.binning, 1) for n in self.air_columns]
             narrower = narrower.replace(air_columns=air)
         if self.ring_width:
             narrower = narrower.replace(ring_width=math.ceil(self.ring_width / self.binning))
-        mended = narrower._mended(narrower._line_integrals(scan))
-        for row, corrected in zip(held, mended.data, strict=True):
-            row[...] = corrected
-        return replace(mended, data=scan.data)
+        return narrower._mended(narrower._line_integrals(scan))
 
     def _rays(self, geometry: ConeGeometry) -> Rays:
         return replace(geometry.beam, detector_mm=self.binning * geometry.beam.detector_mm).rays
@@ -162,8 +185,8 @@ class ConeCT(FanCT):
         )
         rows = (starts[:, None] + np.arange(height)).astype(int)
         with warnings.catch_warnings(action="ignore"):  # the volume's own rows will tell
-            sinograms = np.asarray(self._rows(scan, rows.ravel().tolist()).data)
-        bands = sinograms.reshape(*rows.shape, *sinograms.shape[1:]).mean(1, float)
+            sinograms = iter(self._rows(scan, rows.ravel().tolist(), held=True).data)
+        bands = [np.mean(list(islice(sinograms, height)), 0, float) for _ in rows]
         return dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True))
 
     def _line(
@@ -200,7 +223,7 @@ class ConeCT(FanCT):
         binning = math.ceil(math.sqrt(guess.rows * guess.columns) / _MIRRORED_SIDE)
         coarse = guess.binned(binning)
         with warnings.catch_warnings(action="ignore"):
-            data = self.replace(binning=binning)._rows(scan, range(coarse.rows)).data
+            data = self.replace(binning=binning)._rows(scan, range(coarse.rows), held=True).data
         line = mirror_line(np.asarray(data), angles, coarse)
         return binning * (line.axis + 0.5) - 0.5, line.tilt_deg
 

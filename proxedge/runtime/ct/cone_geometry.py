@@ -1,6 +1,7 @@
 """A cone-beam scanner once its values are known."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,14 +9,20 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.geometry import FINER, CtGeometry
+from proxedge.runtime.ct.geometry import FINER, MEASURED_RAYS, CtGeometry
 from proxedge.runtime.ct.photons import uncorrected
 from proxedge.runtime.ct.projectors.cone import ConeBeam
+from proxedge.runtime.ct.projectors.fdk import Fdk, Slab
 from proxedge.runtime.ct.projectors.orbit import Orbit, Voxels
 from proxedge.runtime.ct.projectors.weighted import RayWeighted
+from proxedge.runtime.estimates import Request
+from proxedge.runtime.geometry import Acquisition
 from proxedge.runtime.linear.operator import Operator
+from proxedge.runtime.problem import Noise, Problem
+from proxedge.runtime.records import Measured
 from proxedge.runtime.resample import resample, restacked
-from proxedge.runtime.scan import Scan
+from proxedge.runtime.scan import Block, Scan
+from proxedge.runtime.stack import Stack
 from proxedge.runtime.volume_limits import MOST_BYTES, bytes_needed, excess
 
 
@@ -42,9 +49,57 @@ class ConeGeometry(CtGeometry):
         orbit = self.orbit.binned(self.binning)
         return replace(orbit, panel=orbit.panel.only(self.rows))
 
+    @property
+    def rows_used(self) -> range:
+        return range(self.binning * self.rows.start, self.binning * self.rows.stop)
+
     def bytes_for(self, runs: int) -> int:
-        voxels = self.voxels.extended(*self._used.margins(self.voxels)) if runs else self.voxels
-        return bytes_needed(math.prod(voxels.sides), math.prod(self._used.data_shape), runs)
+        """FDK holds one slab, and a chunk of its views. Ring removal needs all the views."""
+        if runs:
+            voxels = self.voxels.extended(*self._used.margins(self.voxels))
+            return bytes_needed(math.prod(voxels.sides), math.prod(self._used.data_shape), runs)
+        slabs, (_, views, columns) = Slab.all_of(self._used, self.voxels), self._used.data_shape
+        rays = max(len(slab.rows) for slab in slabs) * columns
+        has_rings = getattr(self.scanner, "ring_width", None)
+        voxels_held = len(slabs[0].slices) * math.prod(self.grid.size)
+        return bytes_needed(voxels_held, rays * (views if has_rings else 1), 0)
+
+    def volume_blocks(self, acquisition: Acquisition) -> Iterator[Block]:
+        """FDK takes slabs, each with its own rows, which are not read yet."""
+        if not self.direct_filter:
+            yield from super().volume_blocks(acquisition)
+            return
+        data = acquisition.scan.data
+        references = {"sampled_rays": _sampled_rays(data)}
+        for slab in Slab.all_of(self._used, self.voxels):
+            yield Block(slab.slices, data.part(slab.rows), references)
+
+    def problem_of(self, block: Block, request: Request) -> Problem:
+        """A slab is back-projected as its views are read. Its problem keeps only a sample of the
+        whole volume's rays, by which their noise is measured."""
+        if "sampled_rays" not in block.references:
+            return super().problem_of(block, request)
+
+        def worked(share: float) -> None:
+            request.refuse_if_cancelled()
+            if request.worked:
+                request.worked(share * len(block.slices))
+
+        data = block.data if isinstance(block.data, Stack) else Stack.of(block.data)
+        slab = Slab(self._used, self.voxels, block.slices)
+        image = np.empty((len(block.slices), *self.grid.size), np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            Fdk(slab, self.gain, self.direct_filter or "hann")(data, image, worked)
+            image = self.scale.to_physical(image)
+        if not np.isfinite(image).all():
+            raise ProxedgeError(
+                "The data are not all finite, or their image is beyond the range of float32. "
+                "Correct the scan, or check its units."
+            )
+        return Problem(self, block.references["sampled_rays"], Noise(0, 0), direct=image)
+
+    def measured(self, data: np.ndarray) -> Measured:
+        return self._measured_in(data) if data.ndim == 2 else super().measured(data)
 
     @cached_property
     def _margins(self) -> tuple[int, int]:
@@ -110,3 +165,14 @@ class ConeGeometry(CtGeometry):
             "heights": voxels.heights.tolist(),
             "thickness": voxels.slice_mm,
         }
+
+
+def _sampled_rays(data: Stack) -> np.ndarray:
+    """The lines of cells that `measured` would take from all of `[rows, views, columns]`."""
+    rows, views, columns = data.shape
+    lines = np.arange(0, rows * views, math.ceil(rows * views * columns / MEASURED_RAYS))
+    row_of, view_of = np.divmod(lines, views)
+    some_rows, some_views = np.unique(row_of).tolist(), np.unique(view_of).tolist()
+    places = np.searchsorted(some_views, view_of)
+    read = zip(some_rows, data.read(some_rows, some_views), strict=True)
+    return np.concatenate([one[places[row_of == row]] for row, one in read], dtype=np.float32)

@@ -33,7 +33,7 @@ Projector: TypeAlias = ParallelBeam | FanBeam
 Weighting: TypeAlias = Literal["variance", "counts", "even"]
 
 FINER = 2
-_MEASURED_RAYS = 2**16
+MEASURED_RAYS = 2**16
 _BEAM = ("flat_field", "tube_current")
 
 
@@ -173,7 +173,9 @@ class CtGeometry(Geometry):
 
     def measured(self, data: np.ndarray) -> Measured:
         rays = data.reshape(-1, data.shape[-1])
-        rays = rays[:: math.ceil(rays.size / _MEASURED_RAYS)]
+        return self._measured_in(rays[:: math.ceil(rays.size / MEASURED_RAYS)])
+
+    def _measured_in(self, rays: np.ndarray) -> Measured:
         return {
             "noise": self.estimated_noise(rays),
             "size": float(np.exp(np.median(rays).clip(-9, 9))),

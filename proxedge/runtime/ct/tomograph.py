@@ -24,6 +24,7 @@ from proxedge.runtime.ct.geometry import Beam, CtGeometry, Weighting
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.raw import mistakes
 from proxedge.runtime.ct.raw.axis import find_axis
+from proxedge.runtime.ct.raw.binning import typical_rows
 from proxedge.runtime.ct.raw.counts import less_air
 from proxedge.runtime.ct.raw.defaults import with_defaults
 from proxedge.runtime.ct.raw.line_integrals import noted, with_line_integrals
@@ -177,7 +178,7 @@ class Tomograph(Scanner):
         given = self._with_scan(scan)
         scan = replace(self._mended(self._line_integrals(self._thinned(scan))), corrected=True)
         if self.usual_arc_deg == 180 and given.angles_deg is None and self.arc_deg is None:
-            mistakes.refuse_full_turn(next(iter(scan.data)))
+            mistakes.refuse_full_turn(next(scan.data.read([0])))
         return self._aligned(scan, image)
 
     def _aligned(self, scan: Scan, image: ImageTable) -> Scan:
@@ -185,7 +186,7 @@ class Tomograph(Scanner):
         if not self._to_find:
             return scan
         # Slices share the axis, and their sum is the sinogram of the sum of their images.
-        total = np.asarray(sum(np.asarray(one, float) for one in scan.data))
+        total = np.asarray(sum(np.asarray(one, float) for one in typical_rows(scan).data))
         given = self._with_scan(scan)
         rays = given._beam(image.pixel_mm, measured=True).rays
         axis = find_axis(total, np.array(given._turned()), rays)
@@ -196,12 +197,12 @@ class Tomograph(Scanner):
             return scan
         kept = slice(None, None, self.view_step)
         stated = {**scan.scanner, "angles_deg": self._with_scan(scan)._angles()[kept]}
-        data = scan.data.map(lambda one: one[kept])
+        data = scan.data.part(range(len(scan.data)), range(scan.data.shape[1])[kept])
         return noted(scan, "view_step", self.view_step, data=data, scanner=stated)
 
     def _typical(self, scan: Scan) -> np.ndarray:
         """The sinogram that is looked at for mistakes."""
-        return next(iter(scan.data))
+        return next(scan.data.read([0]))
 
     def _line_integrals(self, scan: Scan) -> Scan:
         if sum(self.air_columns or ()) >= scan.data.shape[2]:
@@ -224,7 +225,8 @@ class Tomograph(Scanner):
 
     def _mended(self, scan: Scan) -> Scan:
         def after(key: str, value: Any, step: Callable[[np.ndarray], np.ndarray]) -> Scan:
-            data = scan.data.map(lambda one: step(np.asarray(one, np.float32)))
+            mapped = scan.data.map if key == "ring_width" else scan.data.map_frames
+            data = mapped(lambda one: step(np.asarray(one, np.float32)))  # rings take all views
             return noted(scan, key, value, data=data)
 
         if air := self.air_columns:

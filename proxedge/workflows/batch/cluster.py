@@ -14,9 +14,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from proxedge.errors import DeviceError, ProxedgeError
 from proxedge.runtime.engine.choosing import choose_engine
@@ -120,7 +122,8 @@ class Remote:
         """Results in order, with two blocks in flight for each worker."""
         pending: deque[Future] = deque()
         for block in blocks:
-            pending.append(self._submit([block], request.seed))
+            held = replace(block, data=np.asarray(block.data))  # workers need not see the files
+            pending.append(self._submit([held], request.seed))
             if len(pending) >= 2 * workers(self.client):
                 yield from self._results(pending.popleft())
         while pending:

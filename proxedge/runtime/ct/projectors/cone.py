@@ -7,12 +7,13 @@ import numpy as np
 import scipy.fft
 
 from proxedge.runtime.ct.projectors.cone_rays import MOST_TRACED_ENTRIES, ConeRays, ConeTables
-from proxedge.runtime.ct.projectors.fdk import Fdk
+from proxedge.runtime.ct.projectors.fdk import Fdk, Slab
 from proxedge.runtime.ct.projectors.orbit import Orbit, Voxels
 from proxedge.runtime.ct.projectors.ramp import Filter, Overlap, detector_filter
 from proxedge.runtime.linear.lanczos import largest_eigenvalue
 from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.linear.primitives import Linear
+from proxedge.runtime.stack import Stack
 
 
 class ConeBeam(Operator):
@@ -53,10 +54,11 @@ class ConeBeam(Operator):
         return self._tables.entries <= MOST_TRACED_ENTRIES
 
     def _direct(self, data: np.ndarray) -> np.ndarray:
-        fdk = Fdk(self.orbit, self.voxels, self.gain, self.filter)
         volumes = np.empty((*data.shape[:-3], *self.image_shape), np.float32)
-        for index in np.ndindex(data.shape[:-3]):
-            fdk(data[index], volumes[index])
+        for slab in Slab.all_of(self.orbit, self.voxels):
+            fdk, own = Fdk(slab, self.gain, self.filter), slice(slab.slices.start, slab.slices.stop)
+            for index in np.ndindex(data.shape[:-3]):
+                fdk(Stack.of(data[index]).part(slab.rows), volumes[index][own], lambda _: None)
         return volumes
 
     def norm_of(self, gram: Linear) -> float:

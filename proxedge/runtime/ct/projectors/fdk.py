@@ -3,10 +3,15 @@
 Each filtered view is first read at every slice's height, for a ladder of magnifications. A pixel's
 whole column along z is then a bilinear mix of four such readings, so that back-projection is one
 sparse product. Beyond the first and last rows, the object is taken to go on as it is there.
+
+Slices share nothing but the ladder, and views nothing but their sum. So a volume is made slab by
+slab, each from its own rows, with a chunk of views in memory at a time.
 """
 
 import math
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.fft
@@ -14,18 +19,83 @@ from scipy.sparse import csr_array
 
 from proxedge.calib.threads import in_order
 from proxedge.runtime.ct.projectors.cone_rays import transposed
-from proxedge.runtime.ct.projectors.orbit import Orbit, Voxels
+from proxedge.runtime.ct.projectors.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.ct.projectors.ramp import Filter, ramp, ray_shares, window
+from proxedge.runtime.stack import Stack
 
-_CHUNK_VALUES = 2**24
+_SLAB_SLICES, _SLAB_VOXELS = 32, 2**26
+_HELD_RAYS = 2**23
+_CHUNK_VALUES, _MOST_CHUNK_VALUES = 2**23, 2**26  # of readings. The latter is for many threads.
 _BAND_PIXELS = 2**12
 
 
+@dataclass(frozen=True)
+class Slab:
+    """Some slices of a volume, and where they lie on the detector."""
+
+    orbit: Orbit
+    voxels: Voxels
+    slices: range
+
+    @classmethod
+    def all_of(cls, orbit: Orbit, voxels: Voxels) -> list["Slab"]:
+        count, most = voxels.sides[0], _SLAB_VOXELS // math.prod(voxels.sides[1:])
+        size = max(min(_SLAB_SLICES, most), 1)
+        return [cls(orbit, voxels, range(count)[at : at + size]) for at in range(0, count, size)]
+
+    @cached_property
+    def zooms(self) -> np.ndarray:
+        """From one rung of the ladder to the next, no slice of the volume moves by over a row."""
+        orbit, voxels = self.orbit, self.voxels
+        most, least = orbit.source_to_axis_mm / orbit.depths(voxels.corner_mm)
+        highest = np.abs(voxels.heights[[0, -1]] - orbit.rise_range).max()
+        return np.linspace(
+            least, most, max(math.ceil((most - least) * highest / orbit.pitch_mm), 1) + 1
+        )
+
+    @property
+    def width(self) -> float:
+        """A slice's height in rows, or else one row."""
+        return max(self.voxels.slice_mm / self.orbit.pitch_mm, 1)
+
+    def offsets(self, rise_mm: float) -> np.ndarray:
+        """How many rows from the central one each (magnification, z) is read."""
+        heights = self.voxels.heights[self.slices.start : self.slices.stop]
+        return self.zooms[:, None] / self.orbit.pitch_mm * (heights - rise_mm)
+
+    @cached_property
+    def upright(self) -> Panel:
+        """The rows that it needs, of the detector without its tilt."""
+        whole = self.orbit.panel.upright
+        places = whole.centre_row + np.array([self.offsets(mm) for mm in self.orbit.rise_range])
+        return whole.only(_around(places, math.ceil(self.width), whole.rows))
+
+    @cached_property
+    def rows(self) -> range:
+        """Those of the detector itself."""
+        panel, upright = self.orbit.panel, self.upright
+        corners = np.array([[0], [upright.rows - 1]]), np.array([0, upright.columns - 1])
+        places, _ = panel.places(*upright.offsets(*corners))
+        if panel.tilt_deg:
+            return _around(places, 3, panel.rows)
+        return range(round(places.min()), round(places.max()) + 1)
+
+
+def _around(places: np.ndarray, reach: int, count: int) -> range:
+    """The rows within reach of these places, or else the nearest."""
+    first, last = np.floor([places.min() + 1 - reach, places.max() + reach]).clip(0, count - 1)
+    return range(int(first), int(last) + 1)
+
+
 class Fdk:
-    def __init__(self, orbit: Orbit, voxels: Voxels, gain: float, filter: Filter) -> None:
-        self.orbit, self.voxels, panel = orbit, voxels, orbit.panel
-        self.angles = np.radians(orbit.angles_deg)
-        self.upright = panel.upright
+    def __init__(self, slab: Slab, gain: float, filter: Filter) -> None:
+        orbit, voxels, panel = slab.orbit, slab.voxels, slab.orbit.panel.only(slab.rows)
+        self.slab, self.orbit, self.voxels = slab, orbit, voxels
+        self.angles, self.upright, self.zooms = (
+            np.radians(orbit.angles_deg),
+            slab.upright,
+            slab.zooms,
+        )
         self.straightened = self.upright.read_from(panel) if panel.tilt_deg else None
         v, u = (orbit.cell * offsets for offsets in self.upright.cells)
         self.cosines = (1 / np.sqrt(1 + u**2 + v**2)).astype(np.float32)
@@ -41,18 +111,12 @@ class Fdk:
         frequency = scipy.fft.rfftfreq(self.period) * max(voxels.pixel_mm / orbit.pitch_mm, 1)
         taper = window(filter, frequency) * (frequency <= 0.5)
         self.response = (ramp(self.period) * taper).astype(np.float32)
+        self.from_rows = self._from_rows(0)
 
-        # From one rung of the ladder to the next, no slice moves by more than a row.
-        most, least = orbit.source_to_axis_mm / orbit.depths(voxels.corner_mm)
-        shift = (most - least) * np.abs(voxels.heights).max() / orbit.pitch_mm
-        self.zooms = np.linspace(least, most, max(math.ceil(shift), 1) + 1)
-        self.from_rows = self._from_rows()
-
-    def _from_rows(self) -> csr_array:
+    def _from_rows(self, rise_mm: float) -> csr_array:
         """From the rows to (magnification, z), widened to a slice's height."""
-        rows, scale = self.upright.rows, self.zooms[:, None, None] / self.orbit.pitch_mm
-        places = self.upright.centre_row + scale * self.voxels.heights[:, None]
-        width = max(self.voxels.slice_mm / self.orbit.pitch_mm, 1)
+        rows, width = self.upright.rows, self.slab.width
+        places = self.upright.centre_row + self.slab.offsets(rise_mm)[..., None]
         reach = math.ceil(width)
         taps = np.floor(places).astype(np.int32) + np.arange(1 - reach, reach + 1, dtype=np.int32)
         weights = np.clip((width + 1) / 2 - np.abs(taps - places), 0, 1)
@@ -63,28 +127,34 @@ class Fdk:
         table.eliminate_zeros()
         return table
 
-    def __call__(self, data: np.ndarray, volume: np.ndarray) -> None:
-        """Write the image of `data[rows, views, columns]` into `volume`."""
-        (slices, rows, columns), threads = self.voxels.sides, scipy.fft.get_workers()
+    def __call__(self, data: Stack, volume: np.ndarray, worked: Callable[[float], object]) -> None:
+        """Write the image of the slab's `data[rows, views, columns]` into `volume`.
+
+        `worked` is told, now and then, what share of all the work was done since the last time.
+        """
+        (slices, rows, columns), threads = volume.shape, scipy.fft.get_workers()
         ladder = (len(self.zooms), len(self.columns), slices)
-        size = max(_CHUNK_VALUES // math.prod(ladder), threads)
+        size = max(_CHUNK_VALUES // math.prod(ladder), 1)
+        size = max(size, min(threads, _MOST_CHUNK_VALUES // math.prod(ladder)))
         step = max(_BAND_PIXELS // columns, 1)
         bands = [slice(first, first + step) for first in range(0, rows, step)]
         total = np.zeros((rows, columns, slices), np.float32)
         readings = np.empty((min(size, len(self.angles)), *ladder), np.float32)
 
-        def read(view: int) -> None:
-            values = self.from_rows @ self._filtered(data[:, view], view)
-            readings[view % size] = values.reshape(ladder[0], slices, -1).swapaxes(1, 2)
+        def read(views: range, pictures: np.ndarray, at: int) -> None:
+            view, rises = views[at], self.orbit.rises_mm
+            from_rows = self._from_rows(rises[view]) if rises else self.from_rows
+            values = from_rows @ self._filtered(pictures[:, at], view)
+            readings[at] = values.reshape(ladder[0], slices, -1).swapaxes(1, 2)
 
         def add(views: range, band: slice) -> None:
             part = self._mixing(views, band) @ readings[: len(views)].reshape(-1, slices)
             total[band] += part.reshape(-1, columns, slices)
 
-        for first in range(0, len(self.angles), size):
-            views = range(first, min(first + size, len(self.angles)))
-            list(in_order(read, views, threads))
+        for views, pictures in _chunks(data, size):
+            list(in_order(partial(read, views, pictures), range(len(views)), threads))
             list(in_order(partial(add, views), bands, threads))
+            worked(len(views) / len(self.angles))
         transposed(total.reshape(-1, slices), volume.reshape(slices, -1))
 
     def _filtered(self, picture: np.ndarray, view: int) -> np.ndarray:
@@ -116,3 +186,14 @@ class Fdk:
         starts = np.arange(0, places.size + 1, 4 * len(views), dtype=np.int32)
         shape = (len(starts) - 1, len(views) * len(self.zooms) * width)
         return csr_array((np.stack(weights, -1).ravel(), places.ravel(), starts), shape=shape)
+
+
+def _chunks(data: Stack, size: int) -> Iterator[tuple[range, np.ndarray]]:
+    """So many views at a time, and their data. Data that cannot be read so are held whole."""
+    rows, views, columns = data.shape
+    step = size * max(_HELD_RAYS // (size * rows * columns), 1) if data.splits else views
+    for first in range(0, views, step):
+        some = range(views)[first : first + step]
+        held = np.asarray(data.part(range(rows), some), np.float32)
+        for at in range(0, len(some), size):
+            yield some[at : at + size], held[:, at : at + size]

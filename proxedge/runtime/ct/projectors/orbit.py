@@ -125,6 +125,13 @@ class Orbit:
     """A cell's width over the distance from the source to the detector."""
     angles_deg: tuple[float, ...]
     panel: Panel
+    rises_mm: tuple[float, ...] = ()
+    """How far along z the source and the panel lie in each view, if they leave the plane z = 0."""
+
+    @property
+    def rise_range(self) -> np.ndarray:
+        """The highest and the lowest, which take a lower and an upper face furthest out."""
+        return np.array([max(self.rises_mm, default=0), min(self.rises_mm, default=0)], float)
 
     @property
     def pitch_mm(self) -> float:
@@ -141,7 +148,8 @@ class Orbit:
 
     def rows_through(self, voxels: Voxels) -> range:
         """The rows whose rays cross these voxels."""
-        v = np.outer(voxels.ends, 1 / (self.cell * self.depths(voxels.corner_mm))).reshape(-1, 1)
+        ends = voxels.ends - self.rise_range
+        v = np.outer(ends, 1 / (self.cell * self.depths(voxels.corner_mm))).reshape(-1, 1)
         rows, _ = self.panel.places(v, np.array([0, self.panel.columns - 1]) - self.panel.axis)
         return range(
             max(math.floor(rows.min()), 0), min(math.ceil(rows.max()) + 1, self.panel.rows)
@@ -151,7 +159,8 @@ class Orbit:
         """How many more slices the rays cross, below and above these voxels."""
         v, _ = self.panel.cells
         reach = np.outer([v.min() - 0.5, v.max() + 0.5], self.cell * self.depths(voxels.corner_mm))
-        beyond = (voxels.ends[0] - reach.min(), reach.max() - voxels.ends[1])
+        lower, upper = voxels.ends - self.rise_range[::-1]
+        beyond = (lower - reach.min(), reach.max() - upper)
         below, above = (max(math.ceil(mm / voxels.slice_mm), 0) for mm in beyond)
         return below, above
 

@@ -11,6 +11,22 @@ _SEEN = 20  # so many times the floor cannot read as 0 by chance
 _FAULTY = 0.05  # the share of its views that a column must lose to be trusted in none
 
 
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """What all of a slice's views showed of its columns. It then corrects any of those views."""
+
+    dark: np.ndarray | np.float32
+    beam: np.ndarray
+    floor: float
+    """The least share of the beam that a reading is taken for."""
+    dead: np.ndarray
+    """Whether each column is replaced in every view."""
+
+    def __call__(self, counts: np.ndarray) -> np.ndarray:
+        passed = (_finite(counts) - self.dark) / self.beam
+        return _logged(passed, self.floor, _lost(passed, self.floor) | self.dead)
+
+
 @dataclass(frozen=True)
 class Mended:
     """One slice's line integrals, and what had to be done to get them."""
@@ -24,6 +40,7 @@ class Mended:
     """How many other readings were replaced."""
     floored: int
     """How many readings were at or below the dark level, where their neighbours are dim too."""
+    correction: Correction
 
 
 def line_integrals(
@@ -50,24 +67,38 @@ def line_integrals(
             "No detector column reads above the dark level in both the flats and the counts. Check "
             "that flats and darks are not swapped."
         )
-    passed = signal / np.where(dead, 1, beam)
+    divisor = np.where(dead, 1, beam)
+    passed = signal / divisor
     # Half a count, unless the data were scaled and counts can no longer be told.
     floor = min(np.clip(0.5 / np.median(beam[~dead]), 1e-6, 0.01), passed[passed > 0].min())
-    lost = np.isnan(passed)
-    if (dim := passed <= 0).any():
-        lost |= dim & (_around(passed) > _SEEN * floor)
+    lost = _lost(passed, floor)
     dead |= lost.sum(0) > max(1, _FAULTY * len(lost))
     replaced = lost | dead
     if replaced.all(1).any():
         raise ProxedgeError(
             f"View {replaced.all(1).argmax()} has no usable reading. Remove it and its angle."
         )
-    sinogram = -np.log(np.maximum(passed, floor), dtype=np.float32)
-    for view, bad in zip(sinogram, replaced, strict=True):
-        view[bad] = np.interp(np.flatnonzero(bad), np.flatnonzero(~bad), view[~bad])
-    floored = int((dim & ~replaced).sum())
+    sinogram, correction = _logged(passed, floor, replaced), Correction(dark, divisor, floor, dead)
+    floored = int(((passed <= 0) & ~replaced).sum())
     beam = np.interp(np.arange(len(beam)), np.flatnonzero(~dead), beam[~dead])
-    return Mended(sinogram, beam, np.flatnonzero(dead), int((lost & ~dead).sum()), floored)
+    return Mended(
+        sinogram, beam, np.flatnonzero(dead), int((lost & ~dead).sum()), floored, correction
+    )
+
+
+def _lost(passed: np.ndarray, floor: float) -> np.ndarray:
+    lost, dim = np.isnan(passed), passed <= 0
+    if (views := dim.any(1)).any():
+        lost[views] |= dim[views] & (_around(passed[views]) > _SEEN * floor)
+    return lost
+
+
+def _logged(passed: np.ndarray, floor: float, replaced: np.ndarray) -> np.ndarray:
+    sinogram = -np.log(np.maximum(passed, floor), dtype=np.float32)
+    for index in np.flatnonzero(replaced.any(1)):
+        view, bad = sinogram[index], replaced[index]
+        view[bad] = np.interp(np.flatnonzero(bad), np.flatnonzero(~bad), view[~bad])
+    return sinogram
 
 
 def less_air(sinogram: np.ndarray, left: int, right: int) -> np.ndarray:
@@ -79,7 +110,7 @@ def less_air(sinogram: np.ndarray, left: int, right: int) -> np.ndarray:
 
 def _finite(values: np.ndarray) -> np.ndarray:
     values = np.asarray(values, np.float32)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
 
 
 def _around(values: np.ndarray) -> np.ndarray:

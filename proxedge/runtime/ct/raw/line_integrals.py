@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.raw.counts import Mended, line_integrals
+from proxedge.runtime.ct.raw.counts import Correction, line_integrals
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Indices, Stack
 
 _LISTED = 100
 
@@ -23,7 +23,7 @@ def noted(scan: Scan, name: str, note: Any, **changes: Any) -> Scan:
 def with_line_integrals(scan: Scan) -> Scan:
     """A scan of counts as line integrals, with the beam as its one flat.
 
-    It is read through once now, to report its faults.
+    It is read through once now, to report its faults and learn each slice's correction.
     """
     slices, _, detectors = scan.data.shape
     for name, frames in (("flats", scan.flats), ("darks", scan.darks)):
@@ -33,21 +33,24 @@ def with_line_integrals(scan: Scan) -> Scan:
                 f"{name} from the same rows and columns of the detector."
             )
 
-    def mended() -> Iterator[Mended]:
-        return map(
-            line_integrals, scan.data, scan.flats or repeat(None), scan.darks or repeat(None)
-        )
+    corrections: list[Correction] = []
 
+    def read(rows: Indices, views: Indices) -> Iterator[np.ndarray]:
+        for row, counts in zip(rows, scan.data.read(rows, views), strict=True):
+            yield corrections[row](counts)
+
+    each = map(line_integrals, scan.data, scan.flats or repeat(None), scan.darks or repeat(None))
     note: dict[str, Any] = {"dead_pixels": 0, "dead_at": [], "lost": 0, "floored": 0}
     beams = np.empty((slices, 1, detectors), np.float32)
-    for index, one in enumerate(mended()):
+    for index, one in enumerate(each):
+        corrections.append(one.correction)
         beams[index] = one.beam
         note["dead_pixels"] += len(one.dead)
         note["dead_at"] = (note["dead_at"] + [[index, int(c)] for c in one.dead])[:_LISTED]
         note["lost"] += one.lost
         note["floored"] += one.floored
     _warn(note)
-    data = Stack(scan.data.shape, lambda: (one.sinogram for one in mended()))
+    data = Stack.read_by(read, scan.data.shape, splits=scan.data.splits)
     return noted(scan, "counts", note, data=data, counts=False, flats=Stack.of(beams), darks=None)
 
 

@@ -14,6 +14,7 @@ from proxedge.files.images.opening import open_images
 from proxedge.files.images.radiographs import Radiographs
 from proxedge.files.raw import labs, scans
 from proxedge.runtime.ct.cone import ConeCT
+from proxedge.runtime.ct.raw.binning import typical_rows
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.inputs import Input, open_scan, scan_inputs
@@ -60,7 +61,7 @@ def init(scan: PathLike, *, out: PathLike | None = None) -> str:
     if isinstance(plain.scanner, ConeCT):  # it may be too large to correct for nothing
         resolved = plain.on(plain.scanner.planned(opened, plain.image))
     else:
-        resolved = plain.resolved(opened)
+        resolved = plain.resolved(typical_rows(opened) if opened.key == "sinogram" else opened)
     image = sized or _image(resolved, opened)
     if blanks := [each.split()[0] for each in scanner if is_needed(each)]:
         image = [each for each in image if not each.startswith(("# pixel_mm", "# slice_mm"))]

@@ -11,7 +11,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.raw import mistakes
-from proxedge.runtime.ct.raw.binning import binned
+from proxedge.runtime.ct.raw.binning import binned, in_memory, typical_rows
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.commands.init.guesses import divergence, full_turn
 from proxedge.workflows.commands.init.lines import line, needed, offer, protocol_of, stated_lines
@@ -45,7 +45,7 @@ def ct_lines(scan: Scan, guessed: bool) -> list[str]:
     if "axis" in scan.scanner:
         return [kind, *rest]
     try:
-        notes = protocol_of([kind, line("axis", "auto"), *rest]).open(scan).scan.notes
+        notes = protocol_of([kind, line("axis", "auto"), *rest]).open(typical_rows(scan)).scan.notes
     except ProxedgeError:
         return [kind, _unseen_axis(scan), *rest]
     axis = line("axis", "auto", f"of rotation; here, at column {notes['axis']:.1f}")
@@ -123,7 +123,8 @@ def _divergence_of(scan: Scan, parallel: list[str]) -> float:
     first = max((len(scan.data) - _BAND_ROWS) // 2, 0)
     rows = range(first, min(first + _BAND_ROWS, len(scan.data)))
     with suppress(ProxedgeError), warnings.catch_warnings(action="ignore"):
-        opened = protocol_of([*parallel, line("axis", "auto")]).open(binned(scan, rows, 1))
+        band = in_memory(binned(scan, rows, 1), 1)
+        opened = protocol_of([*parallel, line("axis", "auto")]).open(band)
         angles = opened.geometry.scanner.model_dump()["angles_deg"]
         sinogram = np.asarray(opened.scan.data).mean(0, float)
         return divergence(sinogram, np.array(angles), opened.scan.notes["axis"])
