@@ -1,6 +1,5 @@
 """The public surface as JSON values: names, their parameters, and the command line's flags."""
 
-import dataclasses
 import importlib
 import inspect
 from typing import get_args, get_type_hints
@@ -10,6 +9,19 @@ import typer
 from proxedge.cli import app
 
 MODULES = ("proxedge", "proxedge.calib", "proxedge.export")
+MEMBERS = {
+    "Operator": ["from_functions"],
+    "Pipeline": ["cancel", "run"],
+    "Progress": ["image", "sample", "slice", "step", "steps"],
+    "Result": ["direct", "image", "lower", "misfit", "record", "samples", "save", "truth", "upper"],
+    "Calibration": ["certificate"],
+    "Case": [],
+    "ProxedgeError": [],
+}
+"""Each public class, with the members that the user docs show. The others are private."""
+CONSTRUCTED = ("Case", "Pipeline")
+"""The classes whose constructors the user docs show."""
+PRIVATE = ("to_model",)
 
 
 def _parameters(function):
@@ -23,28 +35,16 @@ def _default(parameter):
     return None if parameter.default is parameter.empty else repr(parameter.default)
 
 
-def _members(cls):
-    fields = (
-        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    )
-    for name in {*vars(cls), *fields}:
-        if not name.startswith("_"):
-            member = getattr(cls, name, None)
-            yield (
-                name,
-                _parameters(member) if callable(member) and inspect.isroutine(member) else [],
-            )
-
-
 def names_in(module_name):
     """Each public name, and each public member of a class, with its parameters."""
     module, names = importlib.import_module(module_name), {}
-    for name in module.__all__:
+    for name in set(module.__all__).difference(PRIVATE):
         item = getattr(module, name)
-        is_error = inspect.isclass(item) and issubclass(item, Exception)
-        names[name] = [] if is_error else _parameters(item)
-        if inspect.isclass(item):
-            names |= {f"{name}.{member}": parameters for member, parameters in _members(item)}
+        is_called = name in CONSTRUCTED or not inspect.isclass(item)
+        names[name] = _parameters(item) if is_called else []
+        for member in MEMBERS[name] if inspect.isclass(item) else ():
+            is_field = member in getattr(item, "__dataclass_fields__", ())
+            names[f"{name}.{member}"] = [] if is_field else _parameters(getattr(item, member))
     return names
 
 

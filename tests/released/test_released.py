@@ -106,12 +106,15 @@ def test_a_stored_calibration_goes_on_certifying(key, tmp_path, recwarn):
     assert worst_error(result, case, ".certified") < 5 * TOLERANCE  # λ multiplies the raw ends
 
 
-DOCUMENTED = " ".join(
-    code
-    for page in (Path(__file__).parents[2] / "docs").rglob("python.md")
-    for code in re.findall(r"`[^`]+`", page.read_text("utf-8"))
-)
-"""A class's members are public only if the manual shows them."""
+@pytest.mark.parametrize("module", MODULES)
+def test_the_user_docs_show_every_name_that_is_pinned(module):
+    if module == "proxedge.export":
+        pytest.importorskip("torch")
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *root.glob("docs/**/*.md")]
+    text = " ".join(page.read_text("utf-8") for page in pages if page.name != "development.md")
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", text))))
+    assert {name.rpartition(".")[2] for name in names_in(module)} <= words
 
 
 def surface_of(release):
@@ -125,8 +128,6 @@ def test_every_call_that_worked_still_binds(release, module):
         pytest.importorskip("torch")
     now = names_in(module)
     for name, before in surface_of(release)["python"][module].items():
-        if "." in name and not re.search(rf"\b{name.partition('.')[2]}\b", DOCUMENTED):
-            continue
         assert name in now
         current = {parameter["name"]: (at, parameter) for at, parameter in enumerate(now[name])}
         for place, parameter in enumerate(before):
