@@ -14,12 +14,13 @@ from benchmarks.scoring import Tables, print_table, run
 from benchmarks.subjects import subjects
 from proxedge import Pipeline
 from proxedge.files.images.opening import read_images
-from proxedge.runtime.imaging.base import Blur, Degradation
+from proxedge.runtime.grid import Grid
+from proxedge.runtime.imaging.base import Degradation
+from proxedge.runtime.imaging.blur import Blur
 from proxedge.runtime.linear.primitives import Chain
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.settings import Grid
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.units import Units, scale_of
 from proxedge.workflows.recipes import load_protocol

@@ -105,7 +105,7 @@ def htc() -> Panels:
         masks.append(np.load(path)["reference_mask"])
         opened = Protocol.from_tables(tables).open(read_scan(path))
         operator, data = opened.geometry.operator, np.asarray(opened.scan.data)
-        disc = operator.ceiling(data)
+        disc = np.stack([opened.geometry.problem(one).ceiling for one in data])
         in_disc = np.clip(disc + operator.direct(data - operator.forward(disc)), 0, disc)
         found = {"FBP": operator.direct(data), "Solid disc": disc, "FBP in the disc": in_disc}
         images.append({k: x[0] for k, x in (found | {"LPN": image(name, tables)}).items()})

@@ -7,7 +7,7 @@ import pytest
 
 import proxedge
 from proxedge.errors import ProxedgeError
-from proxedge.workflows.serving.publishing import inputs_in
+from proxedge.workflows.serving.selection import select
 from tests.kspaces import disc, readouts, transform, write_mrd
 
 CT = {"scanner": {"kind": "ct-parallel"}}
@@ -68,7 +68,8 @@ def test_every_scan_reaches_every_command(tmp_path, write):
             pipeline.run(unclear)
     for place in (path, f"{path}::{second}"):
         assert protocol["scanner"]["kind"] in proxedge.init(place)
-    assert len(inputs_in(tmp_path, pipeline)) == len(proxedge.inspect(path)["scans"]) == 2
+    served = select(tmp_path, pipeline.protocol, None).wanted
+    assert len(served) == len(proxedge.inspect(path)["scans"]) == 2
 
 
 def test_an_entry_whose_file_is_missing_fails_and_the_others_are_made(tmp_path):

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from proxedge.runtime.engine.overlap import overlapped
 
 from proxedge.errors import DeviceError, DivergenceError, ProxedgeError, WriteError
 from proxedge.runtime.engine import choosing, engine_cache, providers
@@ -25,6 +24,7 @@ from proxedge.runtime.engine.providers import (
     provider_errors,
     provider_options,
 )
+from proxedge.runtime.engine.scheduling import overlapped
 from proxedge.runtime.engine.tracing import Tensor, trace
 from proxedge.runtime.methods.data_term import refuse_divergence
 from proxedge.runtime.models.network import Network

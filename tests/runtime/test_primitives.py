@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxedge.runtime.ct.projectors.fan import Fan, FanBeam
-from proxedge.runtime.ct.projectors.weighted import CountWeighted
+from proxedge.runtime.ct.projectors.weighted import RayWeighted
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.engine.tracing import record
 from proxedge.runtime.linear.fourier import Fourier, mirrored_filter
@@ -89,7 +89,7 @@ def test_a_prime_length_takes_the_whole_matrix_and_a_square_one_two_stages():
 def test_a_fan_s_gram_at_full_size_takes_under_8_gflop():
     angles, fan = np.arange(240) * 1.5, Fan(600, 1.2 / 1100)
     even = FanBeam((512, 512), fan, angles_deg=angles, detectors=768, pixel_mm=0.7, rebins=False)
-    for operator in (even, CountWeighted(even, even.overlap, exposure=None)):
+    for operator in (even, RayWeighted(even, even.overlap)):
         assert operations(operator.gram, (1, 512, 512)) < 8e9
 
 

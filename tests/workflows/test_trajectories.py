@@ -6,7 +6,7 @@ import pytest
 
 import proxedge
 from proxedge.runtime.mri.coils import ring_of_coils
-from proxedge.runtime.mri.gridding import Sampling
+from proxedge.runtime.mri.gridding import Gridding
 from proxedge.runtime.mri.trajectories import designed
 from tests.kspaces import write_mrd
 
@@ -63,7 +63,7 @@ def test_a_prior_beats_gridding(tmp_path, pattern, coils):
 
 
 def test_the_block_for_maps_holds_a_signal_that_lies_off_centre():
-    sampling = Sampling(designed("radial", 96, 1), (96, 96))
+    sampling = Gridding(designed("radial", 96, 1), (96, 96))
     centred = np.kron(TRUTH, np.ones((3, 3))).astype("c8")[None]
     shifted = centred * np.exp(2j * np.pi * np.arange(96) * 18 / 96).astype("c8")
     blocks = [sampling.centre(sampling.fourier(x)) for x in (centred, shifted)]
