@@ -174,9 +174,9 @@ def stack_of(path: Path, volume: Pages) -> tuple[Stack, int | None]:
                 values = upright(function(values) if function else values, orientation)
                 yield values if is_partial else values[as_index(rows)]
 
-    top_shown = top if palette is None else np.iinfo(palette.dtype).max
-    is_picture = unsigned and not function and (colour or top_shown <= 255)
-    return Stack.read_by(read, shape), top_shown if is_picture else None
+    top_displayed = top if palette is None else np.iinfo(palette.dtype).max
+    is_picture = unsigned and not function and (colour or top_displayed <= 255)
+    return Stack.read_by(read, shape), top_displayed if is_picture else None
 
 
 def _refuse_other_colours(page: tifffile.TiffPage, path: Path) -> None:
@@ -217,5 +217,5 @@ def _decoded(
         stored = file.filehandle.read_array(dtype, page.size)
     else:
         stored = page.asarray()
-    planes = np.moveaxis(stored.reshape(page.shaped), -1, 0)
-    return planes.reshape(-1, page.imagelength, page.imagewidth)
+    channels = np.moveaxis(stored.reshape(page.shaped), -1, 0)
+    return channels.reshape(-1, page.imagelength, page.imagewidth)

@@ -183,13 +183,13 @@ class Inbox:
         instances = {file: each for file in files if (each := self._seen[file].instance)}
         ways = {file: file.relative_to(self.folder) for file in files}
         others = [file for file in files if file not in instances]
-        beside = [file for file in others if _is_hidden(ways[file]) or not _may_be_input(file)]
+        companions = [file for file in others if _is_hidden(ways[file]) or not _may_be_input(file)]
         for own in grouped(instances, lambda file: instances[file].scan):
             scan = instances[own[0]].scan
             with self.spool.moving_in(scan, [instances[file] for file in own]) as folder:
                 _name(folder, self.folder / ways[own[0]].parts[0])
-                while beside:
-                    _move(file := beside.pop(), folder.with_name("beside") / ways[file])
+                while companions:
+                    _move(file := companions.pop(), folder.with_name("beside") / ways[file])
                 for file in own:
                     _move(file, folder / instances[file].name)
 

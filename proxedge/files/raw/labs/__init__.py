@@ -143,12 +143,12 @@ def _scan_of(path: Path) -> Radiographs | None:
     if views := maker.views_of(path):
         return Radiographs(tuple(views), *names, is_certain=True, geometry=path, are_listed=True)
     files = pictures_in(folder)
-    shown = [file for file in files if part_of(file) == "projections"]
-    if len(shown) > 1:  # beside views that are named alike, a stray picture is a preview
-        ((usual, count),) = Counter(map(pattern_of, shown)).most_common(1)
+    projections = [file for file in files if part_of(file) == "projections"]
+    if len(projections) > 1:  # beside views that are named alike, a stray picture is a preview
+        ((usual, count),) = Counter(map(pattern_of, projections)).most_common(1)
         if count - len(maker.read(path).angles_deg) in (0, 1):
             files = [x for x in files if pattern_of(x) == usual or part_of(x) != "projections"]
     if (scan := radiographs.as_one_scan(files, None, is_cone=True)) is None:
         return None
     scan = replace(scan, is_certain=True, geometry=path)
-    return replace(scan, stem=names[0], label=names[1]) if len(shown) > 1 else scan
+    return replace(scan, stem=names[0], label=names[1]) if len(projections) > 1 else scan
