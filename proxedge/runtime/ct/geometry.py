@@ -9,15 +9,18 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.disc import disc_in
 from proxedge.runtime.ct.exposure import Exposure, counted
+from proxedge.runtime.ct.metal import metal_shadow
 from proxedge.runtime.ct.photons import ray_counts, uncorrected
 from proxedge.runtime.ct.projectors.fan import FanBeam
 from proxedge.runtime.ct.projectors.parallel import ParallelBeam
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.projectors.weighted import RayWeighted
+from proxedge.runtime.ct.roughness import dose_and_size
 from proxedge.runtime.ct.variance import NoiseModel
-from proxedge.runtime.ct.weights import ray_weights
+from proxedge.runtime.ct.weights import ray_precisions
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.geometry import Geometry
@@ -153,18 +156,21 @@ class CtGeometry(Geometry):
         return binned.model(np.array(self.angles_deg), offsets, **references)
 
     def _weighted_problem(self, data: np.ndarray, references: dict[str, np.ndarray]) -> Problem:
-        """With starved rays the norm may pass its bound, so the mask is scaled down to meet it."""
+        """With masked rays the norm may pass its bound, so the mask is scaled down to meet it."""
         beam = {name: references[name] for name in _BEAM if name in references}
-        stated = self._stated_noise(data.shape[-1], **beam)
+        mask: np.ndarray = np.broadcast_to(np.float32(1), data.shape)
         if self.weighting == "counts":
             photons = self._photons_a_ray
-            counts, starved, noise = ray_counts(data, beam.get(_BEAM[0]), photons, self.hardening)
+            counts, mask, noise = ray_counts(data, beam.get("flat_field"), photons, self.hardening)
         else:
-            known, shape = references.get("ray_variance", stated), math.prod(beam.values())
-            counts, starved, noise = ray_weights(data, known, shape, self.hardening)
-        weights, mask = np.minimum(counts, 1), np.broadcast_to(np.float32(1), data.shape)
-        if starved.any():
-            mask = (~starved).astype(np.float32)
+            known = references.get("ray_variance", self._stated_noise(data.shape[-1], **beam))
+            shadow = metal_shadow(data, self.operator)
+            mask = 1 - shadow.share if shadow else mask
+            exposure = math.prod(beam.values())
+            counts, noise = ray_precisions(data, mask, known, exposure, self.hardening)
+            data = shadow.mended if shadow else data
+        weights = np.minimum(counts, 1)
+        if mask.min() < 1:
             own = self.operator.norm_of(self.operator_for(weights=weights, mask=mask).gram)
             shrunk = min(self.operator.norm / own, 1) ** 0.5
             mask, noise = shrunk * mask, replace(noise, level=shrunk * noise.level)
@@ -173,13 +179,11 @@ class CtGeometry(Geometry):
 
     def measured(self, data: np.ndarray) -> Measured:
         rays = data.reshape(-1, data.shape[-1])
-        return self._measured_in(rays[:: math.ceil(rays.size / MEASURED_RAYS)])
+        step = math.ceil(rays.size / MEASURED_RAYS) if data.ndim > 2 else 1
+        return self._measured_in(rays[::step])
 
     def _measured_in(self, rays: np.ndarray) -> Measured:
-        return {
-            "noise": self.estimated_noise(rays),
-            "size": float(np.exp(np.median(rays).clip(-9, 9))),
-        }
+        return dose_and_size(rays)
 
     def noise_level(self, data: np.ndarray) -> float:
         if self.exposure is None:
@@ -206,5 +210,10 @@ class CtGeometry(Geometry):
         return counted(data, stated, rng) if stated else super().add_noise(data, rng)
 
     def simulated(self, scan: Scan) -> Scan:
+        if self.scanner.gives("dose"):
+            raise ProxedgeError(
+                "dose lowers that of measured raw scans, and these are images. To simulate scans "
+                "of them, give photons under [scanner] in its place."
+            )
         turning = self.scanner.model_dump(include={"angles_deg", "reverse"}, exclude_defaults=True)
         return replace(scan, scanner={**turning, "axis": self.axis, **self.beam.stated()})

@@ -20,7 +20,7 @@ def ray_counts(
     photons: float | None,
     hardening: float | None,
 ) -> tuple[np.ndarray, np.ndarray, Noise]:
-    """Each ray's expected count over that of a ray of full weight, the starved rays, and the noise.
+    """Each ray's expected count over that of a ray of full weight, if it is used, and the noise.
 
     Only the flat field's shape matters. Without `photons`, they are estimated, so a detector's gain
     need not be known.
@@ -34,16 +34,12 @@ def ray_counts(
     # A weight that followed a ray's own noise would favour the readings that came out bright.
     expected = np.maximum(gaussian_filter1d(counts, 1.5, mode="nearest"), 0.5)
     expected /= np.square(1 + 2 * (hardening or 0) * abs(raw))
-    starved = starved_rays(counts, raw)
-    full = shaded_median(expected, raw, starved)
+    starved = _starved(counts, raw)
+    shaded = (raw > min(_SHADED, float(np.percentile(raw, 99)) / 2)) & ~starved
+    full = float(np.median(expected[shaded] if shaded.any() else expected))
     std = float(np.mean(1 / expected, where=~starved, dtype=float)) ** 0.5
-    return expected / full, starved, Noise(std, full**-0.5, photons)
-
-
-def shaded_median(values: np.ndarray, sinogram: np.ndarray, starved: np.ndarray) -> float:
-    """Over the rays that cross the object."""
-    shaded = (sinogram > min(_SHADED, float(np.percentile(sinogram, 99)) / 2)) & ~starved
-    return float(np.median(values[shaded] if shaded.any() else values))
+    used = (~starved).astype("f4") if starved.any() else np.broadcast_to(np.float32(1), raw.shape)
+    return expected / full, used, Noise(std, full**-0.5, photons)
 
 
 def uncorrected(sinogram: np.ndarray, hardening: float | None) -> np.ndarray:
@@ -82,7 +78,7 @@ def _count(noise: np.ndarray) -> float:
     return 1 / max(std**2, 1 / _MOST_PHOTONS)
 
 
-def starved_rays(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
+def _starved(counts: np.ndarray, sinogram: np.ndarray) -> np.ndarray:
     """The shadow of something opaque, and the rays beside it.
 
     A ray that read nothing by chance, among dim ones, is kept: dropping just those would brighten

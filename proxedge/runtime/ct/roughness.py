@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from proxedge.runtime.records import Measured
+
 _SIDE = 8
 _MOST_ROWS = 8
+_MEASURED_TILES = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,20 @@ def roughness(tiles: np.ndarray) -> Roughness:
     detail = np.exp(log_detail + np.log(0.5) - digamma(0.5)) * min(coarser.sum(), 1)
     trust = np.minimum(abs(tiles) / (1e-5 * peak), 1).mean((1, 2)) ** 16
     return Roughness(log_power, detail, trust, float(polygamma(1, half_freedom)) ** 0.5)
+
+
+def dose_and_size(sinogram: np.ndarray) -> Measured:
+    """The noise that its darker rays would have had through air, and how much they are dimmed.
+
+    The first follows the dose, and hardly the patient.
+    """
+    rows = sinogram.reshape(-1, *sinogram.shape[-2:])
+    tiles = Tiles.over(rows.shape, _MEASURED_TILES).of(rows)
+    rough, depth = roughness(tiles), np.log(np.exp(np.clip(tiles, 0, 30)).mean((1, 2)))
+    if not (weights := rough.trust * np.minimum(depth, 8) ** 4).any():
+        return {}
+    log_power, log_size = np.average([rough.log_power, depth], 1, weights)
+    return {"noise": float(np.exp((log_power - log_size) / 2)), "size": float(np.exp(log_size))}
 
 
 def _polynomials(points: int) -> np.ndarray:

@@ -39,6 +39,7 @@ from proxedge.runtime.units import HU
 
 MAX_RAYS = 2**23
 LIMITED_ARC = np.radians(150)
+_SPARSE = 0.32  # views a pixel of the image's side: so few converge no faster for their weights
 _EXPOSURE = ("photons", "bowtie", "modulation", "electronic_noise")
 # Scanners store air as low as −1024 HU, which is −0.012.
 _TUNING = Tuning(
@@ -76,6 +77,8 @@ class Tomograph(Scanner):
     bowtie: Annotated[float, Field(ge=1, le=1000)] | None = None
     modulation: Annotated[float, Field(ge=1, le=100)] | None = None
     electronic_noise: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    dose: Annotated[float, Field(ge=0.01, lt=1)] | None = None
+    """The share of a measured scan's dose that `calibrate` leaves. Nothing else changes by it."""
     weighting: Weighting | None = None
     counts: bool | None = None
     air_columns: tuple[NonNegativeInt, NonNegativeInt] | None = None
@@ -130,6 +133,11 @@ class Tomograph(Scanner):
             raise ValueError(
                 f"has {keys[0]} but no photons. Add photons, or leave both out to have the noise "
                 "estimated from the scan."
+            )
+        if self.dose and (keys := [key for key in ("photons", "noise_std") if self.gives(key)]):
+            raise ValueError(
+                f"has both dose and {keys[0]}. Keep dose to calibrate on measured scans, or "
+                f"{keys[0]} to simulate scans from images."
             )
         if self.air_columns == (0, 0):
             raise ValueError("has air_columns = 0. Give at least one column, or leave it out.")
@@ -310,7 +318,8 @@ class Tomograph(Scanner):
             _check_size(len(angles), max(detectors, across))
         beam.check_span(detectors)
         is_limited = view_shares(np.radians(angles), 2 * np.pi).sum() < LIMITED_ARC
-        tuning = _TUNING if weighting == "even" else _WEIGHTED_TUNING
+        is_sparse = weighting == "variance" and len(angles) < _SPARSE * max(grid.size)
+        tuning = _TUNING if weighting == "even" or is_sparse else _WEIGHTED_TUNING
         stated = self.model_dump(include=set(_EXPOSURE), exclude_none=True)
         return CtGeometry(
             filled,

@@ -9,6 +9,8 @@ from proxedge.runtime.ct.roughness import Roughness, Tiles, roughness
 _MOST_TILES = 3000
 _COLUMN_KNOTS, _KNOTS_A_TURN, _MOST_VIEW_KNOTS = 13, 17, 129
 _BEND, _KNOWN_BEND = 0.3, 0.05  # of a curve's logarithm at a knot; the second, about a stated one
+_MOST_ELECTRONIC, _FIRMNESS = 30, 100
+_DOUBT = 0.3  # of a tile, for each time that its detail exceeds its noise
 _STEPS = 20
 _POWERS = np.array([0, 1, 2])  # of 1/photons, in even, photon and electronic noise
 
@@ -104,18 +106,37 @@ def _fit(
     mean = np.average(excess, 0, rough.trust + 1e-9)
     below = np.average(np.minimum(excess, mean), 0, rough.trust + 1e-9)
     values = np.r_[2 * below - mean - [2, 0, 2], np.zeros(basis.shape[1]), -2]
+    limits, bounds = _limits(len(values))
     for _ in range(_STEPS):
         sizes, heights, leak = np.split(values, [causes, -1])
         parts = np.exp(log_causes + sizes + np.outer(basis @ heights, _POWERS))
         # Some of the detail that stands clear of the noise leaks into the power.
-        leaked = np.exp(np.minimum(leak, 0)) * np.maximum(rough.detail - 2 * parts.sum(1), 0)
+        detail = np.maximum(rough.detail - 2 * parts.sum(1), 0)
+        leaked = np.exp(np.minimum(leak, 0)) * detail
         total = parts.sum(1) + leaked
         misfit = rough.log_power - np.log(total)
         slopes = np.c_[parts, basis * (parts @ _POWERS)[:, None], leaked] / total[:, None]
-        weighted = slopes.T * rough.trust / (rough.scatter**2 + 0.02 + np.square(misfit) / 4)
-        curvature = weighted @ slopes + penalty + np.eye(len(values))
-        values += np.clip(np.linalg.solve(curvature, weighted @ misfit - penalty @ values), -2, 2)
+        doubt = rough.scatter**2 + 0.02 + np.square(misfit) / 4 + _DOUBT * detail / parts.sum(1)
+        weighted = slopes.T * rough.trust / doubt
+        over = np.maximum(limits @ values - bounds, 0)
+        held = limits.T * np.minimum(over / 0.05, 1) * _FIRMNESS
+        curvature = weighted @ slopes + penalty + held @ limits + np.eye(len(values))
+        descent = weighted @ misfit - penalty @ values - held @ over
+        descent[[0, 2]] -= 1  # even and electronic noise fade unless the data ask for them
+        values += np.clip(np.linalg.solve(curvature, descent), -2, 2)
     return values[:causes], values[causes:-1]
+
+
+def _limits(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`limits @ values` should not pass `bounds`. Else the object's detail is taken for noise.
+
+    Electronic noise is a few photons, and a beam is no dimmer in its middle than at its ends.
+    """
+    unit = np.eye(count)
+    columns = unit[-1 - _COLUMN_KNOTS : -1]
+    between_ends = _hats(_COLUMN_KNOTS, 2) @ columns[[0, -1]]
+    limits = np.vstack([unit[2] - 2 * unit[1], columns - between_ends])
+    return limits, np.r_[2 * np.log(_MOST_ELECTRONIC), np.zeros(_COLUMN_KNOTS)]
 
 
 def _stiffness(knots: int, bend: float) -> np.ndarray:

@@ -1,33 +1,47 @@
 """From the rays' variances to their weights in the data term."""
 
+import math
+
 import numpy as np
 
-from proxedge.runtime.ct.photons import shaded_median, starved_rays, uncorrected
+from proxedge.runtime.ct.photons import uncorrected
 from proxedge.runtime.ct.variance import NoiseModel, fitted_model, transmission
 from proxedge.runtime.problem import Noise
 
+_SHADED = 1.0  # the line integral from which a ray is taken to cross the object
+_MOST_RAYS = 2**18
 
-def ray_weights(
+
+def ray_precisions(
     sinogram: np.ndarray,
+    used: np.ndarray,
     known: NoiseModel | np.ndarray | None,
     exposure: np.ndarray | float,
     hardening: float | None,
-) -> tuple[np.ndarray, np.ndarray, Noise]:
-    """Each ray's precision over that of a ray of full weight, the starved rays, and the noise.
+) -> tuple[np.ndarray, Noise]:
+    """Each ray's 1/variance over that of a ray of full weight, and the noise of those `used`.
 
     What is `known` is a stated model or the variances themselves. Without either, a model is
     fitted, with the `exposure` as its first guess of the beam's shape.
     """
     raw = np.clip(uncorrected(sinogram, hardening), -1, 30)
     if isinstance(known, np.ndarray):
-        variances, photons = np.maximum(known, 1e-12, dtype=np.float32), None
-        counts = 1 / variances
+        variances, photons = np.maximum(known, 1e-14, dtype=np.float32), None
     else:
         passed = transmission(raw)
         model = known or fitted_model(raw, passed, exposure)
         variances = model.variances(passed) * np.square(1 + 2 * (hardening or 0) * abs(raw))
-        counts, photons = model.sent * np.exp(-raw), float(np.mean(1 / model.variances(1.0)))
-    starved = starved_rays(counts, raw)
-    full = shaded_median(1 / variances, raw, starved)
-    std = float(np.mean(variances, where=~starved, dtype=float)) ** 0.5
-    return 1 / (full * variances), starved, Noise(std, full**-0.5, photons)
+        photons = float(model.sent.mean())
+    least = _typical_roughness(sinogram) if known is None else 0
+    shaded = raw >= min(_SHADED, float(np.percentile(raw, 99)) / 2, float(raw.max()))
+    full = max(float(np.median(variances[shaded])), least)
+    mean = max(float(np.average(variances, weights=used + np.float32(1e-9))), least)
+    return full / variances, Noise(mean**0.5, full**0.5, photons)
+
+
+def _typical_roughness(sinogram: np.ndarray) -> float:
+    """The variance of white noise that is as rough along the detector. Pixels fit no ray better
+    than that, be it noise that a detector has blurred, or detail that is finer than they are."""
+    rows = sinogram.reshape(-1, sinogram.shape[-1])
+    rough = abs(np.diff(rows[:: math.ceil(rows.size / _MOST_RAYS)], 4))
+    return (float(np.median(rough[rough > 0])) / 0.6745) ** 2 / 70 if rough.any() else 0.0
