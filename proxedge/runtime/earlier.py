@@ -13,6 +13,7 @@ EARLIER_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "ct-parallel": _CT,
     "ct-fan": _CT | {"projector": "rebinning"},
     "ct-cone": _CT,
+    "ct-image": {"noise_model": "patches"},
     "mri-cartesian": {"least_noise": 0.005, "prewhiten": False},
 }
 """For each kind of scanner, the keys and values that give the results of earlier releases."""

@@ -137,8 +137,9 @@ def _with_slices(image: ImageTable, count: int, step_mm: float | None) -> tuple[
 
 
 def physics_of(scanner: Scanner) -> dict[str, Any]:
-    """The values by which it would simulate a scan."""
-    return scanner.model_dump(mode="json", include=set(scanner.physics), exclude_none=True)
+    """The values by which it would simulate a scan, less those that earlier releases implied."""
+    implied = {key for key, value in scanner.earlier.items() if getattr(scanner, key) == value}
+    return scanner.model_dump(mode="json", include={*scanner.physics} - implied, exclude_none=True)
 
 
 def _spans(

@@ -54,7 +54,13 @@ def earlier_weighting(key):
 
 
 def is_improved(key):
-    return CASES[key]["protocol"]["method"]["name"] != "direct" and bool(earlier_weighting(key))
+    return CASES[key]["protocol"]["method"]["name"] != "direct" and bool(earlier_keys(key))
+
+
+def earlier_keys(key):
+    if CASES[key]["protocol"]["scanner"]["kind"] == "ct-image":
+        return {"noise_model": "patches"}
+    return {"weighting": earlier_weighting(key)} if earlier_weighting(key) else {}
 
 
 def has_old_projector(key):
@@ -65,7 +71,7 @@ def has_old_projector(key):
 
 def as_released(key):
     tables = CASES[key]["protocol"]
-    earlier = {"weighting": earlier_weighting(key)} if is_improved(key) else {}
+    earlier = earlier_keys(key) if is_improved(key) else {}
     earlier |= {"projector": "rebinning"} if has_old_projector(key) else {}
     return CASES[key] | {"protocol": tables | {"scanner": tables["scanner"] | earlier}}
 

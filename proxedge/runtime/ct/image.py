@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-import scipy.fft
 from pydantic import Field, model_validator
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct import texture
+from proxedge.runtime.ct import earlier_noise, texture
 from proxedge.runtime.ct.image_noise import measured_noise
-from proxedge.runtime.ct.projectors.parallel import ParallelBeam
+from proxedge.runtime.ct.own_noise import OwnNoise
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.grid import Grid, ImageTable
@@ -23,18 +21,14 @@ from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.problem import Noise, Problem
 from proxedge.runtime.records import Measured
 from proxedge.runtime.scan import Scan
-from proxedge.runtime.streams import white_noise
 from proxedge.runtime.tuning import Tuning
-from proxedge.runtime.units import HU
 
 _TUNING = Tuning(
     prior_strength=0.65, tv_strength=0.6, mismatch=0.0005, steps=20, tv_steps=60, first_sigma=0.08
 )
 _WHITE = 0.7
 """The white noise that is assumed beside the image's own, as a share of its variance."""
-_MU_WATER = 0.02
 _USUAL_FIELD_MM = 360
-_BOWTIE = 0.4  # the share of the body's attenuation that a scanner's filter evens out
 
 
 class CtImage(Imaging):
@@ -43,10 +37,12 @@ class CtImage(Imaging):
     """The share of the routine dose, whose noise `simulate` adds."""
     kernel: texture.Kernel | None = None
     """The texture of the noise that `simulate` adds, if not that of the image's own."""
+    noise_model: Literal["rays", "patches"] = "rays"
+    """How the image's noise is estimated and simulated. Earlier calibrations have the second."""
 
     colour: ClassVar[bool] = False
     any_pixel: ClassVar[bool] = True
-    physics: ClassVar[tuple[str, ...]] = ("noise_std", "dose", "kernel")
+    physics: ClassVar[tuple[str, ...]] = ("noise_std", "dose", "kernel", "noise_model")
 
     @model_validator(mode="after")
     def _one_level(self) -> Self:
@@ -66,13 +62,16 @@ class CtImage(Imaging):
                 f"ct-image takes grey CT images in HU, and these are in '{grid.units}'. If they "
                 'are HU, set units = "HU" under [image]. Else use kind = "identity".'
             )
-        return ImageGeometry(self, grid, _TUNING, self.dose, self.kernel)
+        return ImageGeometry(
+            self, grid, _TUNING, self.dose, self.kernel, self.noise_model == "patches"
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ImageGeometry(Geometry):
     dose: float | None
     kernel: texture.Kernel | None
+    is_earlier: bool
 
     def new_operator(self) -> Operator:
         return Unchanged(self.grid.shape)
@@ -88,7 +87,7 @@ class ImageGeometry(Geometry):
         """W is a filter with the response c²/(N(f) + c²), for noise of power N(f)."""
         if self.direct_filter:
             return super().problem(data)
-        spectrum, stated = texture.estimated(data), self.scanner.noise_std
+        spectrum, stated = self._own_spectrum(data), self.scanner.noise_std
         spectrum = spectrum if stated is None else spectrum.with_std(stated)
         power = spectrum.on(*(np.linspace(0, 0.5, side + 1) for side in data.shape))
         variance = float(power.mean())
@@ -107,30 +106,26 @@ class ImageGeometry(Geometry):
     def simulated(self, scan: Scan) -> Scan:
         return replace(scan, scanner={"kind": "ct-image"})
 
-    @cached_property
-    def _projector(self) -> ParallelBeam:
-        size, pixel_mm = self.grid.size, self.grid.pixel_mm or _USUAL_FIELD_MM / max(self.grid.size)
-        return ParallelBeam(
-            size,
-            angles_deg=np.linspace(0, 180, min(max(size), 720), endpoint=False),
-            detectors=2 * math.ceil(math.hypot(*size) / 2),
-            gain=_MU_WATER * HU.span / 1000 * pixel_mm,
-            filter="ramp",
-        )
-
     def add_noise(self, data: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Photon noise is drawn for each ray and reconstructed, so it is strongest where the body
-        is thickest and streaks along it. It then takes the kernel's spectrum."""
-        own = texture.estimated(data)
-        std = self.scanner.noise_std or own.std * math.sqrt(1 / (self.dose or 1) - 1)
-        if not std:
+        """That of a lower dose, or else of the stated level."""
+        stated, more = self.scanner.noise_std, 1 / (self.dose or 1) - 1
+        if not (stated or more):
             return data
-        rays = np.minimum(self._projector.forward(np.maximum(HU.to_working(data), 0)), 12)
-        noise = self._projector.direct(np.exp((1 - _BOWTIE) * rays / 2) * white_noise(rng, rays))
-        down, across = scipy.fft.fftfreq(data.shape[0]), scipy.fft.rfftfreq(data.shape[1])
-        wanted = (texture.typical(self.kernel) if self.kernel else own).with_std(1).on(down, across)
-        ramp = np.maximum(np.hypot(down[:, None], across), 1e-6)
-        noise = scipy.fft.irfft2(scipy.fft.rfft2(noise) * np.sqrt(wanted / ramp), data.shape)
-        tissue = data > -300
-        noise *= std / noise[tissue if tissue.sum() > 64 else ...].std()
-        return data + noise.astype(np.float32)
+        own = None if self.is_earlier else OwnNoise.of(data, self.pixel_mm)
+        spectrum = own.spectrum if own else earlier_noise.estimated(data)
+        if not (std := stated or spectrum.std * math.sqrt(more)):
+            return data
+        wanted = (texture.typical(self.kernel) if self.kernel else spectrum).with_std(std)
+        if own is None:
+            return data + earlier_noise.noise(data, self.pixel_mm, rng, wanted)
+        noise = replace(own, spectrum=wanted).drawn(rng)
+        return data + (texture.at_level(noise, data, stated) if stated else noise)
+
+    @property
+    def pixel_mm(self) -> float:
+        return self.grid.pixel_mm or _USUAL_FIELD_MM / max(self.grid.size)
+
+    def _own_spectrum(self, data: np.ndarray) -> texture.Spectrum:
+        if self.is_earlier:
+            return earlier_noise.estimated(data)
+        return OwnNoise.of(data, self.pixel_mm).spectrum

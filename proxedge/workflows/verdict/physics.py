@@ -41,10 +41,16 @@ def _differences(expected: dict[str, Any], found: dict[str, Any]) -> str:
     either = set() if "fit" in expected and "fit" in found else {"fit"}
     return "; ".join(
         f"{key} is {found.get(key, 'unset')}, not {expected.get(key, 'unset')}"
-        + (f' (set fit = "{expected[key]}" under [image] to match)' if key == "fit" else "")
+        + _remedy(key, expected)
         for key in sorted((expected.keys() | found.keys()) - either)
         if expected.get(key) != found.get(key)
     )
+
+
+def _remedy(key: str, expected: dict[str, Any]) -> str:
+    if key == "noise_model" and key not in expected:
+        return ' (calibrate again, or simulate with noise_model = "patches" under [scanner])'
+    return f' (set fit = "{expected[key]}" under [image] to match)' if key == "fit" else ""
 
 
 def _calibrated_physics(certificate: Certificate, physics: dict[str, Any]) -> dict[str, Any]:
