@@ -120,6 +120,9 @@ class Output:
 
     def refuse_other_scan(self, record: Record) -> None:
         """Refuse to replace or remove any file of another scan's result."""
+        before, used = (self.record_in(self.files()[-1]) or {}).get("used"), record.get("used")
+        if before and used and before["part"] == used["part"]:  # that tells more than a sample
+            refuse_other_scan(self.path, [before["digest"]], used["digest"])
         if self.format.name == "npz":
             refuse_other_scan(self.file, scans_in(self.file), scan_of(record))
             return

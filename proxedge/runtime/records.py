@@ -96,7 +96,7 @@ class Record(TypedDict, total=False):
     subject_in_calibration: bool
     scan: str
     used: dict[str, Any]
-    """Where `scan` is the hash of a sample: the `rows` that were read, and their `digest`."""
+    """Where `scan` is the hash of a sample: the `part` that was read, and its `digest`."""
     run: str
     edition: int
     slices: list[Status]

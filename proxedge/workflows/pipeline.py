@@ -169,7 +169,7 @@ class Pipeline:
             is_known = is_calibration_subject(calibration, scan.subject, images)
             record["subject_in_calibration"] = is_known
             _warn_if_held_back(self._asked, protocol.on(acquisition.geometry), scan)
-        record |= digests(scan, acquisition.geometry.rows_used)
+        record |= digests(scan, acquisition)
         return acquisition, record
 
     def slices(

@@ -231,19 +231,6 @@ def test_rtk(tmp_path):
     assert error(image_of(folder, tmp_path, detector_mm=CELL)) < 0.04
 
 
-def test_a_detector_may_wobble_by_part_of_a_cell(tmp_path):
-    folder = tiffs(tmp_path / "part", chords(-TURN, Detector(tilt_deg=2)))
-
-    def wobbling(mm):
-        offset = f"<ProjectionOffsetX>{mm}</ProjectionOffsetX></Projection></RTK"
-        (folder / "geometry.xml").write_text(RTK.replace("</Projection>\n</RTK", offset))
-        return image_of(folder, tmp_path, detector_mm=CELL)
-
-    assert error(wobbling(0.2)) < 0.04
-    with pytest.raises(ProxedgeError, match=r"ProjectionOffsetX changes by 2\.0 cells"):
-        wobbling(3)
-
-
 def golden(folder, name):
     angles = (np.arange(60) * 222.4922 % 360).round(4)
     tiffs(folder, chords(angles))

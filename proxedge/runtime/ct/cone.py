@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, InstanceOf, model_validator
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.cone_geometry import ConeGeometry
@@ -19,7 +19,7 @@ from proxedge.runtime.ct.projectors.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.ct.raw.axis import Rays
 from proxedge.runtime.ct.raw.binning import LARGE_SCAN, binned, in_memory, without_dead_rows
 from proxedge.runtime.ct.raw.defaults import with_defaults
-from proxedge.runtime.ct.raw.mistakes import refuse_wobble
+from proxedge.runtime.ct.raw.flex import Flex, Steadying
 from proxedge.runtime.ct.raw.rotation import Band
 from proxedge.runtime.ct.raw.tilt import find_tilted_axis, is_full_turn, mirror_line
 from proxedge.runtime.ct.tomograph import (
@@ -54,6 +54,8 @@ class ConeCT(FanCT):
     centre_row: float | None = None
     tilt_deg: Findable = None
     binning: Annotated[int, Field(ge=1, le=MOST_BINNING)] = 1
+    flex: InstanceOf[Flex] | None = Field(None, exclude=True)
+    """From the scan's `offsets_mm`. It is no key of a protocol."""
 
     volumetric: ClassVar[bool] = True
     findable: ClassVar[tuple[str, ...]] = ("axis", "tilt_deg")
@@ -75,7 +77,7 @@ class ConeCT(FanCT):
         """From the scan's header alone, with whatever is "auto" at its default."""
         scanner = with_defaults(self, scan)._with_scan(scan)
         if self.view_step and not scan.corrected:
-            scanner = scanner.replace(angles_deg=scanner._angles()[:: self.view_step], views=None)
+            scanner = scanner._every(self.view_step)
         return scanner._geometry(self.image_for(image, scan), measured=True)
 
     def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
@@ -118,7 +120,30 @@ class ConeCT(FanCT):
         """A file that states a source's distances does not say whether its rows are slices."""
         if scan.origin == "measured" and scan.scanner.get("kind") == "ct-fan":
             scan = replace(scan, scanner={**scan.scanner, "kind": self.kind})
-        return super()._with_scan(scan)
+        scanner = super()._with_scan(scan)
+        if "offsets_mm" not in scan.scanner:
+            return scanner
+        # An axis or a row that is given or found is where the central ray falls on average.
+        flex = Flex.of(scan.scanner["offsets_mm"], len(scanner._angles()))
+        means = {"mean_column": self.gives("axis"), "mean_row": self.gives("centre_row")}
+        return scanner.replace(flex=flex.about(**means))
+
+    def _every(self, step: int) -> Self:
+        flex = self.flex and self.flex.every(step)
+        return self.replace(angles_deg=self._angles()[::step], views=None, flex=flex)
+
+    def _thinned(self, scan: Scan) -> Scan:
+        scan = super()._thinned(scan)
+        if (offsets := scan.scanner.get("offsets_mm")) is None:
+            return scan
+        return replace(scan, scanner={**scan.scanner, "offsets_mm": offsets[:: self.view_step]})
+
+    def _turned(self) -> tuple[float, ...]:
+        if not (self.flex and self.source_to_axis_mm):
+            return super()._turned()
+        sideways, _ = self.flex.source_mm(number_of(self.tilt_deg, 0))
+        turns = np.degrees(np.arctan(sideways / self.source_to_axis_mm))
+        return tuple(np.add(super()._turned(), turns).tolist())
 
     def _raw_shape(self, scan: Scan) -> tuple[int, ...]:
         if not scan.corrected:
@@ -134,10 +159,9 @@ class ConeCT(FanCT):
         rows, _, detectors = scan.data.shape
         stated = {**scan.scanner, "rows": rows, "detectors": detectors}
         given = self._with_scan(replace(scan, scanner=stated, corrected=True))
-        geometry = given._geometry(image, measured=True)
-        refuse_wobble(scan.notes.get("wobble_mm", {}), geometry.beam.detector_mm)
         found = given._searched(scan, image) if scan.origin == "measured" or self._to_find else {}
-        scan = self._rows(scan, given.replace(**found)._geometry(image, measured=True).rows)
+        geometry = given.replace(**found)._geometry(image, measured=True)
+        scan = given._steady_rows(scan, geometry, geometry.rows)
         notes = {**scan.notes, **found}
         found.pop("reverse", None)
         return replace(scan, scanner=stated | found, notes=notes, corrected=True)
@@ -148,7 +172,7 @@ class ConeCT(FanCT):
         given, (rows, views, _) = self, scan.data.shape
         if math.prod(scan.data.shape) > LARGE_SCAN and (step := views // _SEARCHED_VIEWS):
             scan = replace(scan, data=scan.data.part(range(rows), range(0, views, step)))
-            given = self.replace(angles_deg=self._angles()[::step], views=None)
+            given = self._every(step)
         geometry = given._geometry(image, measured=True)
         bands, sense = given._bands(scan, geometry), {}
         if scan.origin == "measured":
@@ -159,8 +183,19 @@ class ConeCT(FanCT):
             given.replace(**sense)._found(scan, bands, geometry) if self._to_find else {}
         )
 
-    def _rows(self, scan: Scan, rows: Indices, *, held: bool = False) -> Scan:
-        """These rows of the binned detector, as line integrals."""
+    def _steady_rows(
+        self, scan: Scan, geometry: ConeGeometry, rows: Indices, *, held: bool = False
+    ) -> Scan:
+        """These rows of the binned detector, as line integrals, and as if it had not flexed."""
+        if not self.flex:
+            return self._rows(scan, rows, held)
+        cell_mm = self.binning * geometry.beam.detector_mm
+        steadying = Steadying(self.flex, geometry.orbit.binned(self.binning), cell_mm)
+        scan = self._rows(scan, real := steadying.rows_for(rows), held)
+        flats = scan.flats and scan.flats.part(np.searchsorted(real, rows).tolist())
+        return replace(scan, data=steadying.steadied(scan.data, rows), flats=flats)
+
+    def _rows(self, scan: Scan, rows: Indices, held: bool) -> Scan:
         scan, narrower = binned(scan, rows, self.binning), self
         if held:
             scan = in_memory(scan, self.binning)
@@ -185,7 +220,9 @@ class ConeCT(FanCT):
         )
         rows = (starts[:, None] + np.arange(height)).astype(int)
         with warnings.catch_warnings(action="ignore"):  # the volume's own rows will tell
-            sinograms = iter(self._rows(scan, rows.ravel().tolist(), held=True).data)
+            sinograms = iter(
+                self._steady_rows(scan, geometry, rows.ravel().tolist(), held=True).data
+            )
         bands = [np.mean(list(islice(sinograms, height)), 0, float) for _ in rows]
         return dict(zip(rows.mean(1) - panel.centre_row, bands, strict=True))
 
@@ -214,17 +251,17 @@ class ConeCT(FanCT):
         axis = self.binning * (axis + 0.5) - 0.5
         if "tilt_deg" in self._to_find and is_full_turn(angles):
             guess = replace(geometry.orbit.panel, axis=axis, tilt_deg=tilt)
-            axis, tilt = self._mirrored(scan, angles, guess)
+            axis, tilt = self._mirrored(scan, geometry, guess)
         found = {"axis": round(axis, 2), "tilt_deg": tilt}
         return {key: found[key] for key in self._to_find}
 
-    def _mirrored(self, scan: Scan, angles: np.ndarray, guess: Panel) -> tuple[float, float]:
+    def _mirrored(self, scan: Scan, geometry: ConeGeometry, guess: Panel) -> tuple[float, float]:
         """The axis and the tilt, from a coarse copy of the whole scan."""
         binning = math.ceil(math.sqrt(guess.rows * guess.columns) / _MIRRORED_SIDE)
-        coarse = guess.binned(binning)
+        coarse, coarser = guess.binned(binning), self.replace(binning=binning)
         with warnings.catch_warnings(action="ignore"):
-            data = self.replace(binning=binning)._rows(scan, range(coarse.rows), held=True).data
-        line = mirror_line(np.asarray(data), angles, coarse)
+            data = coarser._steady_rows(scan, geometry, range(coarse.rows), held=True).data
+        line = mirror_line(np.asarray(data), np.array(self._turned()), coarse)
         return binning * (line.axis + 0.5) - 0.5, line.tilt_deg
 
     def _geometry(self, image: ImageTable, *, measured: bool) -> ConeGeometry:
@@ -252,7 +289,9 @@ class ConeCT(FanCT):
         voxels = Voxels((slices, *plane.grid.size), pixel_mm, slice_mm, centre_mm)
         panel = Panel(rows, plane.detectors, centre_row, plane.axis, number_of(self.tilt_deg, 0.0))
         cell = beam.detector_mm / beam.source_to_detector_mm
-        orbit = Orbit(beam.source_to_axis_mm, cell, plane.angles_deg, panel)
+        rises = self.flex.source_mm(panel.tilt_deg)[1].tolist() if self.flex else []
+        rises_mm = tuple(rises) if any(rises) else ()
+        orbit = Orbit(beam.source_to_axis_mm, cell, plane.angles_deg, panel, rises_mm)
         spacing = (slice_mm, pixel_mm, pixel_mm)
         whole = replace(
             plane,

@@ -10,10 +10,13 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.raw.labs.parsing import helical, is_xml_of, number, xml_root
 from proxedge.files.raw.labs.stated import Stated
 
-_UNSUPPORTED = ("OutOfPlaneAngle", "SourceOffsetX", "SourceOffsetY", "RadiusCylindricalDetector")
+_UNSUPPORTED = ("OutOfPlaneAngle", "RadiusCylindricalDetector")
+_OFFSETS = ("SourceOffsetX", "SourceOffsetY", "ProjectionOffsetX", "ProjectionOffsetY")
 _JAWS = ("CollimationUInf", "CollimationUSup", "CollimationVInf", "CollimationVSup")
 _OPEN = 1e30  # RTK's value for no jaw is the largest float
 _STEADY = 0.01  # in mm or degrees
+_MOST_FLEX_MM = 10
+_MOST_SOURCE_SHARE = 0.05  # of its radius, which then grows by an eighth of a percent
 
 
 def owns(path: Path) -> bool:
@@ -49,7 +52,8 @@ def read(path: Path) -> Stated:
             )
         return float(values[0])
 
-    if np.ptp(each("SourceOffsetY")) > _STEADY:
+    offsets = np.transpose([each(name) for name in _OFFSETS])
+    if np.ptp(offsets[:, 1]) > 2 * _MOST_FLEX_MM:
         raise helical(path, "SourceOffsetY")
     if name := next(filter(steady, _UNSUPPORTED), None):
         raise ProxedgeError(
@@ -73,12 +77,15 @@ def read(path: Path) -> Stated:
     }
     angles = np.unwrap(each("GantryAngle"), period=360)
     _check_matrices(path, views, angles, scanner["source_to_axis_mm"])
-    offsets = {name: each(name) for name in ("ProjectionOffsetX", "ProjectionOffsetY")}
-    sideways, upward = (abs(mm.mean()) > _STEADY for mm in offsets.values())
+    _check_offsets(path, offsets, scanner["source_to_axis_mm"])
+    moves = np.ptp(offsets, axis=0) > _STEADY
+    flexes = moves.any() or np.abs(offsets[:, :2]).max() > _STEADY
+    sideways = np.abs(offsets[:, 2]).max() > _STEADY
+    upward = abs(offsets[:, 3].mean()) > (_MOST_FLEX_MM if flexes else _STEADY)
     # Offsets count from the origin of RTK's own images, which radiographs do not keep.
     needs = {
         "centre_row": f"{path} has a ProjectionOffsetY, but does not say from which row it counts. "
-        "Give centre_row under [scanner]: the row of RTK's origin, less the offset in cells."
+        "Give centre_row under [scanner]: the row of RTK's origin, less the mean offset in cells."
     }
     return Stated(
         path,
@@ -86,8 +93,20 @@ def read(path: Path) -> Stated:
         tuple(angles.tolist()),
         {"axis": "auto"} if sideways else {},
         needs if upward else {},
-        wobble_mm={name: float(np.ptp(mm)) for name, mm in offsets.items() if np.ptp(mm) > _STEADY},
+        offsets_mm=offsets.tolist() if flexes else None,
     )
+
+
+def _check_offsets(path: Path, offsets: np.ndarray, radius_mm: float) -> None:
+    """The source's count from its circle, and the detector's from its mean place."""
+    sizes = np.abs(offsets - offsets.mean(0) * [0, 0, 1, 1]).max(0)
+    limits = np.repeat([min(_MOST_FLEX_MM, _MOST_SOURCE_SHARE * radius_mm), _MOST_FLEX_MM], 2)
+    for name, mm, most in zip(_OFFSETS, sizes, limits, strict=True):
+        if mm > max(most, _STEADY):
+            raise ProxedgeError(
+                f"{path} has a {name} that strays by {mm:.3g} mm from a circular orbit, over the "
+                f"limit of {most:.3g}. Rebin the radiographs first."
+            )
 
 
 def _views(root: Element) -> Iterator[dict[str, str]]:

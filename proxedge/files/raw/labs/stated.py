@@ -28,8 +28,8 @@ class Stated:
     """The reading of a ray through air, in radiographs that are already flat-corrected."""
     region: tuple[int, int] | None = field(default=None, compare=False)
     """The cells that the maker's software uses. Radiographs of this size were cut, not binned."""
-    wobble_mm: dict[str, float] = field(default_factory=dict)
-    """How far the detector moves between views, by the file's keys. The cell may be unknown yet."""
+    offsets_mm: list[list[float]] | None = None
+    """In each view, how far the source and then the detector lie along columns and rows."""
 
     def fits(self, scan: Scan) -> bool:
         rows, views, columns = scan.data.shape
@@ -57,8 +57,8 @@ class Stated:
             for key, shift in self.shifts.items()
             if not math.isclose(shift, 0, abs_tol=0.01)
         }
-        if self.wobble_mm:
-            scan = replace(scan, notes={**scan.notes, "wobble_mm": self.wobble_mm})
+        if offsets := self.offsets_mm:
+            own["offsets_mm"] = [*offsets, offsets[0]][:views]
         defaults = places | self.defaults
         return replace(scan, scanner={**scan.scanner, **own}, defaults=defaults, needs=self.needs)
 

@@ -50,8 +50,8 @@ class ConeBeam(Operator):
 
     @property
     def traceable(self) -> bool:  # type: ignore[override]
-        """Not if its tables would outgrow an ONNX graph."""
-        return self._tables.entries <= MOST_TRACED_ENTRIES
+        """Not if its tables would outgrow an ONNX graph, or differ for each view's rows."""
+        return self._tables.entries <= MOST_TRACED_ENTRIES and not self.orbit.rises_mm
 
     def _direct(self, data: np.ndarray) -> np.ndarray:
         volumes = np.empty((*data.shape[:-3], *self.image_shape), np.float32)

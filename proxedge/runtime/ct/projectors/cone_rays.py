@@ -3,7 +3,7 @@
 On an upright flat detector, a point's row depends only on its z and its depth. So the first product
 sums each slice along each column's fan ray (Joseph, 1982), in bins of depth. The second, which all
 views share, takes (depth bin, z) to the rows. Bins are so narrow that a ray rises by under a slice
-across one.
+across one. Where the source rises and falls, each view has a second product of its own.
 """
 
 import math
@@ -101,10 +101,13 @@ class ConeTables:
 
     @cached_property
     def to_rows(self) -> csr_array:
+        return self._to_rows(0)
+
+    def _to_rows(self, rise_mm: float) -> csr_array:
         """From (depth bin, z) to rows: linear interpolation, widened to a row's height."""
         slices, slice_mm = self.voxels.sides[0], self.voxels.slice_mm
         depths = (self.near + self.bin_mm * (np.arange(self.bins) + 0.5))[:, None]
-        places = (self.slopes[:, None, None] * depths - self.voxels.heights[0]) / slice_mm
+        places = (self.slopes[:, None, None] * depths + rise_mm - self.voxels.heights[0]) / slice_mm
         widths = np.maximum(self.orbit.cell * depths / slice_mm, 1)
         reach = math.ceil(widths.max())
         taps = np.floor(places).astype(int) + np.arange(1 - reach, reach + 1)
@@ -115,14 +118,23 @@ class ConeTables:
         shape = (self.panel.rows, self.bins * slices)
         return csr_array((weights[inside].astype(np.float32), entries), shape=shape)
 
-    def _blocks(self, rays: int) -> Iterator[slice]:
-        size = max(_CACHED_VALUES // self.to_rows.shape[1], 8)
-        return (slice(first, first + size) for first in range(0, rays, size))
+    def _blocks(self, views: range) -> Iterator[tuple[slice, csr_array]]:
+        """Some of these views' (view, column), and their table to the rows."""
+        size, columns = max(_CACHED_VALUES // self.to_rows.shape[1], 8), self.panel.columns
+        rises = self.orbit.rises_mm[views.start : views.stop]
+        tables, rays = (
+            (map(self._to_rows, rises), columns)
+            if rises
+            else ([self.to_rows], len(views) * columns)
+        )
+        for index, table in enumerate(tables):
+            for first in range(index * rays, (index + 1) * rays, size):
+                yield slice(first, min(first + size, (index + 1) * rays)), table
 
     def project(self, columns: np.ndarray, views: range) -> np.ndarray:
         """`[rows, views, columns]` from the volume as `[pixels, z]`."""
         binned = (self.fans(views) @ columns).reshape(-1, self.to_rows.shape[1])
-        parts = [self.to_rows @ binned[rays].T for rays in self._blocks(len(binned))]
+        parts = [to_rows @ binned[rays].T for rays, to_rows in self._blocks(views)]
         pictures = np.hstack(parts).reshape(self.panel.rows, len(views), -1).swapaxes(0, 1)
         pictures = pictures * self.lengths
         return (self.tilt(pictures) if self.tilt else pictures).swapaxes(0, 1)
@@ -131,10 +143,10 @@ class ConeTables:
         """The adjoint of `project`, of these views of all the data."""
         pictures = data[:, views.start : views.stop].swapaxes(0, 1)
         pictures = (self.tilt.adjoint(pictures) if self.tilt else pictures) * self.lengths
-        rows, from_rows = pictures.swapaxes(0, 1).reshape(self.panel.rows, -1), self.to_rows.T
+        rows = pictures.swapaxes(0, 1).reshape(self.panel.rows, -1)
         binned = np.empty((rows.shape[1], self.to_rows.shape[1]), np.float32)
-        for rays in self._blocks(len(binned)):
-            binned[rays] = (from_rows @ rows[:, rays]).T
+        for rays, to_rows in self._blocks(views):
+            binned[rays] = (to_rows.T @ rows[:, rays]).T
         return self.fans(views).T @ binned.reshape(-1, self.voxels.sides[0])
 
 

@@ -1,6 +1,6 @@
 """The usual ways in which a sinogram is not what it is said to be."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 
 import numpy as np
 
@@ -35,16 +35,6 @@ def check_shape(
         raise ProxedgeError(
             f"There are {len(angles)} angles for {rows} views. Give one angle for each view."
         )
-
-
-def refuse_wobble(wobble_mm: Mapping[str, float], detector_mm: float) -> None:
-    """A detector that stays within a quarter of a cell of its middle place is taken as rigid."""
-    for key, mm in wobble_mm.items():
-        if mm > detector_mm / 2:
-            raise ProxedgeError(
-                f"The scan's {key} changes by {mm / detector_mm:.1f} cells from view to view, and "
-                "only a rigid circular orbit is supported. Align the radiographs first."
-            )
 
 
 def refuse_radians(angles: np.ndarray) -> None:
