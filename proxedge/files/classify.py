@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from proxedge.files import arrays
+from proxedge.files.dicom.series import holds_projections
 from proxedge.files.formats import format_of, suffix_of
 from proxedge.files.images.arrays import UNITS_OF_KEY
 from proxedge.files.images.radiographs import Radiographs
@@ -31,7 +32,7 @@ _BY_NAME: dict[Kind, set[str]] = {
 
 
 def kind_of(item: Input) -> Kind:
-    if isinstance(item, ScanInFile):
+    if isinstance(item, ScanInFile) or holds_projections(item):
         return "scan"
     if not isinstance(item, Path):
         return "array" if isinstance(item, Radiographs) else "images"

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.raw.mistakes import refuse_helical
 from proxedge.runtime.geometry import Acquisition, Geometry
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods import METHODS
@@ -49,7 +48,6 @@ def _chosen(choices: tuple[type[S], ...], name: str, key: str, table: Mapping[st
         raise ProxedgeError(f"[{name}] has no {key}. Add one of {', '.join(by_name)}.")
     given = str(table[key]).lower()
     if given not in by_name:
-        refuse_helical(given)
         raise ProxedgeError(f"[{name}] has no {key} '{given}'. {nearest(given, list(by_name))}")
     return _validated(by_name[given], name, table)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from proxedge.runtime.ct.helical.helix import Helix
 from proxedge.runtime.stack import Stack
 
 
@@ -50,6 +51,10 @@ class Scan:
     """Keys of `[scanner]` that a CT's files give, and that a protocol may refine."""
     needs: Mapping[str, str] = field(default_factory=dict)
     """Keys of `[scanner]` that a CT's files leave to the protocol, each with its refusal."""
+    helix: Helix | None = None
+    """The path of a helical CT's source. Its data are then `[views, rows, detectors]`."""
+    variances: Stack | None = None
+    """Each ray's, where a sinogram was rebinned and no longer shows them."""
 
 
 @dataclass(frozen=True)

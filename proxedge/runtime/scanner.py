@@ -30,8 +30,15 @@ class Scanner(Settings):
     """Whether scans of every pixel size share a fingerprint, and each keeps its own size."""
     volumetric: ClassVar[bool] = False
     """Whether its data mix the slices, so that a whole volume is solved for."""
+    rebins: ClassVar[bool] = False
+    """Whether each slice's data are made from views that cross its neighbours too."""
     physics: ClassVar[tuple[str, ...]] = ("noise_std",)
     """The keys that shape a simulated scan, but that a protocol may assume otherwise."""
+
+    @property
+    def chooses_slices(self) -> bool:
+        """Whether it scans a body, in which the `[image]` table places the slices."""
+        return self.volumetric or self.rebins
 
     @property
     def earlier(self) -> Mapping[str, Any]:
@@ -48,6 +55,10 @@ class Scanner(Settings):
     @abstractmethod
     def open(self, scan: Scan, image: ImageTable) -> Acquisition:
         """Correct the raw data, and take from the scan what the tables leave out."""
+
+    def sliced(self, scan: Scan, image: ImageTable) -> Scan:
+        """The scan with data for each slice, if it `rebins`."""
+        return scan
 
     def check_size(self, scan: Scan, image: ImageTable, runs: int) -> None:
         """From the scan's header, refuse what so many iterative runs of it could not hold."""
@@ -73,10 +84,10 @@ class Scanner(Settings):
         image = ImageTable.model_validate({**suggested, **image.model_dump(exclude_none=True)})
         if self.any_pixel and "pixel_mm" in suggested:
             image = image.replace(pixel_mm=suggested["pixel_mm"])
-        if not self.volumetric and (keys := [key for key in VOLUME_KEYS if image.gives(key)]):
+        if not self.chooses_slices and (keys := [key for key in VOLUME_KEYS if image.gives(key)]):
             raise ProxedgeError(
-                f"{keys[0]} under [image] describes a cone beam's volume, and a {self.kind} scan "
-                'has its own slices. Leave it out, or set kind = "ct-cone".'
+                f"{keys[0]} under [image] describes a scanned volume, and a {self.kind} scan "
+                'has its own slices. Leave it out, or set kind = "ct-cone" or "ct-helical".'
             )
         if image.channels == 3 and not self.colour:
             raise ProxedgeError(

@@ -2,6 +2,7 @@
 
 from proxedge.runtime.ct.cone import ConeCT
 from proxedge.runtime.ct.fan import FanCT
+from proxedge.runtime.ct.helical.scanner import HelicalCT
 from proxedge.runtime.ct.image import CtImage
 from proxedge.runtime.ct.parallel import ParallelCT
 from proxedge.runtime.imaging.blur import Blur
@@ -18,6 +19,7 @@ SCANNERS: tuple[type[Scanner], ...] = (
     ParallelCT,
     FanCT,
     ConeCT,
+    HelicalCT,
     CtImage,
     Mri,
     NonCartesian,

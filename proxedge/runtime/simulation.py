@@ -1,5 +1,6 @@
 """Simulated scans of known images."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.cone_geometry import ConeGeometry
+from proxedge.runtime.ct.helical.geometry import HelicalGeometry
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct
@@ -49,8 +51,8 @@ def simulate_scan(
     Each keeps its size, by its own `pixel_mm` (one for all slices, or for each) and its pixels'
     `aspect`, their height over their width. Without that, or with `fit = "scale"`, it is scaled to
     fill the protocol's grid, and padded with air if it has another shape.
-    `lesions` are the diameters in mm of those to put into each slice first. For a cone beam the
-    images are adjacent slices, `slice_mm` apart, and are fitted along the axis in the same way.
+    `lesions` are the diameters in mm of those to put into each slice first. For a cone or a
+    helix the images are adjacent slices, `slice_mm` apart, and are fitted along the axis likewise.
     """
     if protocol.image.units not in (None, units):
         raise ProxedgeError(
@@ -68,6 +70,8 @@ def simulate_scan(
     spans, depth = _spans(image, images.shape, pixel_mm, aspect), float(len(images))
     if protocol.scanner.volumetric:
         image, depth = _with_slices(image, len(images), slice_mm)
+    elif protocol.scanner.rebins:
+        image, depth = _within(image, len(images), slice_mm)
     geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
 
@@ -89,7 +93,7 @@ def simulate_scan(
 
     fitted = on_grid(images, placed)
     notes: dict[str, Any] = {}
-    if lesions and protocol.joins_slices:
+    if lesions and (protocol.joins_slices or protocol.scanner.rebins):
         raise ProxedgeError(
             "Lesions are put into single slices, which this protocol would blend with their "
             "neighbours. Leave the lesions out."
@@ -103,23 +107,35 @@ def simulate_scan(
         notes["simulation"]["fit"] = image.fit or "crop"
     truth = fitted.map(lambda one: resample(one, size))
     marked = None if labels is None else on_grid(labels, placed_label).map(np.asarray)
-    if isinstance(geometry, ConeGeometry):
-        volume, sides = np.asarray(fitted), geometry.grid.sides
-        noise = stream(seed, volume, 0, "measurement")
-        data = Stack.of(geometry.add_noise(geometry.project(volume, depth), noise))
+    table, helix = geometry.grid.table, None
+    if image.slices:
+        sides = (image.slices, *size)
         truth = Stack.of(restacked(np.asarray(truth) - background, sides[0], depth) + background)
         marked = marked and Stack.of(nearest_pixels(np.asarray(marked), sides, (depth, *size)))
+    if isinstance(geometry, HelicalGeometry):
+        table = table.replace(slices=len(truth), centre_mm=image.centre_mm or 0.0)
+        helix = geometry.helix_over(len(truth), image.centre_mm or 0.0)
+        step_mm = geometry.slice_mm * len(truth) / depth
+        held = np.asarray(images)
+        data = geometry.scanned(
+            lambda at: placed(held[at], spans[at]), len(held), step_mm, helix, seed
+        )
+    elif isinstance(geometry, ConeGeometry):
+        volume = np.asarray(fitted)
+        noise = stream(seed, volume, 0, "measurement")
+        data = Stack.of(geometry.add_noise(geometry.project(volume, depth), noise))
     else:
         data = fitted.map(measured)
     scan = Scan(
         data,
         geometry.scanner.data_key,
-        image=geometry.grid.table.model_dump(exclude_none=True),
+        image=table.model_dump(exclude_none=True),
         truth=truth,
         labels=marked,
         subject=subject,
         origin="simulated",
         notes=notes,
+        helix=helix,
     )
     return geometry.simulated(scan)
 
@@ -134,6 +150,21 @@ def _with_slices(image: ImageTable, count: int, step_mm: float | None) -> tuple[
     slices = image.slices or count
     slice_mm = image.slice_mm or (step_mm and step_mm * count / slices)
     return image.replace(slices=slices, slice_mm=slice_mm), count
+
+
+def _within(image: ImageTable, count: int, step_mm: float | None) -> tuple[ImageTable, float]:
+    """As `_with_slices`, for a helix, which has only the slices that the images fill."""
+    table, depth = _with_slices(image, count, step_mm)
+    assert table.slices
+    if depth <= 1.001 * count:
+        return table, min(depth, count)
+    slices = max(math.floor(table.slices * count / depth), 1)
+    if slices < (image.slices or 0):
+        raise ProxedgeError(
+            f"The images fill {slices} slice(s), and the protocol has slices = {image.slices}. "
+            "Leave slices out of it."
+        )
+    return table.replace(slices=slices), min(depth * slices / table.slices, count)
 
 
 def physics_of(scanner: Scanner) -> dict[str, Any]:

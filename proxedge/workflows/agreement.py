@@ -32,6 +32,7 @@ _SCANNER_KEYS: dict[str, dict[str, Keys]] = {
     "ct-parallel": {"": {"views": 60} | _EVEN, "photons": {"views": 60, "photons": 1e5}},
     "ct-fan": {"": _ORBIT | _EVEN, "photons": _ORBIT | {"photons": 1e5}},
     "ct-cone": {"": _ORBIT | _EVEN},
+    "ct-helical": {"": _ORBIT | {"rows": 4, "photons": 1e5}},
     "ct-image": {"": {"noise_std": 30, "kernel": "soft"}},
     "mri-cartesian": {"": {"coils": 4, "acceleration": 2} | _EVEN},
     "mri-noncartesian": {"": {"pattern": "golden-angle", "acceleration": 2} | _EVEN},

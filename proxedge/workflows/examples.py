@@ -77,7 +77,8 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
     scans = []
     for index in np.resize(rng.permutation(len(pool)), count):
         source = pool[index][int(rng.integers(len(pool[index])))]
-        scans.append(simulate_source(_varied(source, rng), protocol, int(rng.integers(2**31))))
+        scan = simulate_source(_varied(source, rng), protocol, int(rng.integers(2**31)))
+        scans.append(protocol.scanner.sliced(scan, protocol.image))
     if any(scan.image != scans[0].image for scan in scans):
         raise ProxedgeError("The images differ in pixel size. Add `pixel_mm` under [image].")
     acquisition = protocol.open(_joined(scans))
@@ -119,7 +120,7 @@ def _joined(scans: Sequence[Scan]) -> Scan:
     """As one scan, which keeps every thread busy."""
     stacks = {
         name: Stack.of(np.concatenate([getattr(scan, name) for scan in scans]))
-        for name in ("data", "maps")
+        for name in ("data", "maps", "variances")
         if getattr(scans[0], name) is not None
     }
     return replace(scans[0], truth=None, **stacks)  # type: ignore[arg-type]

@@ -17,6 +17,9 @@ from proxedge.runtime.units import Units
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+PROJECTIONS = "raw CT scan"
+FOCAL_ANGLE = 0x70311001
+"""Only DICOM-CT-PD has this tag."""
 _GE_COMPONENT, _SIEMENS_B, _PHILIPS_B, _GE_B = 0x0043102F, 0x0019100C, 0x20011003, 0x00431039
 _ALWAYS_APART = (
     *("PatientID", "SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel"),
@@ -54,7 +57,7 @@ class Frame:
     """Between columns, and between rows."""
     units: Units
     role: str
-    """`localizer` or `screen capture`, or else empty."""
+    """`localizer`, `screen capture` or `PROJECTIONS`, or else empty."""
     kind: tuple[object, ...]
     """Frames of two kinds never share a volume."""
     marks: tuple[str, ...]
@@ -153,6 +156,8 @@ def _frame(header: "Dataset", file: Path, index: int) -> Frame:
 def _role(tags: Tags, types: list[str]) -> str:
     """MRI marks a localizer only by its description."""
     modality, description = tags.get("Modality"), str(tags.get("SeriesDescription"))
+    if tags.get(FOCAL_ANGLE) is not None:
+        return PROJECTIONS
     if "LOCALIZER" in types or (modality == "MR" and _LOCALIZER.search(description)):
         return "localizer"
     is_capture = _SECONDARY_CAPTURE.fullmatch(str(tags.get("SOPClassUID")))

@@ -14,7 +14,7 @@ from proxedge.files.dicom.acquisition import stated_acquisition
 from proxedge.files.dicom.frames import Frame, shape_of
 from proxedge.files.dicom.headers import Tags, read_header, reading_dicom
 from proxedge.files.dicom.pixels import slices_of
-from proxedge.files.dicom.series import Series, find_series
+from proxedge.files.dicom.series import Series, find_series, holds_projections
 from proxedge.files.dicom.stacks import gaps
 from proxedge.files.images.slices import Images, check_shape, finite
 from proxedge.files.subjects import subject_of
@@ -28,20 +28,16 @@ def volumes_in(path: Path) -> list[Series]:
 
 
 def open_headers(series: Series) -> Images[Stack]:
-    if not (frames := series.frames):
+    if not (frames := series.frames) or holds_projections(series):
         raise ProxedgeError(f"{series} holds no DICOM image: it is a {series.role}. Leave it out.")
     first = min(frames, key=lambda frame: (frame.number, frame.index))
     with reading_dicom(first.file):
         header = read_header(first.file)
         shape = (len(frames), *shape_of(header, first.file)[1:])
-        tags = Tags(header, first.index)
-        source = {
-            **carried.of_series(tags, [frame.own_tags for frame in frames]),
-            "size": list(shape[-2:]),
-            **_geometry(frames, tags),
-            "series": _references(header, series),
-            "bytes": text.stored_bytes(first.file),
-        }
+        whose = patient_source(header, series)
+        series_tags = {key: whose.pop(key) for key in ("series", "bytes")}
+        place = {"size": list(shape[-2:]), **_geometry(frames, Tags(header, first.index))}
+        source = whose | place | series_tags  # in the order in which a scan's digest has them
         acquisition = stated_acquisition(header, frames)
     if series.description.startswith(descriptions.SIMULATED):
         source["simulated"] = True
@@ -59,6 +55,16 @@ def open_headers(series: Series) -> Images[Stack]:
         notes={"gaps": gap} if found else {},
         acquisition=acquisition,
     )
+
+
+def patient_source(header: Dataset, series: Series) -> dict[str, Any]:
+    """What a result's source says of the patient, the study and the series."""
+    first = min(series.frames, key=lambda frame: (frame.number, frame.index))
+    return {
+        **carried.of_series(Tags(header, first.index), [x.own_tags for x in series.frames]),
+        "series": _references(header, series),
+        "bytes": text.stored_bytes(first.file),
+    }
 
 
 def with_pixels_seen(images: Images[Stack], series: Series) -> Images[Stack]:

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.dicom.frames import Frame, frames_of
+from proxedge.files.dicom.frames import FOCAL_ANGLE, PROJECTIONS, Frame, frames_of
 from proxedge.files.dicom.headers import read_header, reading_dicom
 from proxedge.files.dicom.stacks import gaps, grouped, repeats, stacks_of
 from proxedge.files.formats import DICOM, format_of
@@ -27,11 +27,15 @@ class Series(Volume):
     frames: tuple[Frame, ...] = field(default=(), compare=False, repr=False)
     """Its slices, in order. There are none in a file that is damaged or no image."""
     role: str = ""
-    """What it is if it is no scan of its own: `localizer`, `screen capture` or `NO_IMAGE`."""
+    """What it is if it is no volume: `localizer`, `screen capture`, `PROJECTIONS` or `NO_IMAGE`."""
 
     @property
     def description(self) -> str:
         return self.frames[0].description if self.frames else ""
+
+
+def holds_projections(item: object) -> TypeGuard[Series]:
+    return isinstance(item, Series) and item.role == PROJECTIONS
 
 
 def find_series(files: Iterable[Path], *, any_class: bool = False) -> list[Series]:
@@ -72,7 +76,7 @@ def _one_file(path: Path) -> Series:
 
 def _is_no_image(header: "Dataset") -> bool:
     kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
-    if not kind:
+    if not kind or FOCAL_ANGLE in header:
         return False
     if kind.is_private or kind.name == kind:
         return "Columns" not in header and "SeriesInstanceUID" in header

@@ -19,7 +19,7 @@ from proxedge.files.native.sealing import (
     sealed_source,
     sealed_subject,
 )
-from proxedge.files.raw import hdf5, sinograms, trajectories
+from proxedge.files.raw import hdf5, helices, sinograms, trajectories
 from proxedge.files.raw.kspace import kspace_scan, read_mask
 from proxedge.files.raw.kspace_volumes import volume_scan
 from proxedge.files.raw.layouts import scan_named
@@ -35,7 +35,7 @@ _KEY_OF_NAME = dict.fromkeys(sinograms.NAMES, "sinogram") | {
     "kspace": "kspace",
     "measurements": "measurements",
 }
-_CARRIED = ("truth", "labels", "flats", "darks", "maps")
+_CARRIED = ("truth", "labels", "flats", "darks", "maps", "variances")
 
 
 class UnnamedArrayError(ProxedgeError):
@@ -66,11 +66,12 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
         scan = _with_images(_kspace(arrays, name), arrays)
     else:
         scan = _with_images(_measurements(arrays, name), arrays)
-    is_cone = scan.scanner.get("kind") == "ct-cone"  # its truth has slices, and its data rows
-    for other in _CARRIED[2:] if is_cone else _CARRIED:
-        if (stack := getattr(scan, other)) is not None and len(stack) != len(scan.data):
+    has_rows = scan.helix or scan.scanner.get("kind") == "ct-cone"  # and its truth has slices
+    count = scan.data.shape[1 if scan.helix else 0]
+    for other in _CARRIED[2:] if has_rows else _CARRIED:
+        if (stack := getattr(scan, other)) is not None and len(stack) != count:
             raise ProxedgeError(
-                f"{path} has {len(scan.data)} slice(s) of '{name}' and {len(stack)} of '{other}'. "
+                f"{path} has {count} slice(s) of '{name}' and {len(stack)} of '{other}'. "
                 "Save one of each for every slice."
             )
     if scan.truth is not None:
@@ -102,6 +103,7 @@ def write_scan(path: Path, scan: Scan) -> None:
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
     whole = ("mask", "trajectory", "coil_noise")
     arrays |= {name: getattr(scan, name) for name in (*_CARRIED, *whole)}
+    arrays |= helices.arrays_of(scan, path.parent)
     write_npz(path, arrays | {"subject": sealed_subject(scan.subject), "scan": about})
 
 
@@ -165,7 +167,7 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
 
     data = stack(name)
     tables |= {other: stack(other) for other in _CARRIED if other in arrays}
-    return Scan(
+    scan = Scan(
         data,
         key,
         origin="simulated" if about.get("origin") == "simulated" else "measured",
@@ -176,6 +178,7 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         trajectory=trajectories.points_of(arrays["trajectory"]) if "trajectory" in arrays else None,
         **tables,
     )
+    return helices.with_helix(scan, arrays, name, 0) if helices.HEIGHTS in arrays else scan
 
 
 def _kspace(arrays: Mapping[str, Stored], name: str) -> Scan:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.files.raw import helices
 from proxedge.files.stored import Stored, as_number, as_numbers, as_stack, as_word
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
@@ -61,7 +62,8 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
             f"{stored} has shape {stored.shape}, which is one detector cell. Save the cells along "
             "the last axis."
         )
-    _refuse_helical(arrays, stored)
+    if not (is_helical := _table_moves(arrays)):
+        _refuse_unplaced_helix(arrays, stored)
     if len(data) > 1 and _is_cone(arrays, radiographs=axis == 1 and "kind" in scanner):
         scanner["kind"] = "ct-cone"
     _refuse_ignoring(arrays, data.shape[1:], counts=counts)
@@ -71,7 +73,8 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
         image["pixel_mm"] = as_number(arrays["effectivePixelSizePost"])
         if "reference_mask" in arrays:
             image["size"] = list(arrays["reference_mask"].shape)
-    return Scan(data, "sinogram", scanner, image, counts=counts, flats=flats, darks=darks)
+    scan = Scan(data, "sinogram", scanner, image, counts=counts, flats=flats, darks=darks)
+    return helices.with_helix(scan, arrays, name, axis) if is_helical else scan
 
 
 def radiograph_scan(arrays: Mapping[str, Stored], stated: Mapping[str, Any]) -> Scan:
@@ -96,6 +99,8 @@ def _geometry(arrays: Mapping[str, Stored]) -> dict[str, Any]:
         if stored := arrays.get(key) or arrays.get(other):
             scanner[key] = as_number(stored)
     scanner |= {key: as_number(arrays[key]) for key in _PLACES if key in arrays}
+    if (shape := _text(arrays, "detector")) in ("flat", "curved"):
+        scanner["detector"] = shape
     if "source_to_axis_mm" in scanner:
         scanner["kind"] = "ct-fan"
     return scanner
@@ -125,12 +130,16 @@ def _described(arrays: Mapping[str, Stored]) -> str:
     return _text(arrays, "geometry") + _text(arrays, "geometryType")
 
 
-def _refuse_helical(arrays: Mapping[str, Stored], stored: Stored) -> None:
+def _table_moves(arrays: Mapping[str, Stored]) -> bool:
+    return helices.HEIGHTS in arrays and len(set(as_numbers(arrays[helices.HEIGHTS]))) > 1
+
+
+def _refuse_unplaced_helix(arrays: Mapping[str, Stored], stored: Stored) -> None:
     moves = any(any(as_numbers(arrays[name])) for name in _TABLE_MOTION if name in arrays)
     if moves or "helical" in _described(arrays) or "spiral" in _described(arrays):
         raise ProxedgeError(
-            f"{stored.path} is a helical scan, and only circular orbits are supported. Rebin it to "
-            "fan-beam or parallel slices first."
+            f"{stored.path} is a helical scan, but does not say where its source was. Save each "
+            f"view's height as '{helices.HEIGHTS}'."
         )
 
 

@@ -76,6 +76,8 @@ class FanCT(Tomograph):
     usual_arc_deg: ClassVar[float] = 360
     misplaced: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rows", "detector_rows"), 'A detector with several takes kind = "ct-cone", and rows.'
+    ) | dict.fromkeys(
+        ("pitch", "helical_pitch", "table_feed", "row_mm"), 'A helix takes kind = "ct-helical".'
     )
 
     def described(self) -> dict[str, Any]:

@@ -95,13 +95,6 @@ class Tomograph(Scanner):
     def _beam(self, pixel_mm: float | None, *, measured: bool) -> Beam:
         """Cells are a pixel wide unless the table says otherwise. `measured` data must say."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _not_helical(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            mistakes.refuse_helical(key)
-        return table
-
     @field_validator("air_columns", mode="before")
     @classmethod
     def _both_sides(cls, columns: Any) -> Any:

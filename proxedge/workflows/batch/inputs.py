@@ -10,12 +10,12 @@ from pathlib import Path
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import holds_only_images, may_be_scan
-from proxedge.files.dicom.series import NO_IMAGE, Series, find_series
+from proxedge.files.dicom.series import NO_IMAGE, Series, find_series, holds_projections
 from proxedge.files.dicom.stacks import grouped
 from proxedge.files.formats import DICOM, JPEG, SUFFIXES, format_of, suffix_of
 from proxedge.files.images import radiographs
 from proxedge.files.images.opening import open_images, volumes_in
-from proxedge.files.raw import coils_or_slices, hdf5, labs, scans
+from proxedge.files.raw import coils_or_slices, ctpd, hdf5, labs, scans
 from proxedge.files.raw.layouts import SEPARATOR, ScanInFile, scan_named, scans_in
 from proxedge.files.raw.unconverted import refuse_unconverted
 from proxedge.files.volumes import Input, as_volume
@@ -41,7 +41,11 @@ def scan_inputs(paths: Paths, protocol: Protocol, out: PathLike | None = None) -
     stated, places = labs.sorted_out(files) if is_ct else ([], files)
     pictures = _takes_images(protocol)
     found = everything_in(places, out, SCAN_SUFFIXES, pictures=pictures) if places else []
-    found = [scan for each in _without_asides(found) for scan in _scans(each)]
+    if is_ct and any(map(holds_projections, found)):  # the scanner's own images may lie beside
+        found = [x for x in found if holds_projections(x) or not isinstance(x, Series)]
+    else:
+        found = _without_asides(found)
+    found = [scan for each in found for scan in _scans(each)]
     found = _each_once([*stated, *found, *named])
     return _with_radiographs(found, protocol) if is_ct else found
 
@@ -198,6 +202,8 @@ def open_scan(item: Input, protocol: Protocol) -> Scan:
     """An image is the scan of a scanner that degrades images."""
     if isinstance(item, ScanInFile):
         return item.read()
+    if holds_projections(item):
+        return ctpd.read_projections(item)
     if isinstance(item, radiographs.Radiographs):
         return labs.radiographs_scan(item)
     if isinstance(item, Path) and (may_be_scan(item) or not format_of(item)):

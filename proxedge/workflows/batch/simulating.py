@@ -105,12 +105,12 @@ def simulate_source(
         seed=seed,
         pixel_mm=source.pixel_mm,
         lesions=lesions,
-        slice_mm=_step_mm(source) if protocol.scanner.volumetric else None,
+        slice_mm=_step_mm(source) if protocol.scanner.chooses_slices else None,
         aspect=_aspect(source) if grid.pixel_mm else 1,
     )
     is_cropped = grid.pixel_mm and scan.notes["simulation"].get("fit") == "crop"
     place = _cropped(source.source, scan) if is_cropped and source.source else source.source
-    if place and protocol.scanner.volumetric:
+    if place and protocol.scanner.chooses_slices:
         place = _restacked(place, scan)
     return replace(scan, source=place, notes={**source.scan_notes, **scan.notes})
 
@@ -136,7 +136,7 @@ def _step_mm(images: Images) -> float | None:
     own = planes_of(shape, {}, place)
     if (step := planes.even_step(own)) is None:
         raise ProxedgeError(
-            "A cone beam scans a volume, and these slices are not evenly spaced. Give adjacent "
+            "This scanner scans a volume, and these slices are not evenly spaced. Give adjacent "
             "slices, with none missing."
         )
     return float(abs(step @ planes.normal(own[0])))

@@ -41,7 +41,8 @@ def open_input(
 ) -> tuple[Acquisition, Record, Output]:
     """As `Pipeline.open`, with the output for its number of slices, which is checked too."""
     scan = open_scan(item, pipeline.protocol)
-    check_shape((len(scan.data), 1, 1), item)
+    if not scan.helix:  # whose data are views
+        check_shape((len(scan.data), 1, 1), item)
     acquisition, record = pipeline.open(scan)
     output = replace(output, slices=acquisition.shape[0])
     output.check(acquisition.shape, record, acquisition.scan.source or {})

@@ -7,10 +7,12 @@ from typing import Any
 from proxedge.calib import Calibration
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
+from proxedge.files.dicom.series import holds_projections
 from proxedge.files.images.opening import read_images
 from proxedge.files.native.models import bundled_names, read_model
 from proxedge.files.native.results import Result, read_result
 from proxedge.files.raw import hdf5
+from proxedge.files.raw.ctpd import read_projections
 from proxedge.files.raw.layouts import scans_in
 from proxedge.files.raw.scans import UnnamedArrayError, read_scan
 from proxedge.files.raw.unconverted import refuse_unconverted
@@ -78,13 +80,26 @@ def _scans(path: Path) -> dict[str, Any]:
     return _scan(read_scan(path))
 
 
+def _helix(scan: Scan) -> dict[str, Any]:
+    if (helix := scan.helix) is None:
+        return {}
+    views, rows, detectors = scan.data.shape
+    path: dict[str, Any] = {"source_z_mm": helix.source_z_mm[[0, -1]].round(3).tolist()}
+    with suppress(ProxedgeError):  # a part of a scan has no more to show
+        helix.check(views)
+        path |= {"views_a_turn": helix.views_a_turn, "focal_spots": len(helix.spots)}
+        path |= {"feed_mm": round(helix.feed_mm, 3), "states_photons": helix.photons is not None}
+    return {scan.key: [rows, views, detectors], "helix": path}
+
+
 def _scan(scan: Scan) -> dict[str, Any]:
     return {
         "file": "scan",
         scan.key: list(scan.data.shape),
+        **_helix(scan),
         "origin": scan.origin,
         "has_truth": scan.truth is not None,
-        "scanner": dict(scan.scanner),
+        "scanner": {**scan.defaults, **scan.scanner} if scan.helix else dict(scan.scanner),
         "image": dict(scan.image),
     }
 
@@ -128,6 +143,10 @@ def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[st
             with suppress(UnnamedArrayError):
                 return _scans(path)
     listing = list_images(path)
+    found = [item for item, _ in (*listing.faulty, *listing.passed_over)]
+    if not listing.used and (raw := list(filter(holds_projections, found))):
+        scans = {str(series): _scan(read_projections(series)) for series in raw}
+        return {"file": "scans", "scans": scans} if len(raw) > 1 else scans[str(raw[0])]
     if len(listing.used) + len(listing.faulty) > 1:
         return _volumes(listing)
     if listing.faulty:

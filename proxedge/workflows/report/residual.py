@@ -35,13 +35,15 @@ def residual_pictures(
     notes = record.get("notes", {})
     if "counts" in notes:
         scanner["counts"] = True
-    tables = {"scanner": scanner, "image": record["protocol"]["image"]}
+    tables = {"scanner": scanner, "image": record["protocol"]["image"] | notes.get("rebinned", {})}
+    if "rebinned" in notes:  # the record's views are those of the rebinned fan
+        scanner |= {"views": None, "angles_deg": None, "view_step": notes.get("view_step")}
     protocol = Protocol.from_tables(tables).as_before(tables)
     item, *others = scan_inputs(path, protocol)
     if others:
         raise ProxedgeError(f"{path} holds several scans. Name the one that the result came from.")
     scan = open_scan(item, protocol)
-    if (step := notes.get("view_step")) and not scan.corrected:
+    if (step := notes.get("view_step")) and not (scan.corrected or scan.helix):
         # The record's angles are those of the views that were kept.
         stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
         scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxedge.errors import ProxedgeError
-from proxedge.files.dicom.series import Series
+from proxedge.files.dicom.series import Series, holds_projections
 from proxedge.files.formats import DICOM, format_of
 from proxedge.files.outputs import Output
 from proxedge.files.replacing import is_report
@@ -61,6 +61,8 @@ def _inputs_in(folder: Path, protocol: Protocol) -> list[Input]:
 def _why_passed_over(
     item: Input, first: Instance | None, protocol: Protocol, series: str | None
 ) -> str:
+    if holds_projections(item) and protocol.scanner.data_key == "sinogram":
+        return ""
     if isinstance(item, Series) and item.role:
         return f"it is a {item.role}"
     if isinstance(item, Series) and _is_dose_page(item):

@@ -10,11 +10,14 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
+from proxedge.files.images.opening import open_images
+from proxedge.files.planes import heights
 from proxedge.files.raw.layouts import ScanInFile
 from proxedge.files.volumes import Input, stem_of
 from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
 from proxedge.workflows.batch.listing import Listed, list_images
+from proxedge.workflows.batch.simulating import simulate_source
 
 _MOST_LISTED = 200
 
@@ -97,12 +100,14 @@ def _scans(files: Sequence[Input], protocol: Protocol) -> tuple[Archive, list[st
     entries, faults = [], []
     for file in files:
         try:
-            scan = open_scan(file, protocol)
+            scan = protocol.scanner.sliced(open_scan(file, protocol), protocol.image)
         except ProxedgeError as error:
             faults.append(str(error))
             continue
         length, labelled = len(scan.data), scan.labels is not None
-        entries.append(Entry(file, scan.subject or "", length, (*range(length),), labelled, True))
+        whole = Entry(file, scan.subject or "", length, (*range(length),), labelled, True)
+        planes = (scan.source or {}).get("planes") if protocol.scanner.rebins else None
+        entries.append(replace(whole, positions_mm=planes and tuple(heights(np.array(planes)))))
     return Archive(entries, []), faults
 
 
@@ -113,12 +118,23 @@ def _images(
     if not listing.used and not listing.faulty:
         reasons = ", ".join(sorted({reason for _, reason in listing.passed_over})[:12])
         raise ProxedgeError(f"No input is left to use ({reasons}). Check --series and the paths.")
-    entries = []
+    entries, faults = [], [message for _, message in listing.faulty]
     for x in listing.used:
-        whole = Entry(x.item, x.subject, x.shape[0], tuple(range(x.shape[0])), x.labelled)
+        try:
+            length = _helix_slices(x.item, protocol) if protocol.scanner.rebins else x.shape[0]
+        except ProxedgeError as error:
+            faults.append(f"{x.item}: {error}")
+            continue
+        whole = Entry(x.item, x.subject, length, tuple(range(length)), x.labelled)
         entries.append(replace(whole, description=x.description, positions_mm=x.positions_mm))
-    faults = [message for _, message in listing.faulty] + _misfits(listing.used, protocol)
+    faults += _misfits(listing.used, protocol)
     return Archive(entries, listing.passed_over), faults
+
+
+def _helix_slices(item: Input, protocol: Protocol) -> int:
+    """They need not be the images' own. No view is simulated to count them."""
+    with warnings.catch_warnings(action="ignore"):
+        return simulate_source(open_images(item), protocol, 0).image["slices"]
 
 
 def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
@@ -138,6 +154,9 @@ def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
     if protocol.scanner.volumetric and not (grid.slices and grid.slice_mm):
         remedy = "Set slices and slice_mm under [image]."
         faults += _unlike_most(used, _height, remedy)
+    if protocol.scanner.rebins and not grid.slice_mm:
+        remedy = "Set slice_mm under [image]."
+        faults += _unlike_most(used, lambda one: _height(one).split(" ", 1)[1], remedy)
     if grid.pixel_mm and grid.fit == "crop":
         unknown = (one.item for one in used if one.pixel_mm is None)
         faults += [

@@ -39,7 +39,7 @@ class _Wanted:
 def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
     """Refuse a protocol or a plan that these inputs cannot serve."""
     simulates, scanner = is_simulated(archive.entries[0]), protocol.scanner
-    if plan.lesions and protocol.joins_slices:
+    if plan.lesions and (protocol.joins_slices or scanner.rebins):
         raise ProxedgeError(
             "Lesions go into single slices, and this protocol joins slices. Leave --lesions out."
         )

@@ -16,7 +16,7 @@ from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.site.archive import Entry
 from proxedge.workflows.site.undersampling import undersampled
 
-_BY_SLICE = ("data", "truth", "labels", "flats", "darks", "maps")
+_BY_SLICE = ("data", "truth", "labels", "flats", "darks", "maps", "variances")
 
 
 def is_simulated(entry: Entry) -> bool:
@@ -26,7 +26,10 @@ def is_simulated(entry: Entry) -> bool:
 def scan_of(entry: Entry, protocol: Protocol, seed: int, lesions: Sequence[float] = ()) -> Scan:
     """With the entry's slices alone, and their truth."""
     with warnings.catch_warnings(action="ignore"):  # its notes were shown when it was checked
-        if is_simulated(entry):
+        if is_simulated(entry) and protocol.scanner.rebins:  # a slice needs its neighbours
+            whole = simulate_source(open_images(entry.item), protocol, seed, lesions)
+            scan = _some_slices(whole, entry, protocol)
+        elif is_simulated(entry):
             scan = simulate_source(
                 some_images(open_images(entry.item), entry), protocol, seed, lesions
             )
@@ -46,12 +49,13 @@ def some_images(images: Images, entry: Entry) -> Images:
     """Part of a volume has no use for the patient's name and place, so those are dropped."""
     if len(entry.slices) == entry.length:
         return images
-    sizes = images.pixel_mm
+    sizes, count = images.pixel_mm, len(images.values)
+    slices = [at * count // entry.length for at in entry.slices]  # a helix has its own
     return replace(
         images,
-        values=_held(images.values, entry.slices),
-        labels=images.labels and _held(images.labels, entry.slices),
-        pixel_mm=None if sizes is None else np.resize(sizes, entry.length)[list(entry.slices)],
+        values=_held(images.values, slices),
+        labels=images.labels and _held(images.labels, slices),
+        pixel_mm=None if sizes is None else np.resize(sizes, count)[slices],
         source=None,
     )
 
@@ -64,11 +68,16 @@ def _held(stack: Stack, slices: Sequence[int]) -> Stack:
     return Stack.of(np.asarray(stack.only(ordered))[np.searchsorted(ordered, slices)])
 
 
+def _some_slices(scan: Scan, entry: Entry, protocol: Protocol) -> Scan:
+    scan = protocol.scanner.sliced(scan, protocol.image)
+    if len(entry.slices) == entry.length:
+        return scan
+    stacks = {name: _held(x, entry.slices) for name in _BY_SLICE if (x := getattr(scan, name))}
+    return replace(scan, source=None, **stacks)  # type: ignore[arg-type]
+
+
 def _measured(entry: Entry, protocol: Protocol) -> Scan:
-    scan = open_scan(entry.item, protocol)
-    if len(entry.slices) < entry.length:
-        stacks = {name: _held(x, entry.slices) for name in _BY_SLICE if (x := getattr(scan, name))}
-        scan = replace(scan, source=None, **stacks)  # type: ignore[arg-type]
+    scan = _some_slices(open_scan(entry.item, protocol), entry, protocol)
     if entry.truth is None:
         return undersampled(scan, protocol) if scan.truth is None else scan
     full = open_images(entry.truth)

@@ -23,7 +23,7 @@ _LEAST_FILLED = 0.75
 
 def undersampled(scan: Scan, protocol: Protocol) -> Scan:
     """The part of a full scan that `protocol` would have measured, with a truth."""
-    if scan.key == protocol.scanner.data_key == "sinogram":
+    if scan.key == protocol.scanner.data_key == "sinogram" and not protocol.scanner.rebins:
         return _fewer_views(scan, protocol)
     if scan.key == "kspace" and protocol.scanner.kind == "mri-cartesian":
         return _fewer_lines(scan, protocol)

@@ -159,7 +159,7 @@ SQUARE = np.ones((60, 1)) * (
 @pytest.mark.parametrize(
     ("scanner", "scan", "message"),
     [
-        ({"kind": "ct-helical"}, None, "helical CT"),
+        ({"kind": "helical"}, None, "ct-helical"),
         (FAN | {"detector_rows": 64}, None, "ct-cone"),
         (FAN | {"axis": "middle"}, None, 'or "auto"'),
         (PARALLEL, scan_of(DATA.T), "transposed"),

@@ -86,7 +86,7 @@ class Helix:
             at = abs(np.diff(self.angles) - self.step).argmax()
             raise ProxedgeError(
                 f"The views are not evenly spaced: {self.angles_deg[at]:.6g}° is followed by "
-                f"{self.angles_deg[at + 1]:.6g}°. Give every view, in the order of the scan."
+                f"{self.angles_deg[at + 1]:.6g}°. Some are missing or out of order: copy them."
             )
         if not self.feed_mm:
             raise ProxedgeError(

@@ -7,7 +7,6 @@ all that measured each line: in any turn, from either side, and from any focal s
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -89,12 +88,17 @@ class Rebinner:
         self._layers_mm = layers_mm(gantry, slice_mm)
         self._layer_mm = max(slice_mm / len(self._layers_mm), gantry.row_at_axis_mm)
         self._reach_mm = reach_mm(gantry, helix.feed_mm)
+        self._row_filter = _row_filter(gantry.rows, self._layer_mm / gantry.row_at_axis_mm)
+        # Neighbouring layers share rows, so together they are as noisy as one thick one.
+        widths = (max(mm / gantry.row_at_axis_mm, 1) for mm in (slice_mm, self._layer_mm))
+        whole, layer = (_noise_kept(_row_filter(2 * int(x) + 5, x))[int(x) + 2] for x in widths)
+        self._layers_noise = float(whole / layer)
 
     def sinogram(self, z_mm: float, angles_deg: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
         """The fan's `[views, columns]` at these angles, and each ray's variance."""
         layers = [folded(*self.both_sides(z_mm + z, angles_deg)) for z in self._layers_mm]
         sinogram, variances = np.mean(layers, 0, np.float32)
-        return sinogram, variances / len(layers)
+        return sinogram, variances * self._layers_noise
 
     def both_sides(
         self, z_mm: float, angles_deg: Sequence[float]
@@ -124,13 +128,6 @@ class Rebinner:
             first = helix.angles[0] + view * helix.step
             yield Sweep(fans, variances, weights, first, len(spots) * helix.step, rays)
 
-    @cached_property
-    def _row_filter(self) -> np.ndarray:
-        """`[rows, rows]`: each row's share in a layer about each."""
-        rows, width = np.arange(self._gantry.rows), self._layer_mm / self._gantry.row_at_axis_mm
-        overlaps = np.clip((width + 1) / 2 - abs(rows - rows[:, None]), 0, 1)
-        return (overlaps / overlaps.sum(1, keepdims=True)).astype(np.float32)
-
     def _fans(
         self, raw: np.ndarray, views: range, rays: Rays, below_mm: np.ndarray, up_mm: float
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -150,10 +147,7 @@ class Rebinner:
 
         nearest = np.rint(rows_at(0)).astype(np.intp)
         variances = self._variances(np.take_along_axis(raw, nearest[:, None], 1)[:, 0], views)
-        # Interpolation between two rows keeps, on average, this share of one raw row's variance.
-        products = shares @ shares.T
-        beside = np.resize(products.diagonal(1), gantry.rows) if gantry.rows > 1 else 1
-        return fans, variances * ((2 * products.diagonal() + beside) / 3)[nearest]
+        return fans, variances * _noise_kept(shares)[nearest]
 
     def _depths(self, rays: Rays) -> np.ndarray:
         """So many that, from one to the next, rays meet the plane under a layer apart."""
@@ -162,6 +156,18 @@ class Rebinner:
         step = max(self._layer_mm / self._reach_mm, (farthest - nearest) / (_MOST_DEPTHS - 1))
         step = min(step, farthest)
         return step * np.arange(round(nearest / step), round(farthest / step) + 1)
+
+
+def _row_filter(rows: int, width: float) -> np.ndarray:
+    """`[rows, rows]`: each row's share in a layer about each, which is so many rows thick."""
+    overlaps = np.clip((width + 1) / 2 - abs(np.arange(rows) - np.arange(rows)[:, None]), 0, 1)
+    return (overlaps / overlaps.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _noise_kept(shares: np.ndarray) -> np.ndarray:
+    """The share of a row's variance that is left, on average, between each layer and the next."""
+    following = np.concatenate([shares[1:], shares[-1:]])
+    return (shares * (2 * shares + following)).sum(1) / 3
 
 
 def in_plane(

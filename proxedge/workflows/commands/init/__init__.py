@@ -154,6 +154,8 @@ def _image(resolved: Protocol, scan: Scan) -> Iterator[str]:
         yield offer(key, value, remark)
     if "slices" in grid and "centre_mm" not in grid:
         yield offer("centre_mm", 0.0, "with slices, picks a slab: its distance along the axis")
+    if scan.helix:
+        yield "# All slices are made, unless slices and centre_mm pick some.\n"
     if "pixel_mm" in grid or resolved.scanner.any_pixel:
         yield line("fit", "crop", "images keep their true size in `simulate` and `calibrate`")
 

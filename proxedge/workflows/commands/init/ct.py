@@ -31,6 +31,8 @@ _MEANINGS = {
 def ct_lines(scan: Scan, guessed: bool) -> list[str]:
     if scan.scanner.get("kind") == "ct-cone":
         return _cone(scan, [*_stated_beam(scan)])
+    if scan.scanner.get("kind") == "ct-helical":
+        return [*_helix(scan)]
     doubt = "CHECK: it looks like a sinogram" if guessed else 'or "ct-fan"'
     is_known = "kind" in scan.scanner or scan.origin == "simulated"
     kind = line("kind", scan.scanner.get("kind", "ct-parallel"), "" if is_known else doubt)
@@ -78,7 +80,7 @@ def _views(scan: Scan) -> Iterator[str]:
 def _stated_beam(scan: Scan) -> Iterator[str]:
     """What the scan leaves out of it."""
     stated, detectors = scan.scanner, scan.data.shape[2]
-    if stated.get("kind") in ("ct-fan", "ct-cone"):
+    if stated.get("kind") in ("ct-fan", "ct-cone", "ct-helical"):
         near = stated.get("source_to_axis_mm", 500.0)
         far = stated.get("source_to_detector_mm", 2 * near)
         usual = {
@@ -129,6 +131,26 @@ def _divergence_of(scan: Scan, parallel: list[str]) -> float:
         sinogram = np.asarray(opened.scan.data).mean(0, float)
         return divergence(sinogram, np.array(angles), opened.scan.notes["axis"])
     return 0.0
+
+
+def _helix(scan: Scan) -> Iterator[str]:
+    yield line("kind", "ct-helical")
+    if not (helix := scan.helix):  # it is rebinned already
+        return
+    helix.check(len(scan.data))
+    low, high = helix.source_z_mm.min(), helix.source_z_mm.max()
+    yield f"# The source goes from {low:g} to {high:g} mm, by {helix.feed_mm:.4g} mm a turn.\n"
+    yield from (*stated_lines(scan), *_stated_beam(scan))
+    stated = {**scan.defaults, **scan.scanner}
+    if "row_mm" not in stated:
+        zoom = stated.get("source_to_detector_mm", 1000) / stated.get("source_to_axis_mm", 500)
+        at_pitch_1 = zoom * helix.feed_mm / scan.data.shape[1]
+        yield needed("row_mm", at_pitch_1, "a row's height on the detector")
+    if "detector" not in stated:
+        yield line("detector", "curved", 'CHECK: or "flat"')
+    if "axis" not in stated:
+        yield line("axis", "auto", "of rotation")
+    yield from _raw(scan)
 
 
 def _cone(scan: Scan, beam: list[str]) -> list[str]:
