@@ -61,9 +61,11 @@ def nikon_scan(folder: Path, rows: int, columns: int, views: int) -> Path:
     return folder
 
 
-def measured(scan: Path, image: dict[str, Any], out: Path, most_views: int = 8192) -> list[float]:
+def measured(
+    scan: Path, image: dict[str, Any], out: Path, most_views: int = 8192, **keys: Any
+) -> list[float]:
     """Core-seconds, and peak memory in GB. The run is ended once it has added `most_views`."""
-    tables = json.dumps({"scanner": {"kind": "ct-cone"}, "image": image})
+    tables = json.dumps({"scanner": {"kind": "ct-cone", **keys}, "image": image})
     command = [sys.executable, "-c", _MEASURED_RUN, scan, tables, out, str(most_views)]
     printed = subprocess.check_output(command, env=peers.with_threads(1), text=True)
     seconds, kibibytes = map(float, printed.split())

@@ -13,6 +13,7 @@ from proxedge.runtime.stack import Stack, spread
 
 _HASHED_WHOLE = 2**24  # readings
 _VIEWS, _ROWS = 8, 3
+_CHUNK_VALUES = 2**24
 
 
 def digests(scan: Scan, opened: Acquisition) -> Record:
@@ -36,7 +37,10 @@ def digests(scan: Scan, opened: Acquisition) -> Record:
 
 
 def _digest(stack: Stack) -> str:
-    digest = hashlib.sha256()
-    for row in stack:
-        digest.update(np.ascontiguousarray(row, np.float32))
+    """By chunks of views, which takes one pass over a folder of radiographs."""
+    digest, (rows, views, columns) = hashlib.sha256(), stack.shape
+    step = max(_CHUNK_VALUES // (rows * columns), 1)
+    for first in range(0, views, step):
+        for row in stack.read(range(rows), range(views)[first : first + step]):
+            digest.update(np.ascontiguousarray(row, np.float32))
     return digest.hexdigest()[:32]

@@ -51,7 +51,7 @@ def test_slabs_and_chunks_change_no_value(monkeypatch, keys):
             return Pipeline(tables(**keys)).run(scan_of(faulty))
 
     whole = run()
-    for name, value in {"_SLAB_SLICES": 5, "_HELD_RAYS": 5000, "_CHUNK_VALUES": 9000}.items():
+    for name, value in {"_MOST_VOXELS": 5000, "_HELD_RAYS": 5000, "_CHUNK_VALUES": 9000}.items():
         monkeypatch.setattr(fdk, name, value)
     parts = run()
     np.testing.assert_allclose(parts.image, whole.image, atol=1e-7)
@@ -95,7 +95,7 @@ def test_only_a_result_of_the_same_large_scan_is_replaced(tmp_path, monkeypatch)
 
 
 def test_a_stopped_volume_goes_on_from_its_last_slab(tmp_path, monkeypatch):
-    monkeypatch.setattr(fdk, "_SLAB_SLICES", 8)
+    monkeypatch.setattr(fdk, "_MOST_VOXELS", 8 * 32**2)
     scan, add, made = saved(tmp_path / "scan.npz"), Journal.add, []
 
     def until_slice_19(journal, index, *entry):
@@ -124,7 +124,7 @@ def test_progress_is_told_within_a_slab(monkeypatch):
 
 
 def test_a_taller_volume_takes_no_more_memory(monkeypatch):
-    monkeypatch.setattr(fdk, "_SLAB_SLICES", 16)
+    monkeypatch.setattr(fdk, "_MOST_VOXELS", 16 * 128**2)
     monkeypatch.setattr(fdk, "_CHUNK_VALUES", 10**4)
     scan = Scan(Stack.of(np.zeros((320, 8, 128), np.float32)))
 

@@ -23,7 +23,7 @@ from proxedge.runtime.ct.projectors.orbit import Orbit, Panel, Voxels
 from proxedge.runtime.ct.projectors.ramp import Filter, ramp, ray_shares, window
 from proxedge.runtime.stack import Stack
 
-_SLAB_SLICES, _SLAB_VOXELS = 32, 2**26
+_SLAB_SLICES, _LEAST_VOXELS, _MOST_VOXELS = 32, 2**21, 2**26
 _HELD_RAYS = 2**23
 _CHUNK_VALUES, _MOST_CHUNK_VALUES = 2**23, 2**26  # of readings. The latter is for many threads.
 _BAND_PIXELS = 2**12
@@ -39,8 +39,7 @@ class Slab:
 
     @classmethod
     def all_of(cls, orbit: Orbit, voxels: Voxels) -> list["Slab"]:
-        count, most = voxels.sides[0], _SLAB_VOXELS // math.prod(voxels.sides[1:])
-        size = max(min(_SLAB_SLICES, most), 1)
+        count, size = voxels.sides[0], _slab_height(math.prod(voxels.sides[1:]))
         return [cls(orbit, voxels, range(count)[at : at + size]) for at in range(0, count, size)]
 
     @cached_property
@@ -79,6 +78,11 @@ class Slab:
         if panel.tilt_deg:
             return _around(places, 3, panel.rows)
         return range(round(places.min()), round(places.max()) + 1)
+
+
+def _slab_height(pixels: int) -> int:
+    """Each slab builds its tables anew, so a taller one is faster, and takes more memory."""
+    return max(min(max(_SLAB_SLICES, _LEAST_VOXELS // pixels), _MOST_VOXELS // pixels), 1)
 
 
 def _around(places: np.ndarray, reach: int, count: int) -> range:
@@ -171,21 +175,30 @@ class Fdk:
         x = size * (np.arange(columns, dtype=np.float32)[:, None] - (columns - 1) / 2)
         y = size * ((rows - 1) / 2 - np.arange(rows, dtype=np.float32)[band, None, None])
         cos, sin = (f(self.angles[views]).astype(np.float32) for f in (np.cos, np.sin))
-        zoom = 1 / (1 - x * sin + y * cos)
-        column = (x * cos + y * sin) * zoom / self.orbit.cell + float(
-            self.upright.axis - self.columns[0]
-        )
-        rung = (zoom - float(self.zooms[0])) / float(self.zooms[1] - self.zooms[0])
-        left, below = np.floor(column), np.floor(rung).clip(0, len(self.zooms) - 2)
-        right, upper = column - left, (rung - below) * zoom**2
-        lower = zoom**2 - upper
-        weights = [lower - lower * right, lower * right, upper - upper * right, upper * right]
+        zoom = np.reciprocal((1 - x * sin) + y * cos)
+        right = x * (cos / self.orbit.cell) + y * (sin / self.orbit.cell)
+        right *= zoom
+        right += float(self.upright.axis - self.columns[0])
+        upper = zoom - float(self.zooms[0])
+        upper /= float(self.zooms[1] - self.zooms[0])
+        left, below = np.floor(right), np.floor(upper).clip(0, len(self.zooms) - 2)
+        # These arrays are most of the work, so they are changed in place.
+        lower = np.square(zoom, out=zoom)
+        right -= left
+        upper -= below
+        upper *= lower
+        lower -= upper
         width, rungs = len(self.columns), len(self.zooms) * np.arange(len(views), dtype=np.int32)
         first = (rungs + below.astype(np.int32)) * width + left.astype(np.int32)
-        places = np.stack([first, first + 1, first + width, first + width + 1], -1)
+        weights, places = (np.empty((*zoom.shape, 4), kind) for kind in (np.float32, np.int32))
+        for at, share in ((0, lower), (2, upper)):
+            np.multiply(share, right, out=weights[..., at + 1])
+            np.subtract(share, weights[..., at + 1], out=weights[..., at])
+        for at, step in enumerate((0, 1, width, width + 1)):
+            np.add(first, step, out=places[..., at])
         starts = np.arange(0, places.size + 1, 4 * len(views), dtype=np.int32)
         shape = (len(starts) - 1, len(views) * len(self.zooms) * width)
-        return csr_array((np.stack(weights, -1).ravel(), places.ravel(), starts), shape=shape)
+        return csr_array((weights.ravel(), places.ravel(), starts), shape=shape)
 
 
 def _chunks(data: Stack, size: int) -> Iterator[tuple[range, np.ndarray]]:
