@@ -1,8 +1,8 @@
-"""A physicist's check of CT: `python -m examples.physicist_check [CHECK ...]`.
+"""Faint lesions in real anatomy: `python -m examples.physicist_check [CHECK ...]`.
 
-`phantom` measures HU accuracy and edge sharpness. `contrast` inserts faint lesions into test
-slices, and asks how much of them survives, from few views and at low dose. `discs` asks what a
-certified disc then says. Change `SPARSE` or `LOW_DOSE` to your own protocol.
+`contrast` inserts lesions into test slices, and asks how much of them survives, from few views and
+at low dose. `discs` asks what a certified disc then says. `proxedge quality` has the tests that a
+phantom allows.
 """
 
 import argparse
@@ -11,15 +11,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy.ndimage import distance_transform_edt, uniform_filter
-from scipy.optimize import curve_fit
-from scipy.special import ndtr
 
 import proxedge
 from benchmarks.scoring import print_table
 from benchmarks.subjects import subjects
-from proxedge.calib import body_mask
 
 SPARSE = {
     "scanner": {"kind": "ct-parallel", "views": 20, "noise_std": 0.02},
@@ -37,64 +33,34 @@ METHODS = {
     "LPN": LPN,
     "Refined": LPN | {"refiner": "ct-refiner"},
 }
-INSERTS = {"Water": 0, "Air": -1000, "Fat": -100, "Acrylic": 120, "Bone": 900}
-INSERT_MM, BODY_MM = 44, 220
 LESIONS = [(10, 50), (20, 50), (20, 150)]  # diameter in mm, contrast in HU
 DISCS_MM, CONTRASTS = (10, 20, 40), (30, 50, 100, 200)
 CALIBRATION_SUBJECTS = 96
 
 
-def distance(centre, tables=SPARSE, finer=1):
+def distance(centre, tables):
     """Each pixel's distance in mm from a point, which is x + iy in mm with y downwards."""
-    side, pixel_mm = finer * tables["image"]["size"], tables["image"]["pixel_mm"] / finer
-    axis = (np.arange(side) - (side - 1) / 2) * pixel_mm
+    side = tables["image"]["size"]
+    axis = (np.arange(side) - (side - 1) / 2) * tables["image"]["pixel_mm"]
     return abs(axis + 1j * axis[:, None] - centre)
 
 
-def disc(centre, diameter, tables=SPARSE, finer=1):
-    inside = diameter / 2 - distance(centre, tables, finer)
-    return np.clip(inside * finer / tables["image"]["pixel_mm"] + 0.5, 0, 1)
+def disc(centre, diameter, tables=SPARSE):
+    inside = diameter / 2 - distance(centre, tables)
+    return np.clip(inside / tables["image"]["pixel_mm"] + 0.5, 0, 1)
 
 
-def scanned(hu, tables, work, seed=0, **scanner):
+def scanned(hu, tables, work, **scanner):
     """The file of a simulated scan of these images."""
     source = Path(tempfile.mkdtemp(dir=work), "images.npz")
     np.savez(source, hu=hu.astype(np.float32))
     protocol = tables | {"scanner": tables["scanner"] | scanner}
-    return proxedge.simulate(source, protocol=protocol, out=source.parent / "scan", seed=seed)[0]
+    return proxedge.simulate(source, protocol=protocol, out=source.parent / "scan")[0]
 
 
 def images_of(sinogram, tables):
     protocols = {name: tables | {"method": method} for name, method in METHODS.items()}
     return {n: proxedge.reconstruct_array(sinogram, protocol=x).image for n, x in protocols.items()}
-
-
-def edge_width(image, centre):
-    """The distance in mm over which an insert's edge rises from 10% to 90%."""
-
-    def profile(radius, inside, outside, edge, blur):
-        return inside + (outside - inside) * ndtr((radius - edge) / blur)
-
-    near = distance(centre) < INSERT_MM * 0.8
-    guess = (image[distance(centre) < 5].mean(), 0, INSERT_MM / 2, SPARSE["image"]["pixel_mm"])
-    return 2.563 * abs(curve_fit(profile, distance(centre)[near], image[near], guess)[0][3])
-
-
-def check_phantom(work):
-    centres = dict(zip(INSERTS, [0, *(65 * 1j ** (np.arange(4) + 0.3))], strict=True))
-    hu = -1000 + 1000 * disc(0, BODY_MM, finer=4)
-    hu += sum(INSERTS[name] * disc(centres[name], INSERT_MM, finer=4) for name in INSERTS)
-    scan = np.load(scanned(hu[None], SPARSE, work))
-    stacks = {"Truth": scan["truth"], **images_of(scan["sinogram"], SPARSE)}
-    images = {name: stack[0] for name, stack in stacks.items()}
-    rows = []
-    for name, image in images.items():
-        errors = [image[distance(centres[k]) < INSERT_MM / 3].mean() - INSERTS[k] for k in INSERTS]
-        widths = [edge_width(image, centres[k]) for k in ("Bone", "Acrylic")]
-        rows.append([name, *(f"{round(e):+d}" for e in errors), *(f"{w:.1f}" for w in widths)])
-    header = [f"{name}, {value} HU" for name, value in INSERTS.items()]
-    print_table(["Error (HU)", *header, "Bone edge (mm)", "Acrylic edge (mm)"], rows)
-    return [images]
 
 
 def slices_of(paths, tables, count=1):
@@ -146,29 +112,11 @@ def check_contrast(tables, paths, work):
         errors = kept.std(axis=0, ddof=1) / len(kept) ** 0.5
         rows.append([name, *map("{:.0f} ± {:.0f}".format, kept.mean(axis=0), errors)])
     print_table(["Contrast kept (%)", *(f"{mm} mm, +{hu} HU" for mm, hu in LESIONS)], rows)
-    return {"Truth": (healthy + added)[0]} | {name: stack[0] for name, stack in after.items()}
-
-
-def check_texture(work):
-    """The noise in the middle of a water cylinder: the difference of two scans, over √2."""
-    hu, rows = -1000 + 1000 * disc(0, 300, LOW_DOSE, finer=2), []
-    scans = [np.load(scanned(hu[None], LOW_DOSE, work, seed))["sinogram"] for seed in (0, 1)]
-    middle = slice(LOW_DOSE["image"]["size"] // 4, 3 * LOW_DOSE["image"]["size"] // 4)
-    for name, (first, second) in images_of(np.concatenate(scans), LOW_DOSE).items():
-        noise = (first - second)[middle, middle] / 2**0.5
-        axis = np.fft.fftfreq(len(noise), LOW_DOSE["image"]["pixel_mm"])
-        power = abs(np.fft.fft2(noise)) ** 2
-        rows.append(
-            [name, f"{noise.std():.1f}", np.average(np.hypot(axis, axis[:, None]), weights=power)]
-        )
-    print_table(["Water, 300 mm", "Noise (HU)", "Its mean frequency (per mm)"], rows)
 
 
 def check_sparse_and_low_dose(work):
-    sparse = check_contrast(SPARSE, subjects("test", "openkbp")[-24:], work)
-    low_dose = check_contrast(LOW_DOSE, subjects("test", "tcga", "sbu")[:6], work)
-    check_texture(work)
-    return [sparse, low_dose]
+    check_contrast(SPARSE, subjects("test", "openkbp")[-24:], work)
+    check_contrast(LOW_DOSE, subjects("test", "tcga", "sbu")[:6], work)
 
 
 def check_discs(work):
@@ -206,34 +154,15 @@ def check_discs(work):
     header = [f"{mm} mm ({len(found[mm, 0])} places)" for mm in DISCS_MM]
     rows = [[f"{x:+} HU" if x else "None", *(cells[mm, x] for mm in DISCS_MM)] for x in contrasts]
     print_table(["Lesion", *header], rows)
-    return []
-
-
-def draw(path, rows):
-    figure = Figure(figsize=(12, 2.25 * len(rows)), layout="constrained")
-    grid = figure.subplots(
-        len(rows), len(rows[0]), squeeze=False, subplot_kw={"xticks": [], "yticks": []}
-    )
-    for axes, images in zip(grid, rows, strict=True):
-        down, across = np.nonzero(body_mask(images["Truth"]))
-        for axis, (name, image) in zip(axes, images.items(), strict=True):
-            axis.imshow(image, cmap="gray", vmin=-250, vmax=350)
-            reach = min(max(np.ptp(down), np.ptp(across)) / 2 + 4, len(image) / 2)
-            x, y = ((n.min() + n.max()) / 2 for n in (across, down))
-            axis.set(title=name, xlim=(x - reach, x + reach), ylim=(y + reach, y - reach))
-    figure.savefig(path, dpi=85)
 
 
 def main():
-    checks = {"phantom": check_phantom, "contrast": check_sparse_and_low_dose, "discs": check_discs}
+    checks = {"contrast": check_sparse_and_low_dose, "discs": check_discs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help=f"any of {', '.join(checks)} (default: all)")
-    parser.add_argument("--picture", type=Path, help="draws what it saw")
-    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        seen = [row for name in arguments.checks or checks for row in checks[name](work)]
-    if arguments.picture and seen:
-        draw(arguments.picture, seen)
+        for name in parser.parse_args().checks or checks:
+            checks[name](work)
 
 
 if __name__ == "__main__":

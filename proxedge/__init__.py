@@ -30,6 +30,7 @@ __all__ = [
     "load_result",
     "measure",
     "prior",
+    "quality",
     "reconstruct",
     "reconstruct_array",
     "report",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from proxedge.workflows.commands.inspect import inspect
     from proxedge.workflows.commands.measure import measure
     from proxedge.workflows.commands.prior import prior
+    from proxedge.workflows.commands.quality import quality
     from proxedge.workflows.commands.reconstruct import reconstruct
     from proxedge.workflows.commands.report import report
     from proxedge.workflows.commands.score import score

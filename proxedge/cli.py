@@ -408,6 +408,36 @@ def score(results: Results, as_json: Json = False) -> None:
 
 
 @app.command()
+def quality(
+    context: typer.Context,
+    protocol: Protocol,
+    series: Annotated[
+        list[Path] | None, Argument(help="Scans of a uniform phantom. Default: simulate one.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="An HTML page to write.")] = None,
+    like: Annotated[
+        Path | None, Option(help="Any scan, to simulate with its geometry or pixel size.")
+    ] = None,
+    noise: Annotated[
+        float | None, Option(help="The noise in HU to simulate at routine dose. Default: 12.5.")
+    ] = None,
+    repeats: Annotated[
+        int | None, Option(help="How many scans to simulate. Default: enough for 1000 lesions.")
+    ] = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Test a CT protocol's noise, resolution and detectability."""
+    from proxedge.workflows.quality.wording import describe_quality
+
+    _report(proxedge.quality(**_given(context)), as_json, describe_quality)
+    if out and not as_json:
+        _wrote([out])
+
+
+@app.command()
 def prior(
     images: Images,
     model: Annotated[str, Option(help="An LPN: a bundled name, or an ONNX file.")],

@@ -22,6 +22,7 @@ _ASSETS = files("proxedge.workflows.report") / "assets"
 _SCRIPTS = {
     "result": ("charts", "volume", "viewer", "pointer", "result"),
     "calibration": ("charts", "calibration"),
+    "quality": ("charts", "quality"),
 }
 
 
@@ -40,13 +41,15 @@ def write_page(
         raise ProxedgeError(
             f"{file} is a calibration, which has no scan or slices. Leave those out."
         )
-    moments = {"written": datetime.fromtimestamp(file.stat().st_mtime), "today": datetime.now()}
-    content |= {
-        name: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" for name, moment in moments.items()
-    }
+    written = _moment(datetime.fromtimestamp(file.stat().st_mtime))
+    about = {"title": title or content["title"], "written": written, "scan_id": scan_of_page(file)}
+    write_rendered(kind, content | about, out)
+
+
+def write_rendered(kind: str, content: dict[str, Any], out: Path) -> None:
+    """`content` fills the template of that `kind`. Its `facts` are nested settings."""
     facts = {key: _short(value) for key, value in dotted(content["facts"])}
-    content |= {"title": title or content["title"], "facts": facts}
-    page = _rendered(kind, content | {"scan_id": scan_of_page(file)})
+    page = _rendered(kind, content | {"facts": facts, "today": _moment(datetime.now())})
     with atomic_write(out) as stream:
         stream.write(page.encode(errors="replace"))
 
@@ -64,6 +67,10 @@ def _calibration_page(file: Path) -> dict[str, Any]:
     facts = {"fingerprint": certificate["fingerprint"], **(certificate["protocol"] or {})}
     title = f"Calibration {certificate['id'][:8]}"
     return {"title": title, "c": certificate, "data": data, "facts": facts}
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def _short(value: Any) -> str:

@@ -1,0 +1,125 @@
+"""`proxedge quality`: a CT protocol's acceptance test, on a simulated phantom or a site's own."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from proxedge.errors import ProxedgeError
+from proxedge.files.replacing import digest_of, is_report, refuse_other_page, refuse_replacing
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scan import Scan
+from proxedge.version import __version__
+from proxedge.workflows.batch.inputs import open_scan, scan_inputs
+from proxedge.workflows.batch.paths import PathLike, Paths, as_path
+from proxedge.workflows.quality.measures import Column
+from proxedge.workflows.quality.page import write_page
+from proxedge.workflows.quality.series import measured_series
+from proxedge.workflows.quality.simulated import REPEATS, simulated_test
+from proxedge.workflows.quality.wording import findings
+from proxedge.workflows.recipes import ProtocolLike, load_recipe
+
+_MOST_SERIES = 4
+_NOT_MEASURED = (
+    "A uniform phantom has no edge and no lesion, so resolution (TTF), the CT numbers of other "
+    "materials and detectability were not measured. Less noise does not show that lesions are "
+    "easier to find. Run this without series to measure those on a simulated phantom."
+)
+
+
+def quality(
+    series: Paths | None = None,
+    *,
+    protocol: ProtocolLike,
+    out: PathLike | None = None,
+    like: PathLike | None = None,
+    noise: float | None = None,
+    repeats: int | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """CT numbers, noise, resolution and detectability, beside those of `direct`.
+
+    Args:
+        series: Scans of a uniform phantom. Without any, a phantom is simulated.
+        out: A web page to write. That of other scans is replaced only with `overwrite`.
+        like: Any scan, which gives the simulation the geometry that the protocol leaves out.
+        noise: The direct image's at the routine dose, in HU, if the protocol states none.
+        repeats: How often the simulated phantom is scanned. More give smaller errors.
+    """
+    recipe, page = load_recipe(protocol), None if out is None else _page_path(out)
+    _check(recipe, bool(series), like=like, noise=noise, repeats=repeats)
+    scans = _scans(series, recipe, _MOST_SERIES) if series else {}
+    digests = "".join(digest_of(vars(scan)) for scan in scans.values())
+    scan_id = hashlib.sha256(digests.encode()).hexdigest()[:32] if scans else None
+    if page and not overwrite:
+        refuse_other_page(page, scan_id)
+    if scans:
+        facts, columns = _measured(scans, recipe, device=device, seed=seed)
+        resolved = recipe.resolved(next(iter(scans.values())))
+    else:
+        recipe = recipe if like is None else _like(like, recipe)
+        facts, columns, resolved = simulated_test(recipe, noise, repeats, device=device, seed=seed)
+    report = {
+        "version": __version__,
+        "protocol": resolved.described(),
+        **facts,
+        "findings": [*findings(facts.get("ratios", {}))],
+        "columns": [column.described() for column in columns],
+    }
+    if page:
+        write_page(report, columns, page, scan_id)
+    return report
+
+
+def _page_path(out: PathLike) -> Path:
+    page = as_path(out, "output")
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise ProxedgeError(f"--out {page} is not a web page. Name a file, such as quality.html.")
+    refuse_replacing(page, "report", is_report)
+    return page
+
+
+def _check(protocol: Protocol, has_series: bool, **simulation: Any) -> None:
+    if not (kind := protocol.scanner.kind).startswith("ct-"):
+        raise ProxedgeError(
+            f"This is an acceptance test of CT, and the protocol's scanner is {kind}. For CT "
+            'series, set kind = "ct-image". For other images, use `simulate` and `score`.'
+        )
+    if has_series and (given := [name for name, x in simulation.items() if x is not None]):
+        raise ProxedgeError(
+            f"--{given[0]} is for the simulated phantom. Leave it or the series out."
+        )
+    noise, repeats = simulation["noise"], simulation["repeats"]
+    if noise is not None and not 0.1 <= noise <= 500:
+        raise ProxedgeError(f"--noise is {noise:g}. Give from 0.1 to 500 HU.")
+    if repeats is not None and repeats not in REPEATS:
+        raise ProxedgeError(f"--repeats is {repeats}. Give from {REPEATS[0]} to {REPEATS[-1]}.")
+
+
+def _scans(paths: Paths, protocol: Protocol, most: int) -> dict[str, Scan]:
+    if len(items := scan_inputs(paths, protocol)) > most:
+        raise ProxedgeError(f"That is {len(items)} scans. Name at most {most}, such as {items[0]}.")
+    return {str(item): open_scan(item, protocol) for item in items}
+
+
+def _like(path: PathLike, protocol: Protocol) -> Protocol:
+    (scan,) = _scans(path, protocol, 1).values()
+    return replace(protocol.resolved(scan), method=protocol.method)
+
+
+def _measured(
+    scans: dict[str, Scan], protocol: Protocol, **options: Any
+) -> tuple[dict[str, Any], list[Column]]:
+    """Series go by their numbers, since a file's name may be a patient's."""
+    found = [
+        measured_series(scan, source, f"Series {number}", protocol, **options)
+        for number, (source, scan) in enumerate(scans.items(), 1)
+    ]
+    series, notes = [facts for facts, _ in found], [_NOT_MEASURED]
+    if len(series) == 1:
+        notes.append("To set it beside the routine dose, name a series at that dose too.")
+    if any(len(each["slices_used"]) < 8 for each in series):
+        notes.append("Standard errors from under 8 slices are rough, and one slice gives none.")
+    return {"series": series, "notes": notes}, [x for _, columns in found for x in columns]

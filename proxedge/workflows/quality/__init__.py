@@ -1,0 +1,1 @@
+"""A CT protocol's acceptance test, after the report of AAPM Task Group 233."""

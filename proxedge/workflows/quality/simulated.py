@@ -1,0 +1,114 @@
+"""The test on a simulated phantom: a protocol beside `direct`, at its dose and the routine one."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.image import CtImage
+from proxedge.runtime.methods.direct import Direct
+from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scan import Scan
+from proxedge.workflows.batch.progress import progress
+from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.quality import scanning
+from proxedge.workflows.quality.measures import Column, of_phantom
+from proxedge.workflows.quality.phantom import INSERTS_HU, LESION_HU, Phantom
+from proxedge.workflows.quality.uncertainty import derived
+
+REPEATS = range(4, 257)
+_LESIONS, _USUAL_REPEATS = 1000, (8, 48)
+_COMPARED = ("noise_hu", "d_npw", "d_hotelling")
+
+
+def simulated_test(
+    protocol: Protocol, noise_hu: float | None, repeats: int | None, *, device: str, seed: int
+) -> tuple[dict[str, Any], list[Column], Protocol]:
+    """What was simulated and how the protocol compares, the columns, and the protocol as it ran."""
+    if noise_hu is not None and scanning.states_noise(protocol.scanner):
+        raise ProxedgeError("The protocol states its scans' noise. Leave out --noise.")
+    dose = getattr(protocol.scanner, "dose", None) or scanning.USUAL_DOSE
+    bench = scanning.bench_for(protocol, (noise_hu or scanning.USUAL_NOISE_HU) / dose**0.5)
+    phantom, rng = bench.phantom, np.random.default_rng(seed)
+    repeats = repeats or int(np.clip(math.ceil(_LESIONS / len(phantom.patches)), *_USUAL_REPEATS))
+
+    def column(name: str, recipe: Protocol, scans: list[Scan]) -> Column:
+        images = _images(Pipeline(recipe, device=device, seed=seed), scans, name)
+        pictures = {"Inserts": images[1][0].copy(), "Lesions": images[2][0].copy()}
+        return Column(name, of_phantom(images[0], images[1], images[2], phantom), pictures)
+
+    is_direct = isinstance(protocol.method, Direct)
+    direct, scans = protocol.method if is_direct else Direct(), bench.scans(repeats, rng)
+    columns = {"protocol": column("Protocol", bench.protocol, scans)}
+    if not is_direct:
+        recipe = replace(bench.protocol, method=direct)
+        columns["same_dose"] = column("Direct, same dose", recipe, scans)
+    if dose < 1:
+        routine = bench.at_dose(1 / dose)
+        recipe, scans = replace(routine.protocol, method=direct), routine.scans(repeats, rng)
+        columns["routine_dose"] = column("Direct, routine dose", recipe, scans)
+    own = columns["protocol"].measures
+    ratios = {
+        name: {key: derived(np.divide, own[key], x.measures[key]).described() for key in _COMPARED}
+        for name, x in columns.items()
+        if name != "protocol"
+    }
+    facts = {
+        "phantom": _described(phantom, repeats) | {"dose": dose, "seed": seed},
+        "ratios": ratios,
+        "notes": [*_assumptions(protocol, bench, noise_hu)],
+    }
+    return facts, list(columns.values()), bench.protocol.resolved()
+
+
+def _images(pipeline: Pipeline, scans: list[Scan], name: str) -> np.ndarray:
+    """`[sections, repeats, rows, columns]`."""
+    opened = (pipeline.open(scan)[0] for scan in scans)
+    slices = (one for each in opened for one in pipeline.slices(each, pipeline.request()))
+    total = len(scans) * len(scans[0].data)
+    images = np.array([arrays["image"] for arrays, _ in progress(slices, name, "images", total)])
+    return images.reshape(len(scans), -1, *images.shape[1:])
+
+
+def _described(phantom: Phantom, repeats: int) -> dict[str, Any]:
+    def mm(pixels: float) -> float:
+        return float(f"{pixels * phantom.pixel_mm:.3g}")
+
+    return {
+        "width_mm": mm(2 * phantom.body.radii[1]),
+        "height_mm": mm(2 * phantom.body.radii[0]),
+        "pixel_mm": phantom.pixel_mm,
+        "inserts_hu": INSERTS_HU,
+        "insert_mm": mm(4 * phantom.lesion),
+        "lesion_mm": mm(phantom.lesion),
+        "lesion_hu": LESION_HU,
+        "lesions": repeats * len(phantom.patches),
+        "repeats": repeats,
+    }
+
+
+def _assumptions(
+    protocol: Protocol, bench: scanning.Bench, noise_hu: float | None
+) -> Iterator[str]:
+    scanner = protocol.scanner
+    yield (
+        "The phantom is simulated, so this tests the method and not your scanner. Its background "
+        "is uniform, which flatters a prior: in anatomy, more noise is left."
+    )
+    if not scanner.gives("dose"):
+        yield f"The protocol states no dose, so {scanning.USUAL_DOSE:g} of the routine is assumed."
+    if not scanning.states_noise(scanner):
+        level = f"Noise at the routine dose is set to {noise_hu or scanning.USUAL_NOISE_HU:g} HU"
+        if photons := getattr(bench.noisy, "photons", None):
+            level += f", for which the protocol's scans have {photons:,.0f} photons a ray"
+        yield f"{level}." if noise_hu else f"{level}. Give your own with --noise."
+    if isinstance(scanner, CtImage) and not protocol.image.pixel_mm:
+        yield (
+            f"Pixels are taken to be {scanning.USUAL_PIXEL_MM:g} mm wide. Set pixel_mm under "
+            "[image], or name a series with --like."
+        )
+    if isinstance(scanner, CtImage) and not scanner.kernel:
+        yield "The scanner's kernel is taken to be medium. Set kernel under [scanner] for another."
