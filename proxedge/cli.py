@@ -418,6 +418,9 @@ def quality(
     like: Annotated[
         Path | None, Option(help="Any scan, to simulate with its geometry or pixel size.")
     ] = None,
+    dose: Annotated[
+        float | None, Option(help="The share of routine dose. Default: the protocol's, or 0.25.")
+    ] = None,
     noise: Annotated[
         float | None, Option(help="The noise in HU to simulate at routine dose. Default: 12.5.")
     ] = None,

@@ -57,24 +57,24 @@ def test_a_method_is_set_beside_direct_at_both_doses(simulated):
 
 
 def test_a_raw_protocol_s_own_photons_set_its_noise():
-    def noise_at(photons):
+    def noise_at(photons, dose=None):
         protocol = RAYS | {"scanner": RAYS["scanner"] | {"photons": photons}}
-        return values(proxedge.quality(protocol=protocol, repeats=8), "noise_hu")
+        return values(proxedge.quality(protocol=protocol, dose=dose, repeats=8), "noise_hu")
 
     low, routine = noise_at(1e4)
     assert low == pytest.approx(2 * routine, rel=0.1)
-    assert noise_at(4e4)[0] == pytest.approx(routine, rel=0.1)
+    assert noise_at(4e4, dose=1) == pytest.approx([routine], rel=0.1)
 
 
 def test_a_scan_gives_the_geometry_that_the_protocol_leaves_out(tmp_path):
     np.savez(tmp_path / "body.npz", hu=phantom(np.random.default_rng(0), 64)[None])
     (scan,) = proxedge.simulate(tmp_path / "body.npz", protocol=RAYS, out=tmp_path / "scan.npz")
-    bare = {"scanner": {"kind": "ct-parallel"}}
+    bare = {"scanner": {"kind": "ct-parallel", "dose": 1 / 9}}
     with pytest.raises(ProxedgeError, match="--like"):
         proxedge.quality(protocol=bare)
     report = proxedge.quality(protocol=bare, like=scan, repeats=8)
     assert report["phantom"]["pixel_mm"] == 3
-    assert values(report, "noise_hu") == pytest.approx([25, 12.5], rel=0.15)
+    assert values(report, "noise_hu") == pytest.approx([37.5, 12.5], rel=0.15)
     assert values(report, "inserts_hu", "acrylic") == pytest.approx([120, 120], abs=8)
 
 
@@ -82,7 +82,7 @@ def test_a_site_s_own_series(tmp_path):
     rods = water(2)
     rods[:, 50:60, 60:70] += 100
     hu = np.concatenate([water(8, 20, cupping=10), rods, np.full((1, 128, 128), -1000)])
-    low = ct_series(tmp_path / "Smith", hu, ConvolutionKernel="<b>B30f")
+    low = ct_series(tmp_path / "Smith", hu, ConvolutionKernel="<B>B30F")
     routine = ct_series(tmp_path / "Jones", water(3, 10), SeriesInstanceUID="1.2.3.9")
     page = tmp_path / "page.html"
     report = proxedge.quality([low, routine], protocol=IMAGES | {"method": TV}, out=page)
@@ -95,9 +95,9 @@ def test_a_site_s_own_series(tmp_path):
     assert "ttf" not in report["columns"][0]
     text = page.read_text()
     assert "were not measured" in text
-    assert "&lt;b&gt;B30f" in text
-    for secret in ("<b>", "Smith", "Jones", PATIENT_ID, "Phantöm", "1.2.3.9"):
-        assert secret not in text + json.dumps(report, ensure_ascii=False).replace("<b>", "")
+    assert "&lt;B&gt;B30F" in text
+    for secret in ("<B>", "Smith", "Jones", PATIENT_ID, "Phantöm", "1.2.3.9"):
+        assert secret not in text + json.dumps(report, ensure_ascii=False).replace("<B>", "")
     with pytest.raises(ProxedgeError, match="another scan"):
         proxedge.quality(routine, protocol=IMAGES, out=page)
 
@@ -149,6 +149,7 @@ def test_a_phantom_is_found_at_any_noise(noise):
         (RAYS | {"image": {"size": 32, "pixel_mm": 3.0}}, {}, "too few pixels"),
         ({"scanner": {"kind": "ct-image", "noise_std": 9}}, {"noise": 5}, "Leave out --noise"),
         (IMAGES, {"noise": float("nan")}, "from 0.1 to 500"),
+        (IMAGES, {"dose": 0.5}, "Leave out --dose"),
         (IMAGES, {"repeats": 1}, "from 4 to 256"),
         (IMAGES, {"series": "s", "noise": 5}, "for the simulated phantom"),
         (IMAGES, {"out": "page.pdf"}, "not a web page"),

@@ -15,7 +15,7 @@ from proxedge.workflows.batch.paths import PathLike, Paths, as_path
 from proxedge.workflows.quality.measures import Column
 from proxedge.workflows.quality.page import write_page
 from proxedge.workflows.quality.series import measured_series
-from proxedge.workflows.quality.simulated import REPEATS, simulated_test
+from proxedge.workflows.quality.simulated import Asked, simulated_test
 from proxedge.workflows.quality.wording import findings
 from proxedge.workflows.recipes import ProtocolLike, load_recipe
 
@@ -33,6 +33,7 @@ def quality(
     protocol: ProtocolLike,
     out: PathLike | None = None,
     like: PathLike | None = None,
+    dose: float | None = None,
     noise: float | None = None,
     repeats: int | None = None,
     device: str = "auto",
@@ -45,11 +46,13 @@ def quality(
         series: Scans of a uniform phantom. Without any, a phantom is simulated.
         out: A web page to write. That of other scans is replaced only with `overwrite`.
         like: Any scan, which gives the simulation the geometry that the protocol leaves out.
+        dose: The share of the routine dose to simulate, if the protocol states none.
         noise: The direct image's at the routine dose, in HU, if the protocol states none.
         repeats: How often the simulated phantom is scanned. More give smaller errors.
     """
     recipe, page = load_recipe(protocol), None if out is None else _page_path(out)
-    _check(recipe, bool(series), like=like, noise=noise, repeats=repeats)
+    asked = Asked(dose, noise, repeats)
+    _check(recipe, bool(series), like=like, **vars(asked))
     scans = _scans(series, recipe, _MOST_SERIES) if series else {}
     digests = "".join(digest_of(vars(scan)) for scan in scans.values())
     scan_id = hashlib.sha256(digests.encode()).hexdigest()[:32] if scans else None
@@ -60,7 +63,7 @@ def quality(
         resolved = recipe.resolved(next(iter(scans.values())))
     else:
         recipe = recipe if like is None else _like(like, recipe)
-        facts, columns, resolved = simulated_test(recipe, noise, repeats, device=device, seed=seed)
+        facts, columns, resolved = simulated_test(recipe, asked, device=device, seed=seed)
     report = {
         "version": __version__,
         "protocol": resolved.described(),
@@ -91,11 +94,6 @@ def _check(protocol: Protocol, has_series: bool, **simulation: Any) -> None:
         raise ProxedgeError(
             f"--{given[0]} is for the simulated phantom. Leave it or the series out."
         )
-    noise, repeats = simulation["noise"], simulation["repeats"]
-    if noise is not None and not 0.1 <= noise <= 500:
-        raise ProxedgeError(f"--noise is {noise:g}. Give from 0.1 to 500 HU.")
-    if repeats is not None and repeats not in REPEATS:
-        raise ProxedgeError(f"--repeats is {repeats}. Give from {REPEATS[0]} to {REPEATS[-1]}.")
 
 
 def _scans(paths: Paths, protocol: Protocol, most: int) -> dict[str, Scan]:

@@ -89,8 +89,9 @@ def _for_images(protocol: Protocol, scanner: CtImage) -> Bench:
 
 def _for_rays(protocol: Protocol) -> Bench:
     """An abdomen's ellipse, whose rays differ in their counts, on the protocol's own grid."""
+    noisy = protocol.scanner.replace(dose=None)
     try:
-        geometry = protocol.geometry()
+        geometry = replace(protocol, scanner=noisy).geometry()
     except ProxedgeError as error:
         raise ProxedgeError(f"{error} Or name a scan that states it, with --like.") from None
     assert isinstance(geometry, CtGeometry)
@@ -107,7 +108,6 @@ def _for_rays(protocol: Protocol) -> Bench:
         geometry.grid.size, pixel_mm, (zoom * _ABDOMEN_MM[0], zoom * _ABDOMEN_MM[1])
     )
     sections = np.array([geometry.project(section) for section in phantom.sections()])
-    noisy = protocol.scanner
     if not states_noise(noisy):
         noisy = noisy.replace(noise_std=None, photons=_TRIAL_PHOTONS)
     return Bench(protocol, phantom, sections, noisy)

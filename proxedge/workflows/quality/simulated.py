@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from proxedge.runtime.ct.image import CtImage
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.scanner import Scanner
 from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.quality import scanning
@@ -19,21 +20,39 @@ from proxedge.workflows.quality.measures import Column, of_phantom
 from proxedge.workflows.quality.phantom import INSERTS_HU, LESION_HU, Phantom
 from proxedge.workflows.quality.uncertainty import derived
 
-REPEATS = range(4, 257)
+_LIMITS = {"dose": (0.01, 1), "noise": (0.1, 500), "repeats": (4, 256)}
 _LESIONS, _USUAL_REPEATS = 1000, (8, 48)
 _COMPARED = ("noise_hu", "d_npw", "d_hotelling")
 
 
+@dataclass(frozen=True)
+class Asked:
+    """What a user may say of the simulation, by the names of the command's options."""
+
+    dose: float | None = None
+    noise: float | None = None
+    repeats: int | None = None
+
+    def check(self, scanner: Scanner) -> None:
+        for name, (least, most) in _LIMITS.items():
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                raise ProxedgeError(f"--{name} is {value:g}. Give from {least} to {most}.")
+        if self.noise and scanning.states_noise(scanner):
+            raise ProxedgeError("The protocol states its scans' noise. Leave out --noise.")
+        if self.dose and scanner.gives("dose"):
+            raise ProxedgeError("The protocol states its dose. Leave out --dose.")
+
+
 def simulated_test(
-    protocol: Protocol, noise_hu: float | None, repeats: int | None, *, device: str, seed: int
+    protocol: Protocol, asked: Asked, *, device: str, seed: int
 ) -> tuple[dict[str, Any], list[Column], Protocol]:
     """What was simulated and how the protocol compares, the columns, and the protocol as it ran."""
-    if noise_hu is not None and scanning.states_noise(protocol.scanner):
-        raise ProxedgeError("The protocol states its scans' noise. Leave out --noise.")
-    dose = getattr(protocol.scanner, "dose", None) or scanning.USUAL_DOSE
-    bench = scanning.bench_for(protocol, (noise_hu or scanning.USUAL_NOISE_HU) / dose**0.5)
+    asked.check(protocol.scanner)
+    dose = asked.dose or getattr(protocol.scanner, "dose", None) or scanning.USUAL_DOSE
+    bench = scanning.bench_for(protocol, (asked.noise or scanning.USUAL_NOISE_HU) / dose**0.5)
     phantom, rng = bench.phantom, np.random.default_rng(seed)
-    repeats = repeats or int(np.clip(math.ceil(_LESIONS / len(phantom.patches)), *_USUAL_REPEATS))
+    enough = np.clip(math.ceil(_LESIONS / len(phantom.patches)), *_USUAL_REPEATS)
+    repeats = int(asked.repeats or enough)
 
     def column(name: str, recipe: Protocol, scans: list[Scan]) -> Column:
         images = _images(Pipeline(recipe, device=device, seed=seed), scans, name)
@@ -59,7 +78,7 @@ def simulated_test(
     facts = {
         "phantom": _described(phantom, repeats) | {"dose": dose, "seed": seed},
         "ratios": ratios,
-        "notes": [*_assumptions(protocol, bench, noise_hu)],
+        "notes": [*_assumptions(protocol, bench, asked)],
     }
     return facts, list(columns.values()), bench.protocol.resolved()
 
@@ -90,21 +109,19 @@ def _described(phantom: Phantom, repeats: int) -> dict[str, Any]:
     }
 
 
-def _assumptions(
-    protocol: Protocol, bench: scanning.Bench, noise_hu: float | None
-) -> Iterator[str]:
+def _assumptions(protocol: Protocol, bench: scanning.Bench, asked: Asked) -> Iterator[str]:
     scanner = protocol.scanner
     yield (
         "The phantom is simulated, so this tests the method and not your scanner. Its background "
         "is uniform, which flatters a prior: in anatomy, more noise is left."
     )
-    if not scanner.gives("dose"):
-        yield f"The protocol states no dose, so {scanning.USUAL_DOSE:g} of the routine is assumed."
+    if not (asked.dose or scanner.gives("dose")):
+        yield f"The dose is taken to be {scanning.USUAL_DOSE:g} of the routine. Set it by --dose."
     if not scanning.states_noise(scanner):
-        level = f"Noise at the routine dose is set to {noise_hu or scanning.USUAL_NOISE_HU:g} HU"
+        level = f"Noise at the routine dose is set to {asked.noise or scanning.USUAL_NOISE_HU:g} HU"
         if photons := getattr(bench.noisy, "photons", None):
             level += f", for which the protocol's scans have {photons:,.0f} photons a ray"
-        yield f"{level}." if noise_hu else f"{level}. Give your own with --noise."
+        yield f"{level}." if asked.noise else f"{level}. Give your own with --noise."
     if isinstance(scanner, CtImage) and not protocol.image.pixel_mm:
         yield (
             f"Pixels are taken to be {scanning.USUAL_PIXEL_MM:g} mm wide. Set pixel_mm under "
