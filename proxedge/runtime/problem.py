@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -53,6 +53,12 @@ class Problem:
     """The most that each unknown can be, where that is known."""
     gain: np.ndarray | float = 1.0
     """Multiplies the image. It is what normalising the coil maps took out of it."""
+    outside: np.ndarray | float = 0.0
+    """What the data hold of things that lie outside the unknowns' grid."""
+    start: np.ndarray | None = None
+    """The direct reconstruction, as the operator takes it, if the data alone do not give it."""
+    corrections: Mapping[str, float] = field(default_factory=dict)
+    """For the record: what was corrected, each with its share from 0 to 1."""
     parts: tuple[Problem, ...] = ()
     """A slab's slices, each of which has its own data to be judged by."""
     slices: range = range(1)
@@ -70,6 +76,11 @@ class Problem:
     def operator(self) -> Operator:
         return self.geometry.operator_for(**self.inputs)
 
+    @property
+    def inside(self) -> np.ndarray:
+        """y, the data that the unknowns have to explain."""
+        return self.data - self.outside if np.ndim(self.outside) else self.data
+
     def to_image(self, unknowns: np.ndarray) -> np.ndarray:
         image = self.geometry.to_image(unknowns)
         return image * self.gain if np.ndim(self.gain) else image
@@ -85,7 +96,7 @@ class Problem:
 
     def residual(self, unknowns: np.ndarray) -> np.ndarray:
         """Ax − y, for unknowns in physical units."""
-        return self.operator.forward(self.geometry.scale.to_working(unknowns)) - self.data
+        return self.operator.forward(self.geometry.scale.to_working(unknowns)) - self.inside
 
     def residual_size(self, residual: np.ndarray) -> float:
         """Its root mean square once it is whitened, to set beside the noise's level."""
@@ -97,6 +108,13 @@ class Problem:
         gradient = operator.adjoint(operator.weight(residual))
         step = gradient * (self.geometry.scale.span / operator.norm)
         return self.to_image(unknowns - step) - self.to_image(unknowns)
+
+
+def own_starts(problems: Sequence[Problem]) -> np.ndarray | None:
+    """The direct reconstructions of problems of one geometry, if any brings its own."""
+    if all(one.start is None for one in problems):
+        return None
+    return np.stack([x.operator.direct(x.data) if x.start is None else x.start for x in problems])
 
 
 def root_mean_square(values: np.ndarray) -> float:

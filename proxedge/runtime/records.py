@@ -45,6 +45,9 @@ class Status(TypedDict, total=False):
     outside_training: list[str]
     """Only if the refiner never met such a scan: how it differs."""
     measured: Measured
+    corrections: dict[str, float]
+    """Only if the body was `truncated` by the detector, or lay partly `outside_grid`: how much of
+    that correction was made, from 0 to 1."""
 
 
 class Theorem(TypedDict):

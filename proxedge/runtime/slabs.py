@@ -14,7 +14,7 @@ from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.linear.primitives import Diagonal, Linear
-from proxedge.runtime.problem import Noise, Problem
+from proxedge.runtime.problem import Noise, Problem, own_starts
 from proxedge.runtime.scan import Block, Scan
 from proxedge.runtime.units import Scale
 from proxedge.runtime.volume_limits import MOST_BYTES, bytes_needed, excess
@@ -102,12 +102,13 @@ class Slabs(Geometry):
         ceilings = [one.ceiling for one in parts if one.ceiling is not None]
         return Problem(
             self,
-            np.stack([one.data for one in parts]),
+            np.stack([one.inside for one in parts]),
             Noise(level, level, colouring=coloured),
             inputs | {"slice_weights": np.square(shares, dtype=np.float32)},
             np.stack(ceilings) if ceilings else None,
             np.stack([one.gain for one in parts]) if np.ndim(parts[0].gain) else 1.0,
-            tuple(parts),
+            start=own_starts(parts),
+            parts=tuple(parts),
         )
 
     def to_image(self, unknowns: np.ndarray) -> np.ndarray:

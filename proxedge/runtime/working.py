@@ -8,9 +8,9 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.arrays import stacked
 from proxedge.runtime.methods.base import Iterative
-from proxedge.runtime.methods.data_term import DataTerm
+from proxedge.runtime.methods.data_term import DataTerm, each
 from proxedge.runtime.models.model import Model
-from proxedge.runtime.problem import Problem
+from proxedge.runtime.problem import Problem, own_starts
 from proxedge.runtime.units import HU, Scale, scale_of
 
 
@@ -20,7 +20,8 @@ def with_direct_images(problems: Sequence[Problem]) -> list[Problem]:
         return list(problems)
     geometry, data = problems[0].geometry, stacked([one.data for one in problems])
     with np.errstate(over="ignore", invalid="ignore"):
-        images = geometry.scale.to_physical(geometry.operator.direct(data))
+        own = own_starts(problems)
+        images = geometry.scale.to_physical(geometry.operator.direct(data) if own is None else own)
     if not np.isfinite(images).all():
         raise ProxedgeError(
             f"The data reach {np.abs(data).max():.3g}, and their image is beyond the range of "
@@ -72,15 +73,18 @@ def _term(problems: Sequence[Problem], scales: Sequence[Scale]) -> DataTerm:
     geometry, data = problems[0].geometry, []
     for problem, scale in zip(problems, scales, strict=True):
         if scale.zero == geometry.scale.zero:
-            data.append(problem.data)
+            data.append(problem.inside)
         else:
             data.append(-problem.residual(np.full(problem.operator.image_shape, scale.zero, "f4")))
     ceilings = [one.ceiling for one in problems if one.ceiling is not None]
+    if (start := own_starts(problems)) is not None:
+        start -= each([geometry.scale.to_working(np.float32(x.zero)) for x in scales], start)
     return DataTerm.of(
         geometry.operator_for,
         stacked(data),
         np.array([one.noise.level for one in problems]),
         inputs={name: stacked([x.inputs[name] for x in problems]) for name in problems[0].inputs},
+        start=start,
         ceiling=np.stack(ceilings) if ceilings else None,
         colourings=tuple(one.noise.coloured for one in problems),
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -109,6 +109,31 @@ class ConeGeometry(CtGeometry):
         filter = self.direct_filter or "hann"
         cone = ConeBeam(self._used, self.voxels, self._margins, self.gain, filter)
         return RayWeighted(cone, cone.overlap) if self._weighs_rays else cone
+
+    @cached_property
+    def as_read(self) -> Self:  # type: ignore[override]
+        panel = self._used.panel
+        beam = replace(self.beam, detector_mm=self.binning * self.beam.detector_mm)
+        return replace(
+            self, orbit=self._used, binning=1, beam=beam, detectors=panel.columns, axis=panel.axis
+        )
+
+    def on_grid(self, size: tuple[int, int], pixel_mm: float) -> Self:
+        voxels = replace(self.voxels, sides=(self.voxels.sides[0], *size), pixel_mm=pixel_mm)
+        return replace(super().on_grid(size, pixel_mm), voxels=voxels)
+
+    def with_columns(self, added: tuple[int, int]) -> Operator:
+        filter = self.direct_filter or "hann"
+        return ConeBeam(self._widened(added), self.voxels, self._margins, self.gain, filter)
+
+    def _widened(self, added: tuple[int, int]) -> Orbit:
+        panel = self._used.panel
+        wider = replace(panel, columns=panel.columns + sum(added), axis=panel.axis + added[0])
+        return replace(self._used, panel=wider)
+
+    def slices_of(self, unknowns: np.ndarray, other: Self) -> np.ndarray:
+        below, above = np.subtract(other._margins, self._margins)
+        return unknowns[below : len(unknowns) - above]
 
     @property
     def _photons_a_ray(self) -> float | None:

@@ -30,7 +30,7 @@ _SIDES = (512, 1024)  # the whole body's grid has up to twice the image's side, 
 _VOXELS = 2**23  # and up to twice the image's voxels, or so many
 _ROUNDED = 16  # its margins are multiples of so many pixels, so that slices share a few grids
 _RIM = 4  # pixels of it that lie inside the image's edge
-STEPS = [20]
+_LIMITED_ARC_DEG = 150
 
 
 class Field:
@@ -148,13 +148,12 @@ def _rough_image(
     )
     tuning = wide.tuning
     term = replace(term, tuning=tuning, ceiling=np.where(is_inside, np.inf, 0).astype("f4")[None])
-    if not STEPS[0]: return term.start[0]
     (run,) = tv(
         term,
         tuning.tv_strength * term.level,
         Engine(),
         floor=tuning.floor,
-        steps=STEPS[0],
+        steps=100 if wide.arc_deg < _LIMITED_ARC_DEG else int(np.clip(5 / wide.sampling, 6, 30)),
         tolerance=0,
         slice_weight=tuning.slice_weight if wide.grid.slices else 0,
     )

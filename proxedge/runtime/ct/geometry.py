@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.disc import disc_in
 from proxedge.runtime.ct.exposure import Exposure, counted
+from proxedge.runtime.ct.field import Field
 from proxedge.runtime.ct.metal import metal_shadow
 from proxedge.runtime.ct.photons import ray_counts, uncorrected
 from proxedge.runtime.ct.projectors.fan import FanBeam
@@ -50,6 +51,11 @@ class Beam(ABC):
     def pitch_mm(self) -> float:
         """The distance between neighbouring rays at the axis."""
         return self.detector_mm
+
+    @property
+    def clear_mm(self) -> float:
+        """Half the side of the largest grid that keeps well clear of the source."""
+        return math.inf
 
     @abstractmethod
     def rays(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,6 +116,41 @@ class CtGeometry(Geometry):
         )
 
     @property
+    def mu_water(self) -> float:
+        return getattr(self.scanner, "mu_water")  # noqa: B009 - every CT's table has it
+
+    def column_rays(self, added: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's fan angle, and distance in mm from the axis, with more at either end."""
+        offsets = np.arange(-added[0], self.detectors + added[1]) - self.axis
+        fan_angles, distances = self.beam.rays(offsets)
+        return fan_angles, distances * self.beam.pitch_mm
+
+    @property
+    def as_read(self) -> Self:
+        """With just the detector that its operator takes."""
+        return self
+
+    def on_grid(self, size: tuple[int, int], pixel_mm: float) -> Self:
+        """The same scanner, with slices of another size."""
+        grid = self.grid
+        spacing = grid.spacing_mm and (*grid.spacing_mm[:-2], pixel_mm, pixel_mm)
+        grid = replace(grid, sides=(*grid.sides[:-2], *size), spacing_mm=spacing)
+        return replace(self, grid=grid, pixel_mm=pixel_mm)
+
+    def with_columns(self, added: tuple[int, int]) -> Operator:
+        """The projector of its unknowns onto a detector with more columns at either end."""
+        wider = replace(self, detectors=self.detectors + sum(added), axis=self.axis + added[0])
+        return wider._projector()
+
+    def slices_of(self, unknowns: np.ndarray, other: Self) -> np.ndarray:
+        """Of the slices that it solves for `on_grid`, those that it solves for itself."""
+        return unknowns
+
+    @cached_property
+    def _field(self) -> Field:
+        return Field(self)
+
+    @property
     def _weighs_rays(self) -> bool:
         return self.weighting != "even" and not self.direct_filter
 
@@ -134,12 +175,13 @@ class CtGeometry(Geometry):
             problem = self._weighted_problem(data, references)
         else:
             problem = super().problem(data)
+        problem = self._field.completed(problem)
         if self.disc_mu is None or self.direct_filter:
             return problem
-        fan_angles, distances = self.beam.rays(np.arange(self.detectors) - self.axis)
+        fan_angles, distances_mm = self.column_rays()
         normals = np.radians(self.angles_deg)[:, None] - fan_angles
         disc = disc_in(
-            data, normals, distances * self.beam.pitch_mm / self.pixel_mm, self.grid.size
+            data, normals, distances_mm / self.pixel_mm, self.grid.size
         )
         return replace(problem, ceiling=disc * np.float32(self.disc_mu / self.gain))
 

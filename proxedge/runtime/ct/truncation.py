@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _WIDEST_FAN = np.radians(50)  # from the central ray
 _OFF_CENTRE = 0.02  # of the detector's width
 _FEWEST_COLUMNS = 8
-_FITTED = 0.04  # the share of the columns from which the slope is taken
+_FITTED = 0.02  # the share of the columns from which the slope is taken
 
 
 class Extension:

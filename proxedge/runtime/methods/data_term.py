@@ -53,6 +53,7 @@ class DataTerm:
         noise_std: float | np.ndarray,
         *,
         inputs: Mapping[str, np.ndarray] | None = None,
+        start: np.ndarray | None = None,
         ceiling: np.ndarray | None = None,
         colourings: tuple[Callable[[np.ndarray], np.ndarray], ...] = (),
     ) -> "DataTerm":
@@ -63,7 +64,8 @@ class DataTerm:
         target = operator.adjoint(weighted) / operator.norm
         noise = each(np.asarray(noise_std) / operator.norm**0.5, target)
         energy = (data.conj() * weighted).real.reshape(len(data), -1).sum(1, float)
-        start = operator.direct(data) if ceiling is None else ceiling
+        start = start if ceiling is None else ceiling
+        start = operator.direct(data) if start is None else start
         peak = np.array([scale_of(image, "magnitude").span for image in start])
         offset = energy / (2 * operator.norm)
         return cls(operator_for, inputs, target, start, noise, offset, peak, ceiling, colourings)
