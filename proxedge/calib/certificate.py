@@ -74,6 +74,9 @@ class Acquisitions(TypedDict):
     """How many a scan usually had."""
     scatter: dict[str, float]
     """How much the logarithm of a measured quantity varies from slice to slice."""
+    corrected: NotRequired[dict[str, int]]
+    """For each correction of a body beyond the grid or the detector: how many scans needed it. A
+    calibration from before those corrections has no such key."""
 
 
 class Certificate(Figures):

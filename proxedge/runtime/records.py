@@ -1,5 +1,6 @@
 """What a result says of how it was made. Records are plain dicts of JSON values."""
 
+from collections import Counter
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from proxedge.calib.measures.promises import Promise
@@ -108,3 +109,10 @@ class Record(TypedDict, total=False):
     """Why no calibration covers this result."""
     calibration: Verdict
     array: str
+
+
+def corrections_of(record: Record) -> dict[str, int]:
+    """How many of its slices had each correction."""
+    return dict(
+        Counter(name for x in record.get("slices", ()) for name in x.get("corrections", ()))
+    )

@@ -28,7 +28,7 @@ from proxedge.runtime.linear.functions import as_operator
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruct import Reconstructor
-from proxedge.runtime.records import Record, Status
+from proxedge.runtime.records import Record, Status, corrections_of
 from proxedge.runtime.scan import Block, Scan
 from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import open_scan, scan_inputs
@@ -194,6 +194,8 @@ class Pipeline:
     ) -> Record:
         """With the slices' entries, the calibration's verdict, and the arrays' checksum."""
         record = {**record, "slices": entries, "checksum": ""}
+        if corrected := corrections_of(record):
+            record["notes"] = {**record["notes"], **corrected}
         if any(entry["stop"] == "stopped" for entry in entries):
             record["origin"] = "unverified"
         if self.calibration:

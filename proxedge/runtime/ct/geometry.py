@@ -180,9 +180,7 @@ class CtGeometry(Geometry):
             return problem
         fan_angles, distances_mm = self.column_rays()
         normals = np.radians(self.angles_deg)[:, None] - fan_angles
-        disc = disc_in(
-            data, normals, distances_mm / self.pixel_mm, self.grid.size
-        )
+        disc = disc_in(data, normals, distances_mm / self.pixel_mm, self.grid.size)
         return replace(problem, ceiling=disc * np.float32(self.disc_mu / self.gain))
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 
 from proxedge.calib.certificate import Acquisitions
 from proxedge.calib.ranges import expected_range, usual_range
-from proxedge.runtime.records import Record
+from proxedge.runtime.records import Record, corrections_of
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ def acquisitions_of(records: Sequence[Record]) -> Acquisitions:
         "quantities": {name: [row.get(name) for row in rows] for name in names},
         "slices": int(np.median([len(record.get("slices", ())) or 1 for record in records])),
         "scatter": {name: _scatter(records, name) for name in _MEASURED if name in names},
+        "corrected": dict(
+            sorted(Counter(x for one in records for x in corrections_of(one)).items())
+        ),
     }
 
 

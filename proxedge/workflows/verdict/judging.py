@@ -8,12 +8,16 @@ from proxedge.calib import Calibration, Case
 from proxedge.calib.certificate import DRAWN_SLICES, Certificate, certified_tissues
 from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
 from proxedge.calib.regions import rough_region
-from proxedge.runtime.records import Record, Verdict
+from proxedge.runtime.records import Record, Verdict, corrections_of
 from proxedge.workflows.verdict.acquisition import compare
 from proxedge.workflows.verdict.physics import other_physics
 
 _COVERED = "The scan was acquired and reconstructed as the calibration's were."
 _NO_CHECKSUM = "The result has no checksum, so it cannot be checked for changes since it was made."
+_CORRECTIONS = {
+    "truncated": "wider than the detector",
+    "outside_grid": "partly outside the image's grid",
+}
 
 
 def judge(calibration: Calibration, record: Record, slices: Iterable[Case]) -> Verdict:
@@ -28,6 +32,7 @@ def judge(calibration: Calibration, record: Record, slices: Iterable[Case]) -> V
     gap = (
         record.get("excluded")
         or _flawed(certificate)
+        or _uncorrected(certificate, record)
         or _other_origin(certificate, record)
         or other_physics(certificate, record)
         or _other_acquisition(acquisition.differences)
@@ -36,6 +41,7 @@ def judge(calibration: Calibration, record: Record, slices: Iterable[Case]) -> V
     )
     chance, unusual = _likeness(calibration, summaries)
     unchecked = acquisition.doubts + ([] if "checksum" in record else [_NO_CHECKSUM])
+    unchecked += _unmet(certificate, record)
     return {
         "id": certificate["id"],
         "statement": certificate["statement"],
@@ -65,6 +71,26 @@ def _flawed(certificate: Certificate) -> str | None:
                 "promise may be false. Calibrate again."
             )
     return None
+
+
+def _uncorrected(certificate: Certificate, record: Record) -> str | None:
+    """A calibration from before the corrections saw other images of a body that needs one."""
+    names = sorted(corrections_of(record).keys() & _CORRECTIONS)
+    if not names or "corrected" in certificate.get("acquisition", {}):
+        return None
+    return (
+        f"The body is {_CORRECTIONS[names[-1]]}, which was not corrected when the calibration was "
+        "made. Calibrate again, from new reconstructions."
+    )
+
+
+def _unmet(certificate: Certificate, record: Record) -> list[str]:
+    met = certificate["acquisition"].get("corrected", {}) if "acquisition" in certificate else {}
+    return [
+        f"The body is {words}, and in no calibration scan was it so."
+        for name, words in _CORRECTIONS.items()
+        if name in corrections_of(record) and name not in met
+    ]
 
 
 def _other_origin(certificate: Certificate, record: Record) -> str | None:
