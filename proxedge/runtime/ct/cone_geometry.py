@@ -22,8 +22,10 @@ from proxedge.runtime.problem import Noise, Problem
 from proxedge.runtime.records import Measured
 from proxedge.runtime.resample import resample, restacked
 from proxedge.runtime.scan import Block, Scan
-from proxedge.runtime.stack import Stack
+from proxedge.runtime.stack import Stack, spread
 from proxedge.runtime.volume_limits import MOST_BYTES, bytes_needed, excess
+
+_LOOKED_AT_VIEWS = 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,7 @@ class ConeGeometry(CtGeometry):
                 request.worked(share * len(block.slices))
 
         data = block.data if isinstance(block.data, Stack) else Stack.of(block.data)
-        slab = Slab(self._used, self.voxels, block.slices)
+        slab, data, truncated = self._extended(Slab(self._used, self.voxels, block.slices), data)
         image = np.empty((len(block.slices), *self.grid.size), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             Fdk(slab, self.gain, self.direct_filter or "hann")(data, image, worked)
@@ -96,7 +98,22 @@ class ConeGeometry(CtGeometry):
                 "The data are not all finite, or their image is beyond the range of float32. "
                 "Correct the scan, or check its units."
             )
-        return Problem(self, block.references["sampled_rays"], Noise(0, 0), direct=image)
+        rays, made = block.references["sampled_rays"], {"truncated": truncated} if truncated else {}
+        return Problem(self, rays, Noise(0, 0), corrections=made, direct=image)
+
+    def _extended(self, slab: Slab, data: Stack) -> tuple[Slab, Stack, float]:
+        """On a wider detector, if some of its views show that the body is. Also how surely."""
+        extension, (rows, views, _) = self._field.extension, data.shape
+        data = data if data.splits else Stack.of(np.asarray(data))
+        some = data.read(range(rows), spread(views, _LOOKED_AT_VIEWS))
+        if not (share := max(map(extension.share, some))):
+            return slab, data, 0.0
+        wider = replace(slab, orbit=self._widened(extension.columns))
+        # The ends of a tilted detector's wider rows reach further rows, for which the nearest do.
+        nearest = np.clip(np.array(wider.rows) - slab.rows.start, 0, rows - 1).tolist()
+        extended = data.part(nearest).map_frames(extension.extended)
+        shape = (len(nearest), views, wider.orbit.panel.columns)
+        return wider, replace(extended, shape=shape), share
 
     def measured(self, data: np.ndarray) -> Measured:
         return self._measured_in(data) if data.ndim == 2 else super().measured(data)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from proxedge.runtime.ct.shadow import shaded_rays
+from proxedge.runtime.ct.shadow import FEWEST_COLUMNS, shaded_rays
 from proxedge.runtime.ct.truncation import Extension
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.linear.operator import Operator
@@ -25,7 +25,6 @@ from proxedge.runtime.problem import Problem
 if TYPE_CHECKING:
     from proxedge.runtime.ct.geometry import CtGeometry
 
-_FEWEST_COLUMNS = 8
 _SIDES = (512, 1024)  # the whole body's grid has up to twice the image's side, within these
 _VOXELS = 2**23  # and up to twice the image's voxels, or so many
 _ROUNDED = 16  # its margins are multiples of so many pixels, so that slices share a few grids
@@ -38,7 +37,7 @@ class Field:
 
     def __init__(self, geometry: CtGeometry) -> None:
         self._geometry, self._read = geometry, geometry.as_read
-        self._extension = Extension(self._read)
+        self.extension = Extension(self._read)
         self._on_grid = lru_cache(maxsize=4)(self._read.on_grid)
         self._extended_projector = lru_cache(maxsize=4)(self._new_extended_projector)
 
@@ -46,13 +45,11 @@ class Field:
         """With what lies beyond the detector in its direct image, and what lies outside the grid
         in its data term. It is returned as it is if the body lies inside both."""
         data, columns = problem.data, (0, 0)
-        if data.shape[-1] < _FEWEST_COLUMNS:
-            return problem
-        if truncated := self._extension.share(data):
-            data, columns = self._extension.extended(data), self._extension.columns
+        if truncated := self.extension.share(data):
+            data, columns = self.extension.extended(data), self.extension.columns
             start = self._extended_projector(self._geometry).direct(data)
             problem = replace(problem, start=start, corrections={"truncated": truncated})
-        if self._geometry.direct_filter:
+        if self._geometry.direct_filter or data.shape[-1] < FEWEST_COLUMNS:
             return problem
         shaded = shaded_rays(data)
         misses = self._misses_extended if truncated else self._misses
@@ -71,7 +68,7 @@ class Field:
         )
 
     def _new_extended_projector(self, geometry: CtGeometry) -> Operator:
-        return geometry.with_columns(self._extension.columns)
+        return geometry.with_columns(self.extension.columns)
 
     @cached_property
     def _misses(self) -> np.ndarray:
@@ -79,7 +76,7 @@ class Field:
 
     @cached_property
     def _misses_extended(self) -> np.ndarray:
-        return _misses_grid(self._read, self._extension.columns)
+        return _misses_grid(self._read, self.extension.columns)
 
     def _holding(self, radius_mm: float) -> CtGeometry:
         """The geometry of a grid that holds the body. It is no finer than the rays are."""

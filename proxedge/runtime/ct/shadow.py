@@ -6,6 +6,7 @@ corrects. Sinograms are `[..., views, columns]`.
 
 import numpy as np
 
+FEWEST_COLUMNS = 8
 _MOST_AIR, _MOST_AIR_SHARE = 0.1, 0.05  # as a line integral, and of the body's own
 _FAINTEST = 0.01  # in both of those senses
 _END_COLUMNS, _NOISE_COLUMNS = 4, 16

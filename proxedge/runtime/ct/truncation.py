@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from proxedge.runtime.ct.projectors.ramp import view_shares
-from proxedge.runtime.ct.shadow import shaded_end
+from proxedge.runtime.ct.shadow import FEWEST_COLUMNS, shaded_end
 
 if TYPE_CHECKING:
     from proxedge.runtime.ct.geometry import CtGeometry
 
 _WIDEST_FAN = np.radians(50)  # from the central ray
 _OFF_CENTRE = 0.02  # of the detector's width
-_FEWEST_COLUMNS = 8
 _FITTED = 0.02  # the share of the columns from which the slope is taken
 
 
@@ -48,12 +47,13 @@ class Extension:
 
     def share(self, sinogram: np.ndarray) -> float:
         """How much of its extension the most truncated view gets, from 0 to 1."""
-        if sinogram.shape[-1] < _FEWEST_COLUMNS:
+        if sinogram.shape[-1] < FEWEST_COLUMNS:
             return 0.0
         ends = zip((sinogram[..., ::-1], sinogram), self.columns, strict=True)
         return max(float(shaded_end(views).max()) for views, added in ends if added)
 
     def extended(self, sinogram: np.ndarray) -> np.ndarray:
+        sinogram = np.asarray(sinogram, np.float32)
         (left, right), count = self.columns, sinogram.shape[-1]
         _, places = self._geometry.column_rays(self.columns)
         # A sample may be far denser or lighter than water. It is taken to be from half as thick
