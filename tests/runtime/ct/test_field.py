@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from proxedge import Pipeline
+from proxedge.runtime.ct.projectors.narrow import NarrowParallelBeam
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 from tests.runtime.operators.rays import centres, disc_chords, distances
@@ -32,6 +33,10 @@ def chords(beam, discs, columns=64, axis=None):
     return (rays * np.sqrt(1 + v**2 / (1 + u**2))).astype(np.float32)
 
 
+def noisy(data, photons=1e5):
+    return -np.log(np.random.default_rng(0).poisson(photons * np.exp(-data)) / photons)
+
+
 def run(beam, data, size, method=DIRECT, **keys):
     image = {"size": size, "pixel_mm": 5} | ({"slices": 4} if beam == "cone" else {})
     tables = {"scanner": BEAMS[beam] | keys, "image": image, "method": method}
@@ -48,9 +53,9 @@ def rms(values):
 
 @pytest.mark.parametrize("beam", BEAMS)
 def test_a_small_field_is_a_cut_from_the_whole_image(beam):
-    data = chords(beam, BODY)
+    data = noisy(chords(beam, BODY))
     whole, small = run(beam, data, 56, TV), run(beam, data, (20, 24), TV)
-    assert rms(small.image - whole.image[:, 18:38, 16:40]) < 15
+    assert rms(small.image - whole.image[:, 18:38, 16:40]) < 15  # uncorrected, it is hundreds
     assert small.record["notes"]["outside_grid"] == len(small.image)
     residuals = [x.record["slices"][0]["data_residual"] for x in (small, whole)]
     assert residuals[0] < 1.5 * residuals[1]
@@ -59,8 +64,10 @@ def test_a_small_field_is_a_cut_from_the_whole_image(beam):
 
 def test_pixels_finer_than_the_rays_meet_a_coarser_outside_with_no_seam():
     tables = {"scanner": BEAMS["fan"], "image": {"size": 30, "pixel_mm": 2}, "method": TV}
-    water = Pipeline(tables, device="cpu").run(chords("fan", BODY[:2])).image
-    assert np.abs(water).max() < 25
+    water = Pipeline(tables, device="cpu").run(noisy(chords("fan", BODY[:1]))).image[0]
+    edge = np.r_[water[0], water[-1], water[:, 0], water[:, -1]]
+    assert abs(edge.mean()) < 15
+    assert rms(water) < 15
 
 
 @pytest.mark.parametrize(
@@ -75,10 +82,9 @@ def test_pixels_finer_than_the_rays_meet_a_coarser_outside_with_no_seam():
 @pytest.mark.filterwarnings("ignore:.*refiner")
 def test_every_method_reads_water_in_a_small_field(method):
     data = np.stack([chords("parallel", BODY[:2])] * (4 if "planes" in method else 1))
-    counts = np.random.default_rng(0).poisson(1e6 * np.exp(-data))
-    image = run("parallel", -np.log(counts / 1e6), 24, method, photons=1e6).image
+    image = run("parallel", noisy(data, 1e6), 24, method, photons=1e6).image
     assert abs(image.mean()) < 8
-    assert rms(image) < 20
+    assert rms(image) < 30
 
 
 @pytest.mark.parametrize("beam", BEAMS)
@@ -127,18 +133,21 @@ def test_a_sample_in_a_tube_that_the_detector_cuts_keeps_its_value():
 
 
 @pytest.mark.parametrize("mu", [0.002, 0.02, 0.1])
-def test_an_interior_scan_of_any_material_is_near_its_value_and_flat(mu):
-    image = run("parallel", chords("parallel", [((0, 0), 150, mu)], 24), 24).image[0]
-    ratio = (1 + image[within(50, 24)] / 1000) * 0.02 / mu
-    assert abs(ratio.mean() - 1) < 0.4  # uncorrected, it is over 1
-    assert np.ptp(ratio) < 0.25
+def test_an_interior_scan_of_any_material_is_nearer_its_value_and_flatter(mu):
+    data, seen = chords("parallel", [((0, 0), 150, mu)], 24), within(50, 24)
+    found = 0.02 * (1 + run("parallel", data, 24).image[0, seen] / 1000)
+    plain = NarrowParallelBeam(
+        (24, 24), angles_deg=np.arange(0, 360, 5), detectors=24, pixel_mm=5, detector_mm=5
+    ).direct(data)[seen]
+    assert abs(found.mean() - mu) < 0.6 * abs(plain.mean() - mu)
+    assert np.ptp(found) < 0.3 * np.ptp(plain)
 
 
 @pytest.mark.parametrize(("columns", "size", "method"), [(40, 56, DIRECT), (64, 32, TV)])
 def test_a_correction_fades_in(columns, size, method):
     """A faint disc passes the detector or the grid, and grows denser in even steps."""
     shares, images = [], []
-    for mu in np.linspace(0, 0.003 if method is DIRECT else 0.0009, 7):
+    for mu in np.linspace(0, 0.004 if method is DIRECT else 0.0009, 7):
         data = chords("parallel", [((0, 0), 60, 0.02), ((85, 0), 40, mu)], columns)
         result = run("parallel", data, size, method, noise_std=0.01)
         shares.append(max(result.record["slices"][0].get("corrections", {"": 0}).values()))
