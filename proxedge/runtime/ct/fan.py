@@ -37,10 +37,6 @@ class FanRays(Beam):
     def pitch_mm(self) -> float:
         return self.detector_mm / (self.source_to_detector_mm / self.source_to_axis_mm)
 
-    @property
-    def clear_mm(self) -> float:
-        return 0.6 * self.source_to_axis_mm
-
     def rays(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         angles = self._fan.angle(offsets)
         return angles, np.sin(angles) / self._fan.cell

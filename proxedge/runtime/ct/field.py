@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _SIDES = (512, 1024)  # the whole body's grid has up to twice the image's side, within these
 _VOXELS = 2**23  # and up to twice the image's voxels, or so many
 _ROUNDED = 16  # its margins are multiples of so many pixels, so that slices share a few grids
+_CLEAR = 0.6  # of the source's distance: half its side at most, so that its corners stay clear
 _RIM = 4  # pixels of it that lie inside the image's edge
 _LIMITED_ARC_DEG = 150
 
@@ -109,7 +110,8 @@ def grid_holding(
     """The size and pixel of a grid that holds both the image and a square about the axis. It has
     at most `most` pixels a side, and keeps clear of a fan's source."""
     size, pixel_mm = geometry.grid.size, geometry.pixel_mm
-    wanted = 2 * min(half_side_mm, geometry.beam.clear_mm) / pixel_mm
+    source_mm = geometry.beam.stated().get("source_to_axis_mm", math.inf)
+    wanted = 2 * min(half_side_mm, _CLEAR * source_mm) / pixel_mm
     sides = [n + _ROUNDED * max(math.ceil((wanted - n) / _ROUNDED), 0) for n in size]
     coarser = max(finest_mm / pixel_mm, max(sides) / most)
     rows, columns = (min(math.ceil(side / coarser), most) for side in sides)

@@ -52,11 +52,6 @@ class Beam(ABC):
         """The distance between neighbouring rays at the axis."""
         return self.detector_mm
 
-    @property
-    def clear_mm(self) -> float:
-        """Half the side of the largest grid that keeps well clear of the source."""
-        return math.inf
-
     @abstractmethod
     def rays(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `axis.Rays`."""
