@@ -10,6 +10,7 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.cone_geometry import ConeGeometry
 from proxedge.runtime.ct.helical.geometry import HelicalGeometry
+from proxedge.runtime.ct.whole_body import WholeBody
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct
@@ -50,7 +51,8 @@ def simulate_scan(
 
     Each keeps its size, by its own `pixel_mm` (one for all slices, or for each) and its pixels'
     `aspect`, their height over their width. Without that, or with `fit = "scale"`, it is scaled to
-    fill the protocol's grid, and padded with air if it has another shape.
+    fill the protocol's grid, and padded with air if it has another shape. A CT's rays cross all of
+    an image, whatever part of it the grid holds.
     `lesions` are the diameters in mm of those to put into each slice first. For a cone or a
     helix the images are adjacent slices, `slice_mm` apart, and are fitted along the axis likewise.
     """
@@ -74,6 +76,8 @@ def simulate_scan(
         image, depth = _within(image, len(images), slice_mm)
     geometry = _geometry(Protocol(protocol.scanner, image, Direct()))
     background = HU.zero if units == "HU" else 0
+    body = WholeBody.of(geometry, images, spans, background)
+    scanner = body.geometry if body else geometry
 
     def placed(one: np.ndarray, span: Span) -> np.ndarray:
         if span is None or np.allclose(span, one.shape[-2:], rtol=1e-4):
@@ -86,12 +90,13 @@ def simulate_scan(
         return nearest_pixels(label, size, span or label.shape)
 
     def measured(one: np.ndarray) -> np.ndarray:
-        return geometry.add_noise(geometry.project(one), stream(seed, one, 0, "measurement"))
+        return geometry.add_noise(scanner.project(one), stream(seed, one, 0, "measurement"))
 
     def on_grid(stack: np.ndarray, step: Callable[[np.ndarray, Span], np.ndarray]) -> Stack:
         return Stack((len(stack),), lambda: map(step, stack, spans))
 
-    fitted = on_grid(images, placed)
+    in_beam = body.placed if body else placed
+    fitted, seen = on_grid(images, placed), on_grid(images, in_beam)
     notes: dict[str, Any] = {}
     if lesions and (protocol.joins_slices or protocol.scanner.rebins):
         raise ProxedgeError(
@@ -99,7 +104,9 @@ def simulate_scan(
             "neighbours. Leave the lesions out."
         )
     if lesions:
-        fitted, notes["lesions"] = with_lesions(fitted, geometry.grid, lesions, seed)
+        plain = fitted
+        fitted, notes["lesions"] = with_lesions(plain, geometry.grid, lesions, seed)
+        seen = body.with_changes(seen, plain, fitted) if body else fitted
     notes["simulation"] = physics_of(geometry.scanner)
     # A scan that either fit would have given names none, so a calibration of either covers it.
     is_cropped = any(spans) or (protocol.image.slices and not np.isclose(depth, len(images), 1e-3))
@@ -112,20 +119,20 @@ def simulate_scan(
         sides = (image.slices, *size)
         truth = Stack.of(restacked(np.asarray(truth) - background, sides[0], depth) + background)
         marked = marked and Stack.of(nearest_pixels(np.asarray(marked), sides, (depth, *size)))
-    if isinstance(geometry, HelicalGeometry):
+    if isinstance(scanner, HelicalGeometry):
         table = table.replace(slices=len(truth), centre_mm=image.centre_mm or 0.0)
-        helix = geometry.helix_over(len(truth), image.centre_mm or 0.0)
-        step_mm = geometry.slice_mm * len(truth) / depth
+        helix = scanner.helix_over(len(truth), image.centre_mm or 0.0)
+        step_mm = scanner.slice_mm * len(truth) / depth
         held = np.asarray(images)
-        data = geometry.scanned(
-            lambda at: placed(held[at], spans[at]), len(held), step_mm, helix, seed
+        data = scanner.scanned(
+            lambda at: in_beam(held[at], spans[at]), len(held), step_mm, helix, seed
         )
-    elif isinstance(geometry, ConeGeometry):
-        volume = np.asarray(fitted)
+    elif isinstance(scanner, ConeGeometry):
+        volume = np.asarray(seen)
         noise = stream(seed, volume, 0, "measurement")
-        data = Stack.of(geometry.add_noise(geometry.project(volume, depth), noise))
+        data = Stack.of(geometry.add_noise(scanner.project(volume, depth), noise))
     else:
-        data = fitted.map(measured)
+        data = seen.map(measured)
     scan = Scan(
         data,
         geometry.scanner.data_key,

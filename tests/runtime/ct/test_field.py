@@ -5,7 +5,9 @@ import pytest
 
 from proxedge import Pipeline
 from proxedge.runtime.ct.projectors.narrow import NarrowParallelBeam
+from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
+from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
 from tests.runtime.operators.rays import centres, disc_chords, distances
 
@@ -155,3 +157,32 @@ def test_a_correction_fades_in(columns, size, method):
     assert (shares[0], shares[-1]) == (0, 1)
     assert any(0 < share < 1 for share in shares)
     assert np.abs(np.diff(images, axis=0)).mean(1).max() < 3
+
+
+def simulated(beam, size, **options):
+    """Water, 240 mm across, in an image with pixels of 2.5 mm."""
+    water = 1000 * np.clip((120 - np.hypot(*centres((104, 104), 2.5))) / 2.5 + 0.5, 0, 1) - 1000
+    scanner = BEAMS[beam] | {"views": 72, "detectors": 64, "noise_std": 0}
+    image = {"size": size, "pixel_mm": 5}
+    if beam == "cone":
+        scanner, image = scanner | {"rows": 7}, image | {"slices": 4, "slice_mm": 5}
+        options |= {"slice_mm": 10}
+    images = np.stack([water] * (8 if beam == "cone" else 1))
+    protocol = Protocol.from_tables({"scanner": scanner, "image": image})
+    return simulate_scan(images, "HU", protocol, pixel_mm=np.array(2.5), **options)
+
+
+@pytest.mark.parametrize("beam", BEAMS)
+def test_a_simulated_scan_sees_the_body_outside_its_grid(beam):
+    scan = simulated(beam, (20, 24))
+    assert rms(np.asarray(scan.data) - chords(beam, BODY[:1])) < 0.05  # of 4.8
+    assert np.abs(np.asarray(scan.truth)).max() < 1
+
+
+def test_and_the_lesions_inside_it():
+    plain, marked = simulated("parallel", 24), simulated("parallel", 24, lesions=[20])
+    added = np.asarray(marked.truth) - np.asarray(plain.truth)
+    found = run("parallel", np.asarray(marked.data), 24).image
+    found -= run("parallel", np.asarray(plain.data), 24).image
+    assert np.corrcoef(added.ravel(), found.ravel())[0, 1] > 0.9
+    assert np.abs(found).sum() == pytest.approx(np.abs(added).sum(), rel=0.2)
