@@ -13,7 +13,7 @@ import numpy as np
 from proxedge.runtime.ct.field import grid_holding
 from proxedge.runtime.ct.geometry import FINER, CtGeometry
 from proxedge.runtime.geometry import Geometry
-from proxedge.runtime.resample import middle_part
+from proxedge.runtime.resample import middle_part, resample
 from proxedge.runtime.stack import Stack
 
 _SIDE, _VOXELS = 512, 2**22  # the most that the wider grid has, unless the protocol's has more
@@ -56,7 +56,7 @@ class WholeBody:
         """With what was changed in the same images on the protocol's grid."""
 
         def changed(whole: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-            return whole + self._widened(new - old, old.shape)
+            return whole + self._widened(new - resample(old, new.shape), new.shape)
 
         return Stack((len(placed),), lambda: map(changed, placed, before, after))
 

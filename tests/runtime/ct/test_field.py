@@ -1,5 +1,8 @@
 """Bodies that pass the image's grid or the detector, from exact chords."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,6 +12,9 @@ from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.runtime.stack import Stack
+from proxedge.workflows.recipes import load_calibration
+from proxedge.workflows.verdict.acquisition import acquisitions_of
+from proxedge.workflows.verdict.judging import judge
 from tests.runtime.operators.rays import centres, disc_chords, distances
 
 FAN = {"source_to_axis_mm": 500, "source_to_detector_mm": 1000, "detector_mm": 10}
@@ -186,3 +192,15 @@ def test_and_the_lesions_inside_it():
     found -= run("parallel", np.asarray(plain.data), 24).image
     assert np.corrcoef(added.ravel(), found.ravel())[0, 1] > 0.9
     assert np.abs(found).sum() == pytest.approx(np.abs(added).sum(), rel=0.2)
+
+
+def test_only_a_corrected_scan_asks_for_an_earlier_calibration_to_be_made_again():
+    stored = Path(__file__).parents[2] / "released/0.2.0/ct-photons-refined.calibration.npz"
+    earlier = load_calibration(stored)
+    whole, small = (run("parallel", noisy(chords("parallel", BODY)), n, TV) for n in (56, 24))
+    assert "corrected" not in judge(earlier, whole.record, [])["reason"]
+    assert "not corrected when" in judge(earlier, small.record, [])["reason"]
+    acquisitions = acquisitions_of([whole.record, small.record])
+    assert acquisitions["corrected"] == {"outside_grid": 1}
+    renewed = replace(earlier, certificate=earlier.certificate | {"acquisition": acquisitions})
+    assert "corrected" not in judge(renewed, small.record, [])["reason"]
