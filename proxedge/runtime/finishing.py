@@ -41,8 +41,6 @@ def assessed(
 ) -> Estimate:
     """With its fit to the data and, after a single run, its misfit and any refiner's correction."""
     status: Status = {"measured": problem.geometry.measured(problem.data)}
-    if problem.corrections:
-        status["corrections"] = dict(problem.corrections)
     if estimate.unknowns is None:
         return replace(estimate, record=estimate.record | status)
     level = max(estimate.record["noise_level"], _UNMODELLED)

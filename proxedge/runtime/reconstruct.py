@@ -69,13 +69,13 @@ class Reconstructor:
                 return on_threads(
                     lambda at: finish_part(problem, whole, at), problem.slices, threads
                 )
-            whole = assessed(whole, problem, method, self._refiner)
+            whole = self._assessed(whole, problem)
             return whole.each_slice(problem.slices, is_volume=bool(problem.geometry.grid.slices))
 
         def finish_part(slab: Problem, whole: Estimate, index: int) -> Estimate:
             at = index - slab.slices.start + slab.margin
             part = replace(slab.parts[at], scale=slab.scale)
-            return assessed(replace(whole.part(at), slice=index), part, method, self._refiner)
+            return self._assessed(replace(whole.part(at), slice=index), part)
 
         is_long = self._protocol.joins_slices
         keeps_device_busy = self._engine.traced and isinstance(method, Iterative) and not is_long
@@ -109,6 +109,12 @@ class Reconstructor:
                 " The theorem is about the solver alone, not the refiner that follows it."
             )
         return record
+
+    def _assessed(self, estimate: Estimate, problem: Problem) -> Estimate:
+        estimate = assessed(estimate, problem, self._method, self._refiner)
+        if not problem.corrections:
+            return estimate
+        return replace(estimate, record=estimate.record | {"corrections": {**problem.corrections}})
 
     def _problem(self, block: Block, request: Request) -> Problem:
         problem = self._geometry.problem_of(block, request)
