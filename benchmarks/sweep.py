@@ -1,7 +1,8 @@
-"""No default may lose to the direct method: `python -m benchmarks.sweep [development]`.
+"""No default may lose to the direct method: `python -m benchmarks.sweep [development [PART...]]`.
 
 Each CT cell has a thin and a large body at their true size, and each MRI cell two subjects. No key
 is tuned, but that diffusion draws 4 samples, whose mean is a little worse than that of 24.
+The parts are `mri`, `ct` and `bowties`.
 """
 
 import sys
@@ -20,6 +21,13 @@ from proxedge.runtime.scan import Scan
 
 FIELD_MM = 448
 VIEWS, PHOTONS = (20, 120, 720), (3e3, 5e4, 1e6)
+BEAMS = [
+    (128, "fan", 240, {"photons": 2e5, "bowtie": 8}),
+    (128, "fan", 240, {"photons": 5e4, "bowtie": 30, "modulation": 4, "electronic_noise": 5}),
+    (128, "parallel", 120, {"photons": 1e4, "bowtie": 30, "electronic_noise": 5}),
+    (128, "parallel", 20, {"photons": 1e6, "bowtie": 30, "modulation": 4}),
+]
+"""Scans that are simulated with these keys, and reconstructed without them."""
 CT_METHODS: dict[str, dict[str, Any]] = {
     "TV": {"name": "tv"},
     "PGD": {"name": "pgd", "model": "ct-lpn"},
@@ -47,6 +55,12 @@ def ct_cells() -> Iterator[tuple[int, str, int, float]]:
     cells += [(512, 20, 1e6), (512, 720, 1e6), (512, 720, 3e3)]
     for place, (size, views, photons) in enumerate(cells):
         yield size, ("parallel", "fan")[place % 2], views, photons
+
+
+def without_noise(tables: Tables) -> Tables:
+    """As for a real scan, whose noise is known only from its data."""
+    scanner = {key: x for key, x in tables["scanner"].items() if key != "photons"}
+    return {**tables, "scanner": scanner}
 
 
 def thin_and_large(role: str) -> list[Any]:
@@ -86,6 +100,16 @@ def ct_rows(role: str) -> Iterator[list[Any]]:
         yield row([f"{size}²", beam, views, f"{photons:,.0f}"], found, 0)
 
 
+def bowtie_rows(role: str) -> Iterator[list[Any]]:
+    bodies = thin_and_large(role)
+    for size, beam, views, keys in BEAMS:
+        tables = without_noise(ct_cell(size, beam, views, 1))
+        scan = joined(simulated(bodies, {**tables, "scanner": tables["scanner"] | keys}, 1))
+        noise = [f"{keys['photons']:,.0f}", keys["bowtie"], keys.get("modulation", 1)]
+        labels = [beam, views, *noise, keys.get("electronic_noise", 0)]
+        yield row(labels, errors(scan, tables, CT_METHODS), 0)
+
+
 def mri_rows(role: str) -> Iterator[list[Any]]:
     """Noise and errors are in hundredths of each image's bright values."""
     people = subjects(role, "sts", folder="mr_slices")[:2]
@@ -105,13 +129,20 @@ def mri_rows(role: str) -> Iterator[list[Any]]:
         )
 
 
-def main(role: str = "test") -> None:
+def main(role: str = "test", *parts: str) -> None:
     warnings.simplefilter("always")
-    print_table(
-        ["Coils", "Acceleration", "Noise", "Losers", "Direct", *MRI_METHODS], mri_rows(role)
-    )
-    header = ["Size", "Beam", "Views", "Photons", "Losers", "FBP", *CT_METHODS]
-    print_table(header, ct_rows(role))
+    ct = ["Losers", "FBP", *CT_METHODS]
+    tables = {
+        "mri": (["Coils", "Acceleration", "Noise", "Losers", "Direct", *MRI_METHODS], mri_rows),
+        "ct": (["Size", "Beam", "Views", "Photons", *ct], ct_rows),
+        "bowties": (
+            ["Beam", "Views", "Photons", "Bowtie", "Modulation", "Electronic", *ct],
+            bowtie_rows,
+        ),
+    }
+    for part in parts or tables:
+        header, rows = tables[part]
+        print_table(header, rows(role))
 
 
 if __name__ == "__main__":

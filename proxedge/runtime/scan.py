@@ -30,6 +30,9 @@ class Scan:
     flats: Stack | None = None
     darks: Stack | None = None
     """Counts without the object, and without the beam: `[slices, frames, detectors]`."""
+    air_profile: tuple[float, ...] | None = None
+    tube_current: tuple[float, ...] | None = None
+    """Each column's photons through air, and each view's current, in any unit."""
     mask: np.ndarray | None = None
     """Which entries were measured, `[rows, columns]`, if the file says and all slices are alike.
     The others are 0."""

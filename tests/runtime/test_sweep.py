@@ -19,6 +19,16 @@ def test_ct(cell):
     assert sweep.losers(sweep.errors(scan, tables, methods)) == []
 
 
+@pytest.mark.parametrize("keys", [keys for *_, keys in sweep.BEAMS[1:3]], ids=str)
+def test_ct_behind_a_bowtie_that_no_key_states(keys):
+    tables = sweep.without_noise(sweep.ct_cell(64, "fan", 120, 1))
+    tables["image"]["fit"] = "scale"
+    noisy = Protocol.from_tables(tables | {"scanner": tables["scanner"] | keys})
+    scan = simulate_scan(phantoms(1, 128, seed=4), "HU", noisy)
+    methods = {name: x for name, x in sweep.CT_METHODS.items() if name != "Refined"}
+    assert sweep.losers(sweep.errors(scan, tables, methods)) == []
+
+
 @pytest.mark.parametrize(("acceleration", "noise"), [(1, 0.003), (3, 0.003), (1, 0.3)])
 def test_mri(acceleration, noise):
     tables = {"scanner": {"kind": "mri-cartesian", "acceleration": acceleration}}

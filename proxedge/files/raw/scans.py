@@ -101,7 +101,7 @@ def write_scan(path: Path, scan: Scan) -> None:
     about |= {"source": sealed_source(scan.source)} if scan.source else {}
     about |= {"corrected": True} if scan.corrected else {}
     arrays = {"counts" if scan.counts else scan.key: scan.data, "angles_deg": angles}
-    whole = ("mask", "trajectory", "coil_noise")
+    whole = ("mask", "trajectory", "coil_noise", "air_profile", "tube_current")
     arrays |= {name: getattr(scan, name) for name in (*_CARRIED, *whole)}
     arrays |= helices.arrays_of(scan, path.parent)
     write_npz(path, arrays | {"subject": sealed_subject(scan.subject), "scan": about})
@@ -178,7 +178,9 @@ def _native_scan(arrays: Mapping[str, Stored], name: str, key: str) -> Scan:
         trajectory=trajectories.points_of(arrays["trajectory"]) if "trajectory" in arrays else None,
         **tables,
     )
-    return helices.with_helix(scan, arrays, name, 0) if helices.HEIGHTS in arrays else scan
+    if helices.HEIGHTS in arrays:
+        return helices.with_helix(scan, arrays, name, 0)
+    return sinograms.with_beam(scan, arrays)
 
 
 def _kspace(arrays: Mapping[str, Stored], name: str) -> Scan:

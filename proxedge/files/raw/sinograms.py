@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,29 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
         if "reference_mask" in arrays:
             image["size"] = list(arrays["reference_mask"].shape)
     scan = Scan(data, "sinogram", scanner, image, counts=counts, flats=flats, darks=darks)
-    return helices.with_helix(scan, arrays, name, axis) if is_helical else scan
+    return helices.with_helix(scan, arrays, name, axis) if is_helical else with_beam(scan, arrays)
+
+
+def with_beam(scan: Scan, arrays: Mapping[str, Stored]) -> Scan:
+    """With the air profile and the tube current. One number for all says nothing of their shape."""
+
+    def curve(name: str, length: int, each: str) -> tuple[float, ...] | None:
+        if name not in arrays or math.prod(arrays[name].shape) == 1:
+            return None
+        values = tuple(as_numbers(arrays[name]))
+        is_binned = scan.corrected and len(values) > length
+        if min(values) <= 0 or not (len(values) == length or is_binned):
+            raise ProxedgeError(
+                f"{arrays[name]} must hold a positive number for each of the {length} {each}. "
+                "Correct it, or leave it out."
+            )
+        return values
+
+    return replace(
+        scan,
+        air_profile=curve("air_profile", scan.data.shape[-1], "columns"),
+        tube_current=curve("tube_current", scan.data.shape[-2], "views"),
+    )
 
 
 def radiograph_scan(arrays: Mapping[str, Stored], stated: Mapping[str, Any]) -> Scan:

@@ -1,10 +1,12 @@
-"""The photons that a protocol says are sent along each ray, and the readings that they give."""
+"""The photons that a protocol or a scan says are sent along each ray, and their readings."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxedge.runtime.ct.variance import NoiseModel
+from proxedge.runtime.scan import Scan
+from proxedge.runtime.stack import Stack
 
 _THICKEST = 0.75  # of the way to the detector's end, from where a bowtie filter grows no thicker
 
@@ -40,6 +42,21 @@ class Exposure:
         profile = profile if flat_field is None else flat_field / flat_field.mean()
         current = current if tube_current is None else tube_current / tube_current.mean()
         return NoiseModel(self.photons * current * profile, self.electronic_noise)
+
+
+def beam_references(scan: Scan, weighting: str) -> dict[str, Stack]:
+    """What a corrected scan states of its beam, as `CtGeometry.problem` takes it."""
+    rows, _, columns = scan.data.shape
+    curves = {}
+    if weighting == "variance" and (profile := scan.air_profile):
+        binning = len(profile) // columns
+        curves["flat_field"] = np.reshape(profile[: binning * columns], (1, columns, -1)).mean(-1)
+    if weighting == "variance" and scan.tube_current:
+        curves["tube_current"] = np.reshape(scan.tube_current, (-1, 1))
+    found = {name: Stack.of(np.broadcast_to(x, (rows, *x.shape))) for name, x in curves.items()}
+    if weighting != "even" and "counts" in scan.notes and scan.flats:
+        found["flat_field"] = scan.flats
+    return found
 
 
 def counted(sinogram: np.ndarray, model: NoiseModel, rng: np.random.Generator) -> np.ndarray:

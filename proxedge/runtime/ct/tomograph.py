@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.exposure import Exposure
+from proxedge.runtime.ct.exposure import Exposure, beam_references
 from proxedge.runtime.ct.geometry import Beam, CtGeometry, Weighting
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.raw import mistakes
@@ -149,10 +149,7 @@ class Tomograph(Scanner):
         scanner = self._with_scan(scan)
         scanner = scanner.replace(**{key: Found(scan.scanner[key]) for key in self._to_find})
         geometry = scanner._geometry(image, measured=True)
-        has_beam = geometry.weighting != "even" and "counts" in scan.notes
-        return Acquisition(
-            geometry, scan, {"flat_field": scan.flats} if has_beam and scan.flats else {}
-        )
+        return Acquisition(geometry, scan, beam_references(scan, geometry.weighting))
 
     def _warn_of_unused(self, angles: Sequence[float] | None) -> None:
         """Listed angles take the place of evenly spread ones."""
@@ -199,6 +196,7 @@ class Tomograph(Scanner):
         kept = slice(None, None, self.view_step)
         stated = {**scan.scanner, "angles_deg": self._with_scan(scan)._angles()[kept]}
         data = scan.data.part(range(len(scan.data)), range(scan.data.shape[1])[kept])
+        scan = replace(scan, tube_current=scan.tube_current and scan.tube_current[kept])
         return noted(scan, "view_step", self.view_step, data=data, scanner=stated)
 
     def _typical(self, scan: Scan) -> np.ndarray:

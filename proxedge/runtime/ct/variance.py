@@ -55,8 +55,8 @@ def transmission(sinogram: np.ndarray) -> np.ndarray:
     """Smoothed, since a weight that followed a ray's own noise would favour bright readings."""
     from scipy.ndimage import gaussian_filter1d
 
-    passed = np.exp(-np.clip(sinogram, -1, 30), dtype=np.float32)
-    return gaussian_filter1d(passed, 1.5, mode="nearest")
+    rays = np.clip(sinogram, -1, 30).astype(np.float32)
+    return np.exp(-gaussian_filter1d(rays, 1.5, mode="nearest"))
 
 
 def fitted_model(
@@ -122,7 +122,7 @@ def _fit(
         held = limits.T * np.minimum(over / 0.05, 1) * _FIRMNESS
         curvature = weighted @ slopes + penalty + held @ limits + np.eye(len(values))
         descent = weighted @ misfit - penalty @ values - held @ over
-        descent[[0, 2]] -= 1  # even and electronic noise fade unless the data ask for them
+        descent[[0, 2]] -= [1, 0.25]  # even and electronic noise fade unless the data ask for them
         values += np.clip(np.linalg.solve(curvature, descent), -2, 2)
     return values[:causes], values[causes:-1]
 

@@ -31,6 +31,7 @@ from proxedge.workflows.verdict.acquisition import acquisitions_of
 from proxedge.workflows.verdict.physics import shared_physics
 
 _MOST_THREADS, _HELD_BYTES = 4, 2**28
+_MEASURED_WAYS = ("dose_lowered", "undersampled", "paired")
 _ORIGINS = {
     "simulated": "The calibration scans were simulated from images, so measured scans are not "
     "covered.",
@@ -38,6 +39,9 @@ _ORIGINS = {
     "undersampled": "The calibration scans were measured in full and undersampled afterwards. "
     "The truth is their full reconstruction, with its own noise and artefacts. Simulated scans "
     "are not covered.",
+    "dose_lowered": "The calibration scans were measured, and noise was added to their projections "
+    "afterwards. Real scans of that lower dose are taken to be like them. The truth is each scan's "
+    "own reconstruction, with its noise and artefacts. Simulated scans are not covered.",
     "paired": "The calibration scans were measured. The truth is a full-dose series of the same "
     "patient, with its own noise and any movement. Simulated scans are not covered.",
     "unverified": "The results came from another program, so their origin is unverified: nothing "
@@ -99,10 +103,10 @@ def calibrate_results(
             *([DRAWN_SLICES] if is_partial else []),
         ],
         "version": __version__,
-        "origin": "measured" if made in ("undersampled", "paired") else made,
+        "origin": "measured" if made in _MEASURED_WAYS else made,
         "simulation": physics,
         "acquisition": acquisitions_of([x for x in records.values() if _is_whole_draw(x)]),
-        "undersampled": made == "undersampled",
+        "undersampled": made in ("dose_lowered", "undersampled"),
         "training_checked": None not in seen.values(),
         "fingerprint": first["fingerprint"],
         "protocol": first.get("protocol"),
@@ -140,7 +144,7 @@ def _threads(headers: Sequence[Header]) -> int:
 
 def _how_made(record: Record) -> str:
     origin = record.get("origin", "unverified")
-    for way in ("undersampled", "paired"):
+    for way in _MEASURED_WAYS:
         if origin == "measured" and way in record.get("notes", ()):
             return way
     return origin if origin in _ORIGINS else "unverified"

@@ -17,7 +17,9 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
     split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
     split = split if certificate["subjects_opt"] else ""
-    afterwards = ", undersampled afterwards" if certificate.get("undersampled") else ""
+    has_dose = "dose" in (certificate.get("protocol") or {}).get("scanner", {})
+    afterwards = ", with the dose lowered afterwards" if has_dose else ", undersampled afterwards"
+    afterwards = afterwards if certificate.get("undersampled") else ""
     checked = certificate.get("training_checked")
     method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
     if certificate["method"] != "rcps" and not certificate["grouping"]:

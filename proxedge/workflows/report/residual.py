@@ -47,6 +47,7 @@ def residual_pictures(
         # The record's angles are those of the views that were kept.
         stated = {key: x for key, x in scan.scanner.items() if key != "angles_deg"}
         scan = replace(scan, data=scan.data.map(lambda one: one[::step]), scanner=stated)
+        scan = replace(scan, tube_current=scan.tube_current and scan.tube_current[::step])
     acquisition = protocol.open(scan)
     other = ProxedgeError(f"The result was not made from {path}. Name the scan that it came from.")
     if len(acquisition.scan.data) != count:

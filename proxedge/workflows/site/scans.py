@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from proxedge.runtime.stack import Stack
 from proxedge.workflows.batch.inputs import open_scan
 from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.site.archive import Entry
-from proxedge.workflows.site.undersampling import undersampled
+from proxedge.workflows.site.undersampling import helix_at_lower_dose, undersampled
 
 _BY_SLICE = ("data", "truth", "labels", "flats", "darks", "maps", "variances")
 
@@ -34,7 +35,7 @@ def scan_of(entry: Entry, protocol: Protocol, seed: int, lesions: Sequence[float
                 some_images(open_images(entry.item), entry), protocol, seed, lesions
             )
         else:
-            scan = _measured(entry, protocol)
+            scan = _measured(entry, protocol, seed)
     notes = {**scan.notes, "for_calibration": True}
     if len(entry.slices) < entry.length:
         notes["slices_taken"] = {"of": entry.length, "indices": list(entry.slices)}
@@ -76,10 +77,14 @@ def _some_slices(scan: Scan, entry: Entry, protocol: Protocol) -> Scan:
     return replace(scan, source=None, **stacks)  # type: ignore[arg-type]
 
 
-def _measured(entry: Entry, protocol: Protocol) -> Scan:
-    scan = _some_slices(open_scan(entry.item, protocol), entry, protocol)
+def _measured(entry: Entry, protocol: Protocol, seed: int) -> Scan:
+    whole = open_scan(entry.item, protocol)
+    sliced = partial(_some_slices, entry=entry, protocol=protocol)
+    if whole.helix and entry.truth is None and whole.truth is None:
+        return helix_at_lower_dose(whole, protocol, seed, sliced)
+    scan = sliced(whole)
     if entry.truth is None:
-        return undersampled(scan, protocol) if scan.truth is None else scan
+        return undersampled(scan, protocol, seed) if scan.truth is None else scan
     full = open_images(entry.truth)
     grid = protocol.open(scan).geometry.grid
     if full.values.shape[1:] != grid.shape or full.taken_as(grid.units).units != grid.units:

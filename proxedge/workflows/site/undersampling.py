@@ -1,11 +1,15 @@
-"""Fully sampled real scans, undersampled after the fact, with the full reconstruction as truth."""
+"""Full real scans, with data or dose taken away afterwards, and their own image as the truth."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
+from proxedge.runtime.ct.exposure import beam_references
+from proxedge.runtime.ct.low_dose import lowered, lowered_helix
+from proxedge.runtime.ct.tomograph import Tomograph
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Request
 from proxedge.runtime.grid import ImageTable
@@ -21,10 +25,10 @@ _LEAST_FILLED = 0.75
 """Of the rectangle that holds a full scan's k-space. An elliptical shutter fills π/4."""
 
 
-def undersampled(scan: Scan, protocol: Protocol) -> Scan:
+def undersampled(scan: Scan, protocol: Protocol, seed: int = 0) -> Scan:
     """The part of a full scan that `protocol` would have measured, with a truth."""
     if scan.key == protocol.scanner.data_key == "sinogram" and not protocol.scanner.rebins:
-        return _fewer_views(scan, protocol)
+        return _fewer_rays(scan, protocol, seed)
     if scan.key == "kspace" and protocol.scanner.kind == "mri-cartesian":
         return _fewer_lines(scan, protocol)
     raise ProxedgeError(
@@ -46,16 +50,60 @@ def _in_full(scan: Scan, protocol: Protocol, *left_out: str) -> tuple[Scan, Prot
     return acquisition.scan, full.on(acquisition.geometry), Stack(acquisition.shape, images)
 
 
-def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
+def _fewer_rays(scan: Scan, protocol: Protocol, seed: int) -> Scan:
+    """The dose is lowered first, since all the views show the scan's own noise best."""
+    scanner = protocol.scanner
+    scan, full, truth = _in_full(scan, protocol, "views", "angles_deg")
+    scan = replace(scan, image=full.image.model_dump(exclude_none=True), truth=truth)
+    if isinstance(scanner, Tomograph) and scanner.dose:
+        scan = _lower_dose(scan, scanner.dose, scanner.hardening, seed)
+        if not (scanner.views or scanner.angles_deg):
+            return scan
+    return _fewer_views(scan, protocol, full)
+
+
+def _lower_dose(scan: Scan, dose: float, hardening: float | None, seed: int) -> Scan:
+    beam = beam_references(scan, "variance").values()
+
+    def sinograms() -> Iterator[np.ndarray]:
+        for one, *curves in zip(scan.data, *beam, strict=True):
+            yield lowered(one, dose, seed, exposure=math.prod(curves), hardening=hardening)
+
+    return _noted(replace(scan, data=Stack(scan.data.shape, sinograms)), dose)
+
+
+def _noted(scan: Scan, dose: float) -> Scan:
+    notes = {"undersampled": f"{dose:g} of the dose", "dose_lowered": dose}
+    return replace(scan, notes={**scan.notes, **notes})
+
+
+def helix_at_lower_dose(
+    scan: Scan, protocol: Protocol, seed: int, sliced: Callable[[Scan], Scan]
+) -> Scan:
+    """Noise is added to its own views, which are then `sliced` as those of a real scan are."""
+    scanner = protocol.scanner
+    assert isinstance(scanner, Tomograph)
+    if not scanner.dose or scan.counts or scanner.counts:
+        raise ProxedgeError(
+            "The helical scan holds no 'truth'. To take its own image for that, give it as line "
+            "integrals, and set dose under [scanner], such as 0.25."
+        )
+    _, full, truth = _in_full(sliced(scan), protocol)
+    low = _noted(sliced(lowered_helix(scan, scanner.dose, seed)), scanner.dose)
+    grid = full.image.model_dump(exclude_none=True)
+    return replace(low, truth=truth, image={**low.image, **grid})
+
+
+def _fewer_views(scan: Scan, protocol: Protocol, full: Protocol) -> Scan:
     """The views nearest to the protocol's angles. Even ones are counted from the first view."""
     asked = protocol.scanner.model_dump(include={"views", "arc_deg", "angles_deg"})
-    scan, full, truth = _in_full(scan, protocol, "views", "angles_deg")
     angles = np.array(full.scanner.model_dump()["angles_deg"])
     wanted = full.scanner.replace(**asked).geometry(full.image).scanner.model_dump()["angles_deg"]
     start = 0 if asked["angles_deg"] else angles.min()
     gaps = np.abs((angles - start - np.array(wanted)[:, None] + 180) % 360 - 180)
     kept = gaps.argmin(axis=1)
-    _require_fuller(len(angles), len(kept), "views")
+    if "dose_lowered" not in scan.notes:
+        _require_fuller(len(angles), len(kept), "views")
     step = np.median(np.diff(np.sort(angles)))
     if len(set(kept)) < len(kept) or gaps.min(axis=1).max() > step:
         raise ProxedgeError(
@@ -66,8 +114,7 @@ def _fewer_views(scan: Scan, protocol: Protocol) -> Scan:
         scan,
         data=scan.data.map(lambda one: one[kept]),
         scanner={**scan.scanner, "angles_deg": angles[kept].tolist()},
-        image=full.image.model_dump(exclude_none=True),
-        truth=truth,
+        tube_current=scan.tube_current and tuple(np.take(scan.tube_current, kept).tolist()),
         notes={**scan.notes, "undersampled": f"{len(kept)} of {len(angles)} views"},
     )
 
@@ -99,5 +146,5 @@ def _require_fuller(measured: int, kept: int, unit: str) -> None:
         raise ProxedgeError(
             f"The scan has {measured} {unit} and the protocol keeps {kept}, so its full "
             "reconstruction is no truth to count misses against. Use fully sampled scans, and a "
-            "protocol with fewer views or an acceleration."
+            "protocol with fewer views, a dose or an acceleration."
         )
