@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxedge.calib.cases import Case
-from proxedge.calib.certificate import Certificate, new_certificate
+from proxedge.calib.certificate import MATCHED, Certificate, new_certificate
 from proxedge.calib.fitting import fit
 from proxedge.calib.measures.certifying import certify_measures, likely_organs
 from proxedge.calib.measures.measuring import Measurement, Measures, measure_discs, measure_organs
@@ -162,8 +162,13 @@ def measure(
     if (at is None) != (diameter_mm is None) or (at is None and case.labels is None):
         raise ProxedgeError("Give positions with a diameter, or else a case that has labels.")
     if at is None or diameter_mm is None:
-        return measure_organs(measures, case)
-    return measure_discs(measures, case, at, float(diameter_mm))
+        rows = measure_organs(measures, case)
+    else:
+        rows = measure_discs(measures, case, at, float(diameter_mm))
+    for row in rows:
+        if row["covered"] and "match" in calibration.certificate:
+            row["promise"] += f" {MATCHED}"
+    return rows
 
 
 def measures_of(certificate: Certificate) -> Measures:

@@ -35,6 +35,10 @@ DRAWN_SLICES = (
     "Slices were drawn at random from each subject's volumes, so the promise is about whole "
     "volumes like those."
 )
+MATCHED = (
+    "This also assumes that real low-dose scans are like routine ones with the matched noise "
+    "added, which was tested on other patients and is not proved."
+)
 _POINTS = 30
 
 
@@ -79,6 +83,27 @@ class Acquisitions(TypedDict):
     calibration from before those corrections has no such key."""
 
 
+class Likeness(TypedDict):
+    """A trait of the noise in real scans over that in simulated ones, with its 90% interval."""
+
+    ratio: float
+    low: float
+    high: float
+    margin: float
+
+
+class Match(TypedDict):
+    """How the added noise was fitted to real low-dose scans, and tested on others."""
+
+    adjustment: dict[str, float]
+    archive_subjects: int
+    subjects_tuning: int
+    subjects_fitting: int
+    subjects_testing: int
+    subjects_needed: int
+    differences: dict[str, Likeness]
+
+
 class Certificate(Figures):
     """A plain dict, ready for JSON. docs/calibration-reference.md explains each key."""
 
@@ -112,6 +137,7 @@ class Certificate(Figures):
     undersampled: NotRequired[bool]
     simulation: NotRequired[dict[str, Any] | None]
     acquisition: NotRequired[Acquisitions]
+    match: NotRequired[Match]
     training_checked: NotRequired[bool]
     fingerprint: NotRequired[str | None]
     protocol: NotRequired[dict[str, Any] | None]

@@ -18,7 +18,8 @@ def title(layer: Layer) -> str:
         return name if layer.name == "image" else f"{name}, uncalibrated"
     if not verdict["covered"]:
         return f"{name}, not covered"
-    return f"{name}, {'in doubt' if verdict['doubts'] else 'calibrated'}"
+    standing = "in doubt" if verdict["doubts"] else "calibrated"
+    return f"{name}, {standing}{', by match' if 'matched' in verdict else ''}"
 
 
 def series_description(layer: Layer) -> bytes:

@@ -41,13 +41,18 @@ def measured_noise(hu: np.ndarray, pixel_mm: float) -> Measured:
     flattest = tissue[np.argsort(np.hypot(down, across)[tissue])[: len(tissue) // 2]]
     fine_std, coarse_std = _robust_std(fine[flattest]), _robust_std(coarse[flattest])
     finest_std = _robust_std(_THIRD_DIFFERENCE @ squares[flattest] @ _THIRD_DIFFERENCE)
-    water = np.maximum(hu / 1000 + 1, 0)[hu > -900].sum(dtype=float)
     return {
         "noise": math.hypot(fine_std, coarse_std) / math.sqrt(2),
         "sharpness": fine_std / coarse_std,
         "grain": finest_std / fine_std,
-        "size": 2 * pixel_mm * math.sqrt(water / math.pi),
+        "size": water_diameter(hu, pixel_mm),
     }
+
+
+def water_diameter(hu: np.ndarray, pixel_mm: float) -> float:
+    """In mm: that of the disc of water which absorbs as much."""
+    water = np.maximum(hu / 1000 + 1, 0)[hu > -900].sum(dtype=float)
+    return 2 * pixel_mm * math.sqrt(water / math.pi)
 
 
 def _haar(squares: np.ndarray) -> tuple[np.ndarray, ...]:

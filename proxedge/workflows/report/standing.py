@@ -17,10 +17,12 @@ def standing(verdict: Mapping[str, Any], has_promise: bool, promise: str) -> Sta
     if not (verdict["covered"] and has_promise):
         reason = promise if verdict["covered"] else verdict["reason"]
         return {"label": "NOT covered", "words": f"It is NOT covered. {reason}"}
+    matched = verdict.get("matched")
+    promise = f"{promise} {matched}" if matched else promise
     if doubts := verdict["doubts"]:
         words = " ".join(["The guarantee is IN DOUBT.", *doubts, promise])
         return {"label": "IN DOUBT: may not hold", "words": words}
-    return {"label": "certified", "words": promise}
+    return {"label": "certified by match" if matched else "certified", "words": promise}
 
 
 def pixel_standings(verdict: Mapping[str, Any] | None) -> list[Standing]:

@@ -23,7 +23,7 @@ from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.site.archive import Archive, Entry
 from proxedge.workflows.site.scans import scan_of
 
-_USUAL_SLICES = 4
+USUAL_SLICES = 4
 
 
 def chosen_slices(
@@ -43,10 +43,10 @@ def chosen_slices(
     labelled = len({entry.subject for entry in archive.entries if entry.labelled})
     if slices == 0 or (slices is None and plan.organs and labelled > plan.least_for_organ):
         return archive
-    few = with_few_slices(archive, slices or _USUAL_SLICES, plan.seed)
+    few = with_few_slices(archive, slices or USUAL_SLICES, plan.seed)
     if not plan.tissues:
         return few
-    whole, drawn = _by_subject(archive.entries), _by_subject(few.entries)
+    whole, drawn = by_subject(archive.entries), by_subject(few.entries)
     more: list[Entry] = []
     for subject in progress(list(whole), "Finding tissues", "subjects"):
         more += _for_missed_tissues(whole[subject], drawn[subject], protocol, plan, region)
@@ -56,9 +56,9 @@ def chosen_slices(
 def with_few_slices(archive: Archive, count: int, seed: int) -> Archive:
     """So many of each subject's slices, drawn evenly at random from all its series."""
     entries = []
-    for subject, own in _by_subject(archive.entries).items():
+    for subject, own in by_subject(archive.entries).items():
         places = [(which, at) for which, entry in enumerate(own) for at in range(len(entry.slices))]
-        drawn = sorted(places[at] for at in _rng(seed, subject).permutation(len(places))[:count])
+        drawn = sorted(places[at] for at in rng_for(seed, subject).permutation(len(places))[:count])
         for which, entry in enumerate(own):
             if kept := [at for of, at in drawn if of == which]:
                 entries.append(_only(entry, kept))
@@ -70,15 +70,15 @@ def tissues_in(truth: np.ndarray, labels: np.ndarray | None, region: str, plan: 
     return {name for name, mask in masks.items() if mask.any()}
 
 
-def _by_subject(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    by_subject = defaultdict(list)
+def by_subject(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    found = defaultdict(list)
     for entry in entries:
         if entry.only_tissue is None:
-            by_subject[entry.subject].append(entry)
-    return by_subject
+            found[entry.subject].append(entry)
+    return found
 
 
-def _rng(seed: int, name: str) -> np.random.Generator:
+def rng_for(seed: int, name: str) -> np.random.Generator:
     return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(name.encode()).digest())])
 
 
@@ -105,6 +105,6 @@ def _for_missed_tissues(
     for tissue in sorted(missed):
         if having := [(entry, at) for entry, at, found in every if tissue in found]:
             entry, at = having[
-                _rng(plan.seed, f"{whole[0].subject} {tissue}").integers(len(having))
+                rng_for(plan.seed, f"{whole[0].subject} {tissue}").integers(len(having))
             ]
             yield replace(_only(entry, [at]), only_tissue=tissue)

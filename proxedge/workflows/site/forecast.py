@@ -10,6 +10,7 @@ from proxedge.calib.plan import Plan
 from proxedge.errors import CancelledError
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.pipeline import Pipeline
+from proxedge.workflows.site.match_text import describe_match
 from proxedge.workflows.terminal import as_line
 
 _TRIAL_S = 1.0
@@ -74,4 +75,5 @@ def describe_forecast(report: dict[str, Any]) -> str:
     if report["slices_to_sample"]:
         time = timedelta(seconds=round(report["seconds"]))
         summary.append(f"Reconstructing {{slices_to_sample}} slices takes about {time} (h:mm:ss).")
-    return "\n".join([*map(as_line, lines), "\n".join(summary).format_map(report)])
+    match = [describe_match(report["match"])] if "match" in report else []
+    return "\n".join([*map(as_line, lines), *match, "\n".join(summary).format_map(report)])

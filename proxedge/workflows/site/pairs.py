@@ -20,11 +20,11 @@ _OWN_NOISE = 0.3
 
 def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive:
     """An entry or a slice that has no partner is passed over. One that has two is refused."""
-    listing, own = list_images(folders, None, work), {_files(x) for x in archive.entries}
+    listing, own = list_images(folders, None, work), {files_of(x) for x in archive.entries}
     faults, entries = [message for _, message in listing.faulty], []
     passed_over, partners = list(archive.passed_over), defaultdict(list)
     for one in listing.used:
-        if _files(one) not in own:
+        if files_of(one) not in own:
             partners[one.subject or stem_of(one.item)].append(one)
     for entry in archive.entries:
         paired = [x for full in partners[entry.subject] if (x := _paired(entry, full)).slices]
@@ -69,7 +69,7 @@ def refuse_own_truth(inputs: np.ndarray | None, truth: np.ndarray | None, name: 
             )
 
 
-def _files(one: Entry | Listed) -> frozenset[Path]:
+def files_of(one: Entry | Listed) -> frozenset[Path]:
     return frozenset(file.resolve() for file in as_volume(one.item).files)
 
 

@@ -9,7 +9,9 @@ from proxedge.calib.plan import Plan
 from proxedge.errors import ProxedgeError
 from proxedge.files.volumes import stem_of
 from proxedge.runtime.ct.image import CtImage
+from proxedge.runtime.ct.matched_noise import Adjustment
 from proxedge.runtime.protocol import Protocol
+from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.failures import for_each_file
 from proxedge.workflows.batch.paths import refuse_sharing
 from proxedge.workflows.batch.progress import progress
@@ -19,6 +21,7 @@ from proxedge.workflows.pipeline import Pipeline
 from proxedge.workflows.site.archive import Archive, Entry
 from proxedge.workflows.site.drawing import with_few_slices
 from proxedge.workflows.site.forecast import describe_forecast, forecast, seconds_for
+from proxedge.workflows.site.matched_scans import lowered, routine_scan
 from proxedge.workflows.site.scans import is_simulated, scan_of
 
 _LESION_SLICES = 8
@@ -67,6 +70,14 @@ class Preparation:
     archive: Archive
     pipeline: Pipeline
     plan: Plan
+    adjustment: Adjustment | None = None
+    """With `--match`: the noise to add, in place of the protocol's."""
+
+    def _scan(self, entry: Entry, lesions: tuple[float, ...] = ()) -> Scan:
+        protocol, seed = self.pipeline.protocol, self.plan.seed
+        if self.adjustment:
+            return lowered(routine_scan(entry, protocol, seed, lesions), self.adjustment, seed)
+        return scan_of(entry, protocol, seed, lesions)
 
     def _wanted(self) -> list[_Wanted]:
         wanted = [_Wanted(entry, _name(entry)) for entry in self.archive.entries]
@@ -99,7 +110,7 @@ class Preparation:
 
             def made(each: _Wanted) -> Path:
                 path = work / "scans" / each.name
-                write_made_scan(path, scan_of(each.entry, protocol, seed, each.lesions))
+                write_made_scan(path, self._scan(each.entry, each.lesions))
                 bar.update()
                 return path
 
@@ -121,7 +132,7 @@ class Preparation:
             entry, protocol = waiting[0].entry, self.pipeline.protocol
             if not protocol.joins_slices:
                 entry = replace(entry, slices=entry.slices[:1], truth_slices=entry.truth_slices[:1])
-            scan = scan_of(entry, protocol, self.plan.seed)
+            scan = self._scan(entry)
             seconds = seconds_for(self.pipeline, scan) / len(entry.slices)
         passed_over = [{"input": str(x), "reason": why} for x, why in self.archive.passed_over]
         report = forecast(self.plan, self.archive.subjects, slices, slices * seconds)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from proxedge.calib import Calibration, Case
-from proxedge.calib.certificate import DRAWN_SLICES, Certificate, certified_tissues
+from proxedge.calib.certificate import DRAWN_SLICES, MATCHED, Certificate, certified_tissues
 from proxedge.calib.novelty import ALARM, SUMMARIES, p_value, slice_summaries
 from proxedge.calib.regions import rough_region
 from proxedge.runtime.records import Record, Verdict, corrections_of
@@ -13,6 +13,10 @@ from proxedge.workflows.verdict.acquisition import compare
 from proxedge.workflows.verdict.physics import other_physics
 
 _COVERED = "The scan was acquired and reconstructed as the calibration's were."
+_COVERED_BY_MATCH = (
+    "The scan was acquired as the real low-dose scans were, to which the calibration's simulated "
+    "noise was matched."
+)
 _NO_CHECKSUM = "The result has no checksum, so it cannot be checked for changes since it was made."
 _CORRECTIONS = {
     "truncated": "wider than the detector",
@@ -42,7 +46,7 @@ def judge(calibration: Calibration, record: Record, slices: Iterable[Case]) -> V
     chance, unusual = _likeness(calibration, summaries)
     unchecked = acquisition.doubts + ([] if "checksum" in record else [_NO_CHECKSUM])
     unchecked += _unmet(certificate, record)
-    return {
+    verdict: Verdict = {
         "id": certificate["id"],
         "statement": certificate["statement"],
         "assumptions": certificate["assumptions"],
@@ -58,6 +62,9 @@ def judge(calibration: Calibration, record: Record, slices: Iterable[Case]) -> V
         "unusual": unusual,
         "summary": _described(summaries),
     }
+    if "match" in certificate:
+        verdict |= {"matched": MATCHED, "reason": gap or _COVERED_BY_MATCH}
+    return verdict
 
 
 def _flawed(certificate: Certificate) -> str | None:
@@ -100,6 +107,8 @@ def _other_origin(certificate: Certificate, record: Record) -> str | None:
             "The origin is unverified: the guarantee holds only if the result was made as the "
             "calibration's results were, which cannot be checked."
         )
+    if ours != theirs and "match" in certificate:
+        return "The calibration is for real scans, to which it was matched, and this is simulated."
     if ours != theirs:
         return f"The calibration was made on {ours} scans, so a {theirs} scan is not covered."
     return None
