@@ -12,6 +12,8 @@ def role(source: str, number: int) -> str:
         return "test" if number >= 100 else "development" if number >= 85 else "training"
     if source in ("tcga", "sbu", "sts"):
         return "test" if number % 5 == 0 else "development" if number % 10 == 1 else "training"
+    if source == "deeplesion":
+        return "test" if number + 1 in (2, 8, 12, 18, 21) else "training"
     return "training"
 
 
@@ -36,3 +38,13 @@ def subjects(wanted: str, *sources: str, folder: str = "ct_slices") -> list[Path
         if roles.get(path.stem, "training") == wanted
         and (not sources or path.stem.rpartition("_")[0] in sources)
     ]
+
+
+def more_subjects(wanted: str) -> list[Path]:
+    """Those of the second set of CT slices, which only `ct-refiner-2` was trained on."""
+    paths = sorted((DATA / "more" / "ct_slices").glob("*.npz"))
+    if not paths:
+        raise SystemExit(f"No scans in {DATA / 'more'}. Set PROXEDGE_DATA to the folder above it.")
+    names = (path.stem.rpartition("_") for path in paths)
+    roles = (role(source, int(number) - 1) for source, _, number in names)
+    return [path for path, own in zip(paths, roles, strict=True) if own == wanted]
