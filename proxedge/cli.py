@@ -147,12 +147,15 @@ def train(
     width: Annotated[int | None, Option(help="Default: 64 for an lpn, else 32.")] = None,
     patch: Annotated[int, Option(help="The side of a patch: a multiple of 16.")] = 64,
     channels: Annotated[int, Option(help="3 for a colour model.")] = 1,
+    rounds: Annotated[
+        int | None, Option(help="How often a refiner looks at the data again, such as 5.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train a learned proximal network, a diffusion denoiser or a refiner."""
     summary = proxedge.train(**_given(context))
     line = "Wrote {checkpoint}: {validation_psnr:.2f} dB on {validation_subjects} held-out subjects"
-    line += ", over the solver alone" if kind == "refiner" else ""
+    line += ", over the method alone" if kind == "refiner" else ""
     _report(summary, as_json, line.format_map)
 
 

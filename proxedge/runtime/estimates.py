@@ -65,13 +65,15 @@ class Estimate:
     samples: np.ndarray | None = None
     misfit: np.ndarray | None = None
     """After a single run, its residual, weighted and back-projected, in the image's units."""
+    refinement: np.ndarray | None = None
+    """What a refiner's rounds would add to the unknowns, and the two sides. Finishing takes it."""
     slice: int = 0
     """Its place in the scan."""
 
     def part(self, index: int) -> "Estimate":
         """One slice of a volume's estimate."""
         arrays: dict[str, Any] = {
-            name: x[:, index] if name == "samples" else x[index]
+            name: x[:, index] if name in ("samples", "refinement") else x[index]
             for name, x in vars(self).items()
             if isinstance(x, np.ndarray)
         }

@@ -33,7 +33,10 @@ def gathered(problem: Problem, runs: Sequence[Run], method: Method, keep_samples
     furthest = max(runs, key=lambda x: (x.status["stop"] == "stopped", x.status.get("residual", 0)))
     status: Status = {**furthest.status, "noise_level": float(problem.term.level[0])}
     kept = samples if keep_samples else None
-    return Estimate(samples.mean(0), status, lower, upper, unknowns.mean(0), problem.direct, kept)
+    whole = Estimate(samples.mean(0), status, lower, upper, unknowns.mean(0), problem.direct, kept)
+    if (refinement := runs[0].refinement) is None:
+        return whole
+    return replace(whole, refinement=refinement * np.float32(problem.scale.span))
 
 
 def assessed(
@@ -46,10 +49,13 @@ def assessed(
     level = max(estimate.record["noise_level"], _UNMODELLED)
     allowed = level * problem.operator.norm**0.5 * problem.scale.span / problem.geometry.scale.span
     residual = problem.residual(estimate.unknowns)
+    if refiner and refiner.rounds:  # they end a run as a solver does, so theirs is the fit to judge
+        estimate, residual = refiner.refined(estimate, problem, residual, allowed)
     status |= _fit(problem, residual, allowed)
     if method.draws == 1:
+        assert estimate.unknowns is not None
         estimate = replace(estimate, misfit=problem.misfit(estimate.unknowns, residual))
-    if refiner:
+    if refiner and not refiner.rounds:
         estimate, residual = refiner.refined(estimate, problem, residual, allowed)
         status["data_residual"] = _data_residual(problem, residual)
     if method.noise_kept:

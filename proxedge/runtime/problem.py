@@ -68,6 +68,8 @@ class Problem:
     # The rest is filled in as it is prepared.
     direct: np.ndarray | None = None
     """The direct image, in physical units."""
+    working_direct: np.ndarray | None = None
+    """The same as unknowns on the working scale, whatever a solver starts from."""
     term: DataTerm | None = None
     scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009 - it is frozen
     """The map between physical units and the `term`'s working scale."""

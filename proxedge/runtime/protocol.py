@@ -14,6 +14,7 @@ from proxedge.runtime.geometry import Acquisition, Geometry
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.methods import METHODS
 from proxedge.runtime.methods.base import Iterative, Method
+from proxedge.runtime.methods.direct import RefinedDirect
 from proxedge.runtime.scan import Block, Scan
 from proxedge.runtime.scanner import Scanner
 from proxedge.runtime.scanners import SCANNERS
@@ -81,10 +82,12 @@ class Protocol:
                 )
             if name not in _TABLES:
                 raise ProxedgeError(f"There is no table [{name}]. {nearest(name, _TABLES)}")
+        method = tables.get("method", {"name": "direct"})
+        methods = METHODS if method.get("refiner") is None else (*METHODS, RefinedDirect)
         return cls(
             _chosen(SCANNERS, "scanner", "kind", tables.get("scanner", {})),
             _validated(ImageTable, "image", tables.get("image", {})),
-            _chosen(METHODS, "method", "name", tables.get("method", {"name": "direct"})),
+            _chosen(methods, "method", "name", method),
         )
 
     @property

@@ -44,9 +44,9 @@ class Reconstructor:
             self._geometry = Slabs.of(self._geometry, engine.threads, method.draws)
         self._priors: dict[tuple[Engine, Shape], Prior] = {}
         self._lock = threading.Lock()
-        self._batches = self._plan_batches()
         refiner = method.refining(geometry.grid)
         self._refiner = Refiner(refiner, method, engine) if refiner else None
+        self._batches = self._plan_batches()
 
     def estimates(self, blocks: Iterable[Block], request: Request) -> Iterator[Estimate]:
         """Each slice's estimate, in order. No more blocks are taken at a time than keep it busy."""
@@ -60,7 +60,7 @@ class Reconstructor:
 
         def solve(problems: list[Problem]) -> list[list[Run]]:
             if isinstance(method, Iterative):
-                return solved(problems, method, self._prior, self._batches, request)
+                return solved(problems, method, self._prior, self._refiner, self._batches, request)
             return [[] for _ in problems]
 
         def finish(problem: Problem, runs: list[Run]) -> list[Estimate]:
@@ -147,6 +147,8 @@ class Reconstructor:
         if prior := self._prior(engine, operator.image_shape):
             prior.network.check_probe()
             bytes_each += prior.bytes_per_image
+        if self._refiner:
+            bytes_each += self._refiner.bytes_per_pixel * pixels
         if isinstance(self._method, Iterative):
             _ = operator.norm, operator.gram
         for_each_thread = self._method.draws // (2 * engine.threads)

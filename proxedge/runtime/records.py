@@ -43,6 +43,10 @@ class Status(TypedDict, total=False):
     """Only if the residual shows that it is far off."""
     refined: float
     """The share of the refiner's correction that the data allowed."""
+    rounds: int
+    """How many the refiner took, if it works in rounds."""
+    needs_solver: bool
+    """Only if the views are too few for the refiner to do without a solver."""
     outside_training: list[str]
     """Only if the refiner never met such a scan: how it differs."""
     measured: Measured

@@ -1,19 +1,27 @@
-"""A refiner: one network after the solver, which corrects its image and gives raw intervals."""
+"""A refiner: a network after the method, which corrects its image and gives raw intervals.
+
+One that works in rounds runs with the solver, on its device. Any other runs once, as a result is
+finished. The data have the last word on both.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from proxedge.runtime.engine.arrays import stacked
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Estimate
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.methods.base import Method
+from proxedge.runtime.methods.data_term import DataTerm
+from proxedge.runtime.methods.iteration import Run
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.problem import Problem
+from proxedge.runtime.rounds import Rounds, check_unknowns, rounds_for
 from proxedge.runtime.units import Scale, scale_of
 
 Conditions: TypeAlias = Mapping[str, str | float]
@@ -23,6 +31,7 @@ _MARGIN = 1.25
 _WORSE_FIT = 1.1
 _SMOOTH_MM, _MOST_SMOOTH, _SOFT_HU = 3.0, 4.0, 300
 _MOST_STEP_HU = 10  # as a root mean square; a larger step is mostly noise
+_FEW_VIEWS = 0.14  # the sampling below which rounds alone lose to a solver: 56 views at 256²
 _SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
@@ -67,12 +76,38 @@ def _blurred(image: np.ndarray) -> np.ndarray:
 
 
 class Refiner:
-    """Its network answers with the correction and the logarithms of two sides."""
-
     def __init__(self, model: Model, method: Method, engine: Engine) -> None:
         self._network = Network(model, engine)
         self._network.check_probe()
         self._manifest, self._method = model.manifest, method
+        self.rounds = model.manifest.rounds or 0
+        self._on_engines = {engine: Rounds(self._network)} if self.rounds else {}
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        """What it adds to a solver's memory."""
+        return self._network.bytes_per_pixel if self.rounds else 0
+
+    def rounds_on(self, geometry: Geometry) -> int:
+        return rounds_for(self.rounds, geometry.sampling)
+
+    def after(
+        self,
+        runs: list[Run],
+        problems: Sequence[Problem],
+        term: DataTerm,
+        engine: Engine,
+        done: Callable[[], None],
+    ) -> list[Run]:
+        """A batch's runs, each with the refinement that any rounds find. `done` follows each."""
+        if not self.rounds:
+            return runs
+        check_unknowns(problems[0])
+        rounds = self._on_engines.setdefault(engine, Rounds(Network(self._network.model, engine)))
+        images = stacked([run.image for run in runs])
+        direct = stacked([np.asarray(one.working_direct) for one in problems])
+        found = rounds(term, images, direct, problems[0].geometry.sampling, done)
+        return [replace(run, refinement=own) for run, own in zip(runs, found, strict=True)]
 
     def refined(
         self, plain: Estimate, problem: Problem, residual: np.ndarray, allowed: float
@@ -83,8 +118,13 @@ class Refiner:
         within the `allowed` noise.
         """
         assert plain.unknowns is not None
-        correction, down, up = self._answer(plain, problem.geometry)
-        change, slope = _effect(problem, correction)
+        if plain.refinement is None:
+            correction, down, up = self._answer(plain, problem.geometry)
+            change = problem.to_unknowns(correction)
+        else:
+            change, (down, up) = plain.refinement[0], problem.to_image(plain.refinement[1:])
+            correction = problem.to_image(plain.unknowns + change) - plain.image
+        slope = _projected(problem, change)
         limit = _WORSE_FIT * max(problem.residual_size(residual), allowed)
         share = next(x for x in _SHARES if problem.residual_size(residual + x * slope) <= limit)
         image, withheld = plain.image + share * correction, (1 - share) * correction
@@ -93,9 +133,14 @@ class Refiner:
             regained = share * _regained(
                 image, problem.misfit(unknowns, residual), problem.geometry
             )
-            change, slope = _effect(problem, regained)
+            change = problem.to_unknowns(regained)
+            slope = _projected(problem, change)
             image, unknowns, residual = image + regained, unknowns + change, residual + slope
         record = plain.record | {"refined": share}
+        if self.rounds:
+            record["rounds"] = self.rounds_on(problem.geometry)
+        if record["stop"] == "direct" and problem.geometry.sampling < _FEW_VIEWS:
+            record["needs_solver"] = True
         met = conditions(problem.geometry, self._method, plain.record["noise_level"])
         if strange := _outside(self._manifest.provenance.get("data", {}).get("range", {}), met):
             record["outside_training"] = strange
@@ -106,11 +151,12 @@ class Refiner:
             upper=image + up + np.maximum(withheld, 0),
             record=record,
             unknowns=unknowns,
+            refinement=None,
         )
         return better, residual
 
     def _answer(self, plain: Estimate, geometry: Geometry) -> np.ndarray:
-        """The correction and both sides, in physical units. It sees a volume slice by slice."""
+        """Without rounds: the correction and both sides, in physical units, slice by slice."""
         if plain.image.ndim == 3:
             slices = plain.each_slice(range(len(plain.image)), is_volume=True)
             each = (self._answer(one, geometry) for one in slices)
@@ -126,10 +172,9 @@ class Refiner:
         return answer * np.float32(unit * scale.span)
 
 
-def _effect(problem: Problem, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What it adds to the unknowns, and to the residual."""
-    change = problem.to_unknowns(correction)
-    return change, problem.operator.forward(change / np.float32(problem.geometry.scale.span))
+def _projected(problem: Problem, change: np.ndarray) -> np.ndarray:
+    """What a change of the unknowns adds to the residual."""
+    return problem.operator.forward(change / np.float32(problem.geometry.scale.span))
 
 
 def _regained(hu: np.ndarray, misfit: np.ndarray, geometry: Geometry) -> np.ndarray:

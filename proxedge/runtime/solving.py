@@ -14,9 +14,10 @@ from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.estimates import Progress, Request
 from proxedge.runtime.methods.base import Iterative
 from proxedge.runtime.methods.data_term import DataTerm
-from proxedge.runtime.methods.iteration import Run
+from proxedge.runtime.methods.iteration import Run, Watch
 from proxedge.runtime.models.prior import Prior
 from proxedge.runtime.problem import Problem
+from proxedge.runtime.refining import Refiner
 from proxedge.runtime.resuming import Place
 from proxedge.runtime.streams import stream
 
@@ -27,15 +28,28 @@ def solved(
     problems: Sequence[Problem],
     method: Iterative,
     priors: Priors,
+    refiner: Refiner | None,
     batches: Batches,
     request: Request,
 ) -> list[list[Run]]:
     """Each problem's runs: one, or one for each sample."""
-    draws = method.draws
+    draws, rounds = method.draws, refiner.rounds_on(problems[0].geometry) if refiner else 0
+
+    def stepped(own: Sequence[Problem]) -> None:
+        """After each of a batch's steps and rounds."""
+        if request.worked is not None and _is_long(own[0]):
+            with request.lock:
+                each = len(own[0].slices) / ((method.solver_steps + rounds) * draws)
+                request.worked(len(own) * each)
+        request.refuse_if_cancelled()
 
     def batch(engine: Engine, runs: np.ndarray) -> list[Run]:
         own = [problems[run // draws] for run in runs]
-        return _run(own, (runs % draws).tolist(), method, priors, engine, request)
+        samples, done = (runs % draws).tolist(), partial(stepped, own)
+        term = DataTerm.joined([one.term for one in own if one.term])
+        watch = partial(_watch, own, samples, method, request, done)
+        ended = _run(own, term, samples, method, priors, engine, request, watch)
+        return refiner.after(ended, own, term, engine, done) if refiner else ended
 
     runs = batches.map(batch, len(problems) * draws)
     return [runs[first : first + draws] for first in range(0, len(runs), draws)]
@@ -43,20 +57,20 @@ def solved(
 
 def _run(
     problems: Sequence[Problem],
+    term: DataTerm,
     samples: Sequence[int],
     method: Iterative,
     priors: Priors,
     engine: Engine,
     request: Request,
+    watch: Watch,
 ) -> list[Run]:
     """One batch. That of a volume or a slab is saved now and then, and goes on where it was."""
-    term = DataTerm.joined([one.term for one in problems if one.term])
     streams = [
         stream(request.seed, one.data, sample, "sample")
         for one, sample in zip(problems, samples, strict=True)
     ]
     prior = priors(engine, term.operator.image_shape)
-    watch = partial(_watch, problems, samples, method, request)
     store = request.store
     if store is None or not _is_long(problems[0]) or getattr(method, "objective", False):
         return method.run(term, prior, engine, streams, watch)
@@ -82,6 +96,7 @@ def _watch(
     samples: Sequence[int],
     method: Iterative,
     request: Request,
+    done: Callable[[], None],
     step: int,
     loop: Loop,
     running: np.ndarray,
@@ -94,10 +109,7 @@ def _watch(
             for entry in np.flatnonzero(running).tolist():
                 one = problems[entry]
                 image, first = one.to_image(one.physical(images[entry])), one.slices[0] - one.margin
-                seen = Progress(first, samples[entry], step, method.steps, image)
+                seen = Progress(first, samples[entry], step, method.solver_steps, image)
                 stop[entry] = bool(request.callback(seen))
-    if request.worked is not None and _is_long(problems[0]):
-        with request.lock:
-            request.worked(len(problems[0].slices) * len(samples) / (method.steps * method.draws))
-    request.refuse_if_cancelled()
+    done()
     return stop

@@ -46,7 +46,9 @@ def with_data_terms(
         if own.ceiling is not None:
             # The ceiling's own edges are known, so the prior judges only what is missing from it.
             own, direct = own.complement(), with_direct_images([problem])[0].direct
-        prepared.append(replace(problem, direct=direct, term=own, scale=scale))
+        prepared.append(
+            replace(problem, direct=direct, working_direct=term.start[index], term=own, scale=scale)
+        )
     return prepared
 
 

@@ -27,4 +27,9 @@ def doubts_about(record: Record) -> list[str]:
             f"on ({'; '.join(strange[0])}). Compare with the solver alone, or train a refiner "
             "for this protocol."
         )
+    if any("needs_solver" in entry for entry in entries):
+        doubts.append(
+            "From so few views, a refiner alone leaves more error than it does after a solver. "
+            'Set name = "pgd" and model = "ct-lpn" under [method], and keep the refiner.'
+        )
     return doubts

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -18,6 +19,7 @@ from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.estimates import Estimate, Request
 from proxedge.runtime.lesions import contrast_of, placed
 from proxedge.runtime.methods.base import Iterative
+from proxedge.runtime.methods.direct import Direct, RefinedDirect
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.reconstruct import Reconstructor
 from proxedge.runtime.scan import Scan
@@ -36,17 +38,20 @@ _OUTSIDE_BODY = 0.2
 class Group:
     """One protocol's examples."""
 
-    channels: np.ndarray
-    """`[examples, channels, rows, columns]`: the network's, the solver's error, and its weight."""
+    items: list[Any]
+    """What a trainer draws from. Without rounds, that is one array, `[examples, channels, rows,
+    columns]`, of the network's channels, the solver's error, and its weight."""
     met: list[refining.Conditions]
 
 
-def solver_of(protocol: Protocol) -> Protocol:
-    """The protocol without any refiner that it names."""
+def solver_of(protocol: Protocol, rounds: int | None = None) -> Protocol:
+    """The protocol without any refiner that it names. Only rounds can follow `direct`."""
+    if isinstance(protocol.method, Direct | RefinedDirect):
+        protocol = replace(protocol, method=RefinedDirect() if rounds else Direct())
     if not isinstance(protocol.method, Iterative) or protocol.method.draws > 1:
         raise ProxedgeError(
             'A refiner follows one run of a solver. Set name = "pgd" and a model under [method], '
-            "with no samples."
+            "with no samples. After `direct`, give --rounds."
         )
     if protocol.image.size is None:
         raise ProxedgeError("Examples need one size. Add `size` under [image].")
@@ -61,23 +66,34 @@ def examples_of(
     They are kept in `folder`, under a hash of the protocol and the `seed`, which must tell of the
     subjects too.
     """
-    tables = [protocol.described(), count, seed]
-    key = hashlib.sha256(json.dumps(tables, sort_keys=True).encode()).hexdigest()[:32]
+    key = key_of(protocol, count, seed)
     if not (file := folder / f"{key}.npz").exists():
-        wanted = max(1, round(count * _USUAL_SIDE / max(protocol.image.size or ())))
-        group = _made(protocol, subjects, wanted, np.random.default_rng(int(key, 16)))
-        write_npz(file, {"planes": group.channels, "met": {"each": group.met}})
+        group = _made(protocol, subjects, count, np.random.default_rng(int(key, 16)))
+        write_npz(file, {"planes": group.items[0], "met": {"each": group.met}})
     stored = read_npz(file, ["planes", "met"])
-    return Group(stored["planes"], json.loads(stored["met"].item())["each"])
+    return Group([stored["planes"]], json.loads(stored["met"].item())["each"])
+
+
+def key_of(protocol: Protocol, count: int, seed: str) -> str:
+    tables = [protocol.described(), count, seed]
+    return hashlib.sha256(json.dumps(tables, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def drawn(
+    protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Generator
+) -> Iterator[Images]:
+    """A file for each example, from each subject in turn."""
+    fine = [own for own in subjects.values() if _is_fine_enough(own[0], protocol)]
+    pool = fine or list(subjects.values())
+    wanted = max(1, round(count * _USUAL_SIDE / max(protocol.image.size or ())))
+    for index in np.resize(rng.permutation(len(pool)), wanted):
+        yield pool[index][int(rng.integers(len(pool[index])))]
 
 
 def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Generator) -> Group:
-    fine = [own for own in subjects.values() if _is_fine_enough(own[0], protocol)]
-    pool = fine or list(subjects.values())
     scans = []
-    for index in np.resize(rng.permutation(len(pool)), count):
-        source = pool[index][int(rng.integers(len(pool[index])))]
-        scan = simulate_source(_varied(source, rng), protocol, int(rng.integers(2**31)))
+    for source in drawn(protocol, subjects, count, rng):
+        scan = simulate_source(varied(source, rng), protocol, int(rng.integers(2**31)))
         scans.append(protocol.scanner.sliced(scan, protocol.image))
     if any(scan.image != scans[0].image for scan in scans):
         raise ProxedgeError("The images differ in pixel size. Add `pixel_mm` under [image].")
@@ -92,7 +108,7 @@ def _made(protocol: Protocol, subjects: Subjects, count: int, rng: np.random.Gen
     ]
     levels = [one.record["noise_level"] for one in estimates]
     met = [refining.conditions(geometry, resolved.method, level) for level in levels]
-    return Group(np.stack(channels).astype(np.float16), met)
+    return Group([np.stack(channels).astype(np.float16)], met)
 
 
 def _is_fine_enough(images: Images, protocol: Protocol) -> bool:
@@ -103,17 +119,24 @@ def _is_fine_enough(images: Images, protocol: Protocol) -> bool:
     return _COARSEST * max(images.values.shape[-2:]) >= max(grid.size or ())
 
 
-def _varied(images: Images, rng: np.random.Generator) -> Images:
-    """One slice, perhaps mirrored, and for CT with lesions, so that it learns to keep them."""
+def varied(
+    images: Images, rng: np.random.Generator, cut: Callable[[Images], Images] = lambda one: one
+) -> Images:
+    """One slice, perhaps mirrored, and for CT with lesions, so that it learns to keep them.
+
+    Lesions go into the part that is left by `cut`.
+    """
     index = rng.integers(len(images.values))
     one = images.values[index, :, :: rng.choice([-1, 1])].astype(np.float32)
     known = None if images.pixel_mm is None else np.resize(images.pixel_mm, index + 1)[index:]
+    images = cut(replace(images, values=one[None], pixel_mm=known, labels=None, source=None))
+    one = images.values[0]
     if images.units == "HU" and known is not None:
         count = rng.integers(5)
         diameters = np.exp(rng.uniform(np.log(5), np.log(40), count)) / known[0]
         contrasts = rng.choice([-1, 1], count) * np.exp(rng.uniform(np.log(25), np.log(250), count))
         one += contrast_of(placed(one, zip(diameters, contrasts, strict=True), rng), one.shape)
-    return replace(images, values=one[None], pixel_mm=known, labels=None, source=None)
+    return replace(images, values=one[None])
 
 
 def _joined(scans: Sequence[Scan]) -> Scan:
@@ -132,8 +155,13 @@ def _example(one: Estimate, truth: np.ndarray, units: Units, sampling: float) ->
     images = refining.working_images(one, scale)
     channels, unit = refining.network_inputs(*images, one.record["noise_level"], sampling)
     error = (scale.to_working(truth) - images[0]) / unit
-    weight = np.ones_like(error)
-    if units == "HU":  # both sides of the skin must weigh the same, or the body would swell
-        weight = np.where(maximum_filter(body_mask(truth), 5), 1, _OUTSIDE_BODY)
+    weight = loss_weights(truth, units)
     weight = weight / max(2 * np.sqrt(np.mean((weight * error) ** 2)), 0.01)
     return np.concatenate([channels, [error, weight]])
+
+
+def loss_weights(truth: np.ndarray, units: Units) -> np.ndarray:
+    """Both sides of the skin must weigh the same, or the body would swell."""
+    if units != "HU":
+        return np.ones_like(truth)
+    return np.where(maximum_filter(body_mask(truth), 5, axes=(-2, -1)), 1, _OUTSIDE_BODY)

@@ -19,7 +19,8 @@ def write_log(checkpoint: Path, rows: Sequence[Row], score: str) -> None:
     figure = Figure((8, 3), layout="constrained")
     for axes, column, label in zip(figure.subplots(1, 2), (1, 2), ("Loss", score), strict=True):
         axes.plot([row[0] for row in rows], [row[column] for row in rows], ".-", markersize=3)
-        axes.set(xlabel="Step", ylabel=label, yscale="log" if column == 1 else "linear")
+        is_log = column == 1 and all(row[1] > 0 for row in rows)  # some losses are logarithms
+        axes.set(xlabel="Step", ylabel=label, yscale="log" if is_log else "linear")
         axes.grid(alpha=0.3)
     with atomic_write(plot) as stream:
         figure.savefig(stream, format="png", dpi=110)

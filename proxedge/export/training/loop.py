@@ -15,7 +15,6 @@ from proxedge.export.training.icnn import TrainedInputConvex
 from proxedge.export.training.losses import SIGMA_RANGE, diffusion_loss, lpn_loss, refiner_loss
 from proxedge.export.training.patches import Examples, Patches
 from proxedge.export.training.recipes import Recipe
-from proxedge.export.training.unet import RefinerNet
 
 _VALIDATION_PATCHES = 64
 
@@ -40,21 +39,28 @@ class Trainer:
     def __init__(
         self,
         recipe: Recipe,
-        training: Sequence[np.ndarray],
-        validation: Sequence[np.ndarray],
+        training: Sequence[Any],
+        validation: Sequence[Any],
         device: str,
     ) -> None:
         self.recipe, self.device, self.step = recipe, _torch_device(device), 0
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
-            self.network: nn.Module = recipe.new_network().to(self.device)
+            self.network: Any = recipe.new_network().to(self.device)
         for parameter in self.network.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
-        source = Examples if recipe.kind == "refiner" else Patches
-        self.training, self.validation = (source(x, recipe.patch) for x in (training, validation))
+        self.optimiser = self._new_optimiser()
+        self._take(training, validation)
+
+    def _new_optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
+
+    def _take(self, training: Sequence[Any], validation: Sequence[Any]) -> None:
+        """Keep what batches are drawn from: stacks of images, or groups of a refiner's examples."""
+        source, side = Examples if self.recipe.kind == "refiner" else Patches, self.recipe.patch
+        self.training, self.validation = source(training, side), source(validation, side)
 
     def _batch(
         self, patches: Patches | Examples, count: int, key: list[int]
@@ -75,9 +81,8 @@ class Trainer:
             fraction = self.step / recipe.steps
             schedule = min(1, (self.step + 1) / 50) * (1 + math.cos(math.pi * fraction)) / 2
             self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule
-            batch = self._batch(self.training, recipe.batch, [recipe.seed, self.step])
             with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.bfloat16):
-                loss = self._loss(*batch, fraction)
+                loss = self._next_loss(fraction)
             if not loss.isfinite():
                 raise DivergenceError(
                     f"Training diverged at step {self.step}. Lower --learning-rate."
@@ -94,7 +99,10 @@ class Trainer:
                 mean.lerp_(new.detach(), share)
             yield loss.item()
 
-    def _loss(self, images: Tensor, companion: Tensor, fraction: float) -> Tensor:
+    def _next_loss(self, fraction: float) -> Tensor:
+        """That of this step's batch, when this `fraction` of the steps is done."""
+        key = [self.recipe.seed, self.step]
+        images, companion = self._batch(self.training, self.recipe.batch, key)
         match self.recipe.kind:
             case "lpn":
                 return lpn_loss(
@@ -141,12 +149,14 @@ class Trainer:
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         try:
-            if isinstance(self.network, RefinerNet) and weights["head.weight"].shape[1] == 3:
-                weights = self.network.with_layers_of(weights)  # they are a diffusion model's
+            if self.recipe.kind == "refiner" and (
+                weights["head.weight"].shape[1] < self.network.head.in_channels
+            ):  # they are a diffusion model's, or those of a refiner without rounds
+                weights = self.network.with_layers_of(weights)
             self.network.load_state_dict(weights)
         except RuntimeError as error:
             raise ProxedgeError(
                 "The checkpoint to start from holds another network. Give the --network, --width, "
-                "--patch and --channels that it was trained with."
+                "--patch, --channels and --rounds that it was trained with."
             ) from error
         self.average.load_state_dict(weights)

@@ -1,6 +1,7 @@
 """The training losses."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -65,3 +66,23 @@ def refiner_loss(answer: Tensor, wanted: Tensor) -> Tensor:
     beyond = (torch.cat([-error, error], 1).detach() - sides).relu().sum(1, keepdim=True)
     score = (length + 2 / _MISSED * beyond) / length.detach().sqrt()
     return loss + 0.04 * (weight.sqrt() * score).mean()
+
+
+def rounds_loss(errors: Sequence[Tensor], sides: Tensor, weight: Tensor) -> Tensor:
+    """From each round's errors, the last one's `sides`, and each pixel's weight.
+
+    Its terms are those of `refiner_loss`, and the earlier rounds count a little too. Each is the
+    logarithm of an example's mean, so that easy and hard scans count alike.
+    """
+
+    def term(values: Tensor) -> Tensor:
+        return (values.reshape(len(weight), -1).mean(1) + 1e-8).log().mean()
+
+    error = errors[-1]
+    regions = functional.avg_pool2d(weight * error, min(8, *error.shape[-2:]), 4)
+    loss = 0.7 * term(weight * error.square()) + 0.5 * term(weight * error.abs())
+    loss = loss + 0.12 * term(regions.abs())
+    loss = loss + 0.02 * sum(term(weight * earlier.square()) for earlier in errors[1:-1])
+    length = sides.sum(-3)
+    beyond = (torch.stack([error, -error], -3).detach() - sides).relu().sum(-3)
+    return loss + 0.15 * term(weight * (length + 2 / _MISSED * beyond) / length.detach().sqrt())

@@ -6,7 +6,9 @@ from typing import Any, Literal
 from proxedge.errors import ProxedgeError
 from proxedge.export.training.icnn import MNIST_SIDE, TrainedInputConvex
 from proxedge.export.training.lpn import FrameLPN
+from proxedge.export.training.round_net import RoundNet
 from proxedge.export.training.unet import RefinerNet, UNet
+from proxedge.runtime.models.manifest import MOST_ROUNDS
 
 _LARGEST = 512
 
@@ -28,6 +30,8 @@ class Recipe:
     width: int | None = None
     patch: int = 64
     channels: int = 1
+    rounds: int | None = None
+    """A refiner's, if it works in rounds."""
 
     def __post_init__(self) -> None:
         if self.network not in (("frame", "icnn") if self.kind == "lpn" else ("frame",)):
@@ -36,6 +40,12 @@ class Recipe:
             raise ProxedgeError("--channels is 1 or 3, and 1 for a refiner. Correct it.")
         if self.width is not None and not 2 <= self.width <= _LARGEST:
             raise ProxedgeError(f"Give a --width from 2 to {_LARGEST}.")
+        if self.rounds is not None and not (
+            self.kind == "refiner" and 0 < self.rounds <= MOST_ROUNDS
+        ):
+            raise ProxedgeError(
+                f"--rounds is from 1 to {MOST_ROUNDS}, and is for a refiner alone. Correct it."
+            )
         is_mnist = (self.network, self.patch) == ("icnn", MNIST_SIDE)
         if not (is_mnist or (0 < self.patch <= _LARGEST and self.patch % 16 == 0)):
             raise ProxedgeError(f"Give a --patch that is a multiple of 16, up to {_LARGEST}.")
@@ -45,9 +55,9 @@ class Recipe:
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: x for field, x in values if x != field.default}
 
-    def new_network(self) -> FrameLPN | TrainedInputConvex | UNet | RefinerNet:
+    def new_network(self) -> FrameLPN | TrainedInputConvex | UNet | RefinerNet | RoundNet:
         if self.kind == "refiner":
-            return RefinerNet(self.width or 32)
+            return (RoundNet if self.rounds else RefinerNet)(self.width or 32)
         if self.kind == "diffusion":
             return UNet(self.channels, self.width or 32)
         if self.network == "icnn":

@@ -14,13 +14,17 @@ from proxedge.export.training.checkpoints import Checkpoint
 from proxedge.export.training.icnn import InputConvex, TrainedInputConvex
 from proxedge.export.training.lpn import FrameLPN, FrozenLPN
 from proxedge.export.training.recipes import Recipe
+from proxedge.export.training.round_net import RoundNet
+from proxedge.export.training.round_parity import check_rounds
 from proxedge.export.training.unet import RefinerNet, UNet
 from proxedge.runtime.models.manifest import Manifest
 from proxedge.runtime.models.model import Model
 from proxedge.runtime.units import HU
 
 
-def trained_network(checkpoint: Checkpoint) -> FrozenLPN | InputConvex | UNet | RefinerNet:
+def trained_network(
+    checkpoint: Checkpoint,
+) -> FrozenLPN | InputConvex | UNet | RefinerNet | RoundNet:
     """The module that is exported: for an LPN, its constraints are worked out once and frozen."""
     network = Recipe(**checkpoint["recipe"]).new_network()
     try:
@@ -65,6 +69,7 @@ def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model
         channels=recipe.get("channels", 1),
         tile=(network.side, network.side) if isinstance(network, InputConvex) else None,
         multiple=1 if isinstance(network, InputConvex) else network.multiple,
+        rounds=recipe.get("rounds"),
         vjp=is_diffusion,  # it shares the weights, so it costs almost nothing
         checks=network.proofs() if isinstance(network, FrozenLPN | InputConvex) else {},
         provenance={key: value for key, value in checkpoint.items() if key in kept},
@@ -72,4 +77,8 @@ def export_trained(checkpoint: Checkpoint, options: Options, name: str) -> Model
     if isinstance(network, InputConvex):
         network.fold()
         return convert(adapted(network, manifest), manifest, "potential")
-    return convert(adapted(network, manifest), manifest, "image+potential" if is_lpn else "image")
+    model = convert(adapted(network, manifest), manifest, "image+potential" if is_lpn else "image")
+    if not manifest.rounds:
+        return model
+    checks = model.manifest.checks | {"parity_of_rounds": check_rounds(network, model)}
+    return Model(model.proto, model.manifest.model_copy(update={"checks": checks}))

@@ -18,7 +18,7 @@ class _Block(nn.Module):
         return x + self.second(self.first(x).relu())
 
 
-class _Levels(nn.Module):
+class Levels(nn.Module):
     """Three levels, the first at half the image's size. Sides must be multiples of `multiple`.
 
     It uses only what the CPU provider keeps in its blocked layout: convolutions on multiples of 16
@@ -52,7 +52,7 @@ class _Levels(nn.Module):
         return functional.pixel_shuffle(self.tail(self.top_up(top)), 2)
 
 
-class RefinerNet(_Levels):
+class RefinerNet(Levels):
     """The channels of `refining.network_inputs` → a correction, and the logarithms of two sides."""
 
     def __init__(self, width: int = 32) -> None:
@@ -71,7 +71,7 @@ class RefinerNet(_Levels):
         return denoiser | {"head.weight": head} | {n: own[n] for n in ("tail.weight", "tail.bias")}
 
 
-class UNet(_Levels):
+class UNet(Levels):
     """`(noisy, sigma) → clean`, for images `[batch, channels, rows, columns]` on the working scale.
 
     Skip and output weights are those of Karras et al. (2022).

@@ -102,12 +102,10 @@ def uncovered(obstacle: str) -> Theorem:
 
 
 class Iterative(Method):
-    strength: Strength = 1.0
-    steps: Steps
+    """One that works on the data term: by a solver's steps, a refiner's rounds, or both."""
+
     refiner: NamedModel | None = None
     keep_noise: Annotated[float, Field(ge=0, le=1)] | None = None
-    planes: Literal[1, 3] | None = None
-    start: Literal["direct", "adjoint", "zero"] | None = None
 
     @model_validator(mode="after")
     def _refines_one_run(self) -> Self:
@@ -124,20 +122,16 @@ class Iterative(Method):
         return self.keep_noise or 0.0
 
     @property
-    def across_slices(self) -> bool:
-        return self.planes == 3
+    def solver_steps(self) -> int:
+        """The most that it takes before any refiner."""
+        return 0
 
     def resolved(self, tuning: Tuning) -> Self:
-        """No fingerprint has the direct start, no noise kept, or one plane where that is usual."""
-        planes: int | None = self.planes or tuning.planes
-        planes = None if planes == tuning.planes == 1 else planes
-        start = None if self.start == "direct" else self.start
-        return self.replace(planes=planes, start=start, keep_noise=self.keep_noise or None)
+        """To keep no noise is to leave the key out, so both have one fingerprint."""
+        return self.replace(keep_noise=self.keep_noise or None)
 
     def first_images(self, term: DataTerm) -> np.ndarray:
-        if self.start == "zero":
-            return np.zeros_like(term.start)
-        return term.target if self.start == "adjoint" else term.start
+        return term.start
 
     def refining(self, grid: Grid) -> Model | None:
         if self.refiner is None:
@@ -165,7 +159,34 @@ class Iterative(Method):
         tuning, so that nobody has to choose them. `prior` is the `network`'s, if there is one."""
 
 
-class Learned(Iterative):
+class Solver(Iterative):
+    strength: Strength = 1.0
+    steps: Steps
+    planes: Literal[1, 3] | None = None
+    start: Literal["direct", "adjoint", "zero"] | None = None
+
+    @property
+    def solver_steps(self) -> int:
+        return self.steps
+
+    @property
+    def across_slices(self) -> bool:
+        return self.planes == 3
+
+    def resolved(self, tuning: Tuning) -> Self:
+        """The direct start is in no fingerprint. Nor is one plane, where that is the default."""
+        planes: int | None = self.planes or tuning.planes
+        planes = None if planes == tuning.planes == 1 else planes
+        start = None if self.start == "direct" else self.start
+        return super().resolved(tuning).replace(planes=planes, start=start)
+
+    def first_images(self, term: DataTerm) -> np.ndarray:
+        if self.start == "zero":
+            return np.zeros_like(term.start)
+        return term.target if self.start == "adjoint" else term.start
+
+
+class Learned(Solver):
     model: NamedModel
     precision: Precision = "float32"
     samples: Samples | None = None

@@ -27,6 +27,8 @@ class Run:
 
     image: np.ndarray
     status: Status
+    refinement: np.ndarray | None = None
+    """What a refiner's rounds would add to the image, and the two sides of its interval."""
 
 
 def iterate(

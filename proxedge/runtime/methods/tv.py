@@ -7,7 +7,7 @@ import numpy as np
 from proxedge.runtime.engine.arrays import Array, clip, maximum, pad, sqrt
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.linear.operator import Operator
-from proxedge.runtime.methods.base import Iterative, Steps, Streams, Tolerance
+from proxedge.runtime.methods.base import Solver, Steps, Streams, Tolerance
 from proxedge.runtime.methods.data_term import DataTerm, descent, each
 from proxedge.runtime.methods.iteration import Run, Watch, iterate, moved, unwatched
 from proxedge.runtime.tuning import Tuning
@@ -16,7 +16,7 @@ _STEP = 0.97
 _DUAL_STEPS = 5
 
 
-class TotalVariation(Iterative):
+class TotalVariation(Solver):
     name: Literal["tv"] = "tv"
     steps: Steps = 100
     tolerance: Tolerance = 2e-5

@@ -15,9 +15,12 @@ from pydantic import (
 
 from proxedge.runtime.units import HU, Scale, Units
 
-FORMAT = 2
+FORMAT = 3
 """The one that is written, and the newest that is read."""
 REFINER_CHANNELS = 8
+MEMORY_CHANNELS = 4
+"""What one round of a refiner leaves for the next."""
+MOST_ROUNDS = 64
 METADATA_KEY = "proxedge"
 
 
@@ -80,6 +83,8 @@ class Manifest(_Frozen):
     """Without a tile, the sides that the network takes are multiples of this."""
     vjp: bool = False
     """Whether a diffusion model also takes a cotangent, and returns Jᵀ·cotangent."""
+    rounds: int | None = Field(None, ge=1, le=MOST_ROUNDS)
+    """How many a refiner takes, if it works in rounds. `rounds.py` adds some for sparse scans."""
     checks: dict[str, Check] = {}
     provenance: dict[str, Any] = {}
     probe: Probe | None = None
@@ -97,6 +102,8 @@ class Manifest(_Frozen):
                 raise ValueError(f"it is called an LPN, though it is false that {PROX_NEEDS[name]}")
         if self.vjp and self.kind != "diffusion":
             raise ValueError("only a diffusion model has a vector-Jacobian product")
+        if self.rounds and self.kind != "refiner":
+            raise ValueError("only a refiner has rounds")
         return self
 
     @property
@@ -117,6 +124,8 @@ class Manifest(_Frozen):
     @property
     def network_channels(self) -> tuple[int, int]:
         """The channels of the network's input and of its answer."""
+        if self.rounds:
+            return 9 + MEMORY_CHANNELS, 3 + MEMORY_CHANNELS
         return (REFINER_CHANNELS, 3) if self.kind == "refiner" else (self.channels, self.channels)
 
     def unproven(self) -> list[str]:

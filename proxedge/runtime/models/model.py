@@ -26,7 +26,7 @@ class Model:
 
     Its first output is the clean image. An LPN's second output is ψ`[batch]`. With `vjp`, a
     diffusion model has a third input, the cotangent, which only its second output needs. A refiner
-    takes and gives the channels that `refining.py` describes.
+    takes and gives the channels that `refining.py` or `rounds.py` describes.
     """
 
     proto: ModelProto
@@ -68,6 +68,7 @@ class Model:
         """A hash of all that decides the model's answers, and of no name or provenance."""
         described = {"kind", "units", "value_range", "network_range", "sigma", "sigma_range"}
         fields = self.manifest.model_dump(include=described | {"tile", "multiple"})
+        fields |= {"rounds": self.manifest.rounds} if self.manifest.rounds else {}
         digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
         for part in (*self.proto.graph.node, *self.proto.graph.initializer):
             digest.update(part.SerializeToString(deterministic=True))

@@ -25,6 +25,7 @@ from proxedge.workflows.batch.progress import progress
 from proxedge.workflows.examples import Subjects, examples_of, solver_of
 from proxedge.workflows.recipes import ProtocolLike, load_recipe
 from proxedge.workflows.requirements import require_extra
+from proxedge.workflows.round_examples import round_examples_of
 from proxedge.workflows.training_log import Row, write_log
 
 _DEFAULTS = {"lpn": (3000, 0.02), "diffusion": (20000, 0.002), "refiner": (5000, 0.001)}
@@ -94,23 +95,25 @@ def _refiner_examples(
     count: int,
     seed: int,
     folder: Path,
-) -> tuple[list[np.ndarray], list[np.ndarray], dict[str, Any]]:
+    rounds: int | None,
+) -> tuple[list[Any], list[Any], dict[str, Any]]:
     """Training and validation examples, and the description with their range."""
-    solvers = [solver_of(load_recipe(each)) for each in protocols]
-    training, held_out = [], []
+    solvers = [solver_of(load_recipe(each), rounds) for each in protocols]
+    make = round_examples_of if rounds else examples_of
+    training: list[Any] = []
+    held_out: list[Any] = []
+    met = []
     for index, solver in enumerate(progress(solvers, "Making examples", "protocols")):
-        key = json.dumps([data["digest"], data["validation_subjects"], seed, index])
-        training.append(examples_of(solver, sides[0], count, key, folder))
+        key = json.dumps(
+            [data["digest"], data["validation_subjects"], seed, index, *filter(None, [rounds])]
+        )
+        group = make(solver, sides[0], count, key, folder)
+        training += group.items
+        met += group.met
         if index % _VALIDATED_EVERY == 0:
-            held_out.append(
-                examples_of(solver, sides[1], -(-count // 4), f"{key} held out", folder)
-            )
-    described = {
-        "examples": sum(len(group.channels) for group in training),
-        "protocols": len(solvers),
-        "range": range_of([each for group in training for each in group.met]),
-    }
-    return [x.channels for x in training], [x.channels for x in held_out], data | described
+            held_out += make(solver, sides[1], -(-count // 4), f"{key} held out", folder).items
+    described = {"examples": len(met), "protocols": len(solvers), "range": range_of(met)}
+    return training, held_out, data | described
 
 
 def train(
@@ -133,6 +136,7 @@ def train(
     width: int | None = None,
     patch: int = 64,
     channels: int = 1,
+    rounds: int | None = None,
 ) -> dict[str, Any]:
     """Train a model on image files, and write the checkpoint that `export` takes.
 
@@ -144,12 +148,15 @@ def train(
     groups or hidden channels, or a U-Net's first channels. `patch` is the side of the patches.
 
     A refiner learns from simulated scans by each `protocol`: so many `examples` of 128², or fewer
-    of a larger size. They are kept in a folder beside `out` until training ends.
+    of a larger size. They are kept in a folder beside `out` until training ends. With `rounds`, it
+    looks at the data again so many times, and a batch holds whole examples, with about as many
+    pixels as its patches would have.
     """
     require_extra("export", "Training", "torch")
     from proxedge.export.training.checkpoints import read_checkpoint, write_checkpoint
     from proxedge.export.training.loop import Trainer
     from proxedge.export.training.recipes import Recipe
+    from proxedge.export.training.rounds import RoundTrainer
 
     if kind not in _DEFAULTS:
         raise ProxedgeError(f"Cannot train a '{kind}'. Choose lpn, diffusion or refiner.")
@@ -177,7 +184,18 @@ def train(
             "then makes the model."
         )
     recipe = Recipe(
-        kind, steps, batch, learning_rate, seed, sigma, bfloat16, network, width, patch, channels
+        kind,
+        steps,
+        batch,
+        learning_rate,
+        seed,
+        sigma,
+        bfloat16,
+        network,
+        width,
+        patch,
+        channels,
+        rounds,
     )
     *sides, data = _split(images, validation, seed, channels)
     start = None if start_from is None else read_checkpoint(Path(start_from).expanduser())
@@ -188,12 +206,14 @@ def train(
         )
     work = out.with_name(f".{out.name}.examples")
     if protocols:
-        training, held_out, data = _refiner_examples(protocols, sides, data, count, seed, work)
+        training, held_out, data = _refiner_examples(
+            protocols, sides, data, count, seed, work, rounds
+        )
     else:
         training, held_out = (
             [x.reshape(-1, channels, *x.shape[1:]) for x in _working(side, data)] for side in sides
         )
-    trainer = Trainer(recipe, training, held_out, device)
+    trainer = (RoundTrainer if rounds else Trainer)(recipe, training, held_out, device)
 
     earlier: list[dict[str, Any]] = []
     log: list[Row] = []
