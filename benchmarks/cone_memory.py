@@ -73,16 +73,16 @@ def measured(
 
 
 def lab(folder: Path) -> Iterator[list[Any]]:
-    """All is read and corrected, and the back-projection is ended after its first 24 views."""
-    scan = nikon_scan(folder / "part", 2000, 2000, 3142)
-    for centre_mm in (0, 36):
-        found = measured(scan, {"slices": 8, "centre_mm": centre_mm}, folder / "slab.npz", 24)
-        yield [f"8 slices of 2000², {centre_mm} mm from the central ray", *found]
+    """All is read and corrected, and the back-projection is ended after its first views."""
+    scan, out = nikon_scan(folder / "part", 2000, 2000, 3142), folder / "slab.npz"
+    yield ["8 slices of 2000², at the central ray", *measured(scan, {"slices": 8}, out, 24)]
+    found = measured(scan, {"slices": 8, "centre_mm": 36}, out, 12, view_step=16)
+    yield ["The same, 720 slices from it, with `view_step = 16`", *found]
 
 
 def tall(folder: Path) -> Iterator[list[Any]]:
     scan = nikon_scan(folder / "part", 640, 256, 60)
-    for slices, suffix in ((64, "npz"), (640, "npz"), (640, "nii"), (640, "tif"), (640, "dcm")):
+    for slices, suffix in ((64, "npz"), (640, "npz"), (640, "nii")):
         found = measured(scan, {"slices": slices}, folder / f"{slices}.{suffix}")
         yield [f"{slices} slices of 256² to `.{suffix}`", *found]
 

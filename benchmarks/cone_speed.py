@@ -85,18 +85,18 @@ def rtk(folder: Path) -> None:
 
 def _large_rows(folder: Path) -> Iterator[list[Any]]:
     """From file to file, in a new process. The scan is of a ball, as wide as 0.8 of the field."""
-    for side, views, method in ((512, 720, {"name": "direct"}), (256, 90, LPN)):
-        cells = np.linspace(-180, 180, side, dtype=np.float32)
-        view = 0.04 * np.sqrt(np.maximum(144**2 - cells**2 - cells[:, None] ** 2, 0))
-        scan = folder / "scan.npz"
-        np.savez(scan, sinogram=np.broadcast_to(view[:, None], (side, views, side)))
-        scanner = CONE | {"detector_mm": 540 / side, "photons": 1e5}
-        tables = {"scanner": scanner, "image": {"size": side, "slices": side}, "method": method}
-        command = [sys.executable, "-c", _MEASURED_RUN, scan, json.dumps(tables), folder / "r.npz"]
-        printed = subprocess.check_output(command, env=peers.with_threads(1), text=True)
-        seconds, kibibytes = map(float, printed.split())
-        (folder / "r.npz").unlink()
-        yield [f"`{method['name']}`, {side}³, {views} views", seconds / 60, kibibytes * 1024 / 1e9]
+    side, views, method = 256, 90, LPN
+    cells = np.linspace(-180, 180, side, dtype=np.float32)
+    view = 0.04 * np.sqrt(np.maximum(144**2 - cells**2 - cells[:, None] ** 2, 0))
+    scan = folder / "scan.npz"
+    np.savez(scan, sinogram=np.broadcast_to(view[:, None], (side, views, side)))
+    scanner = CONE | {"detector_mm": 540 / side, "photons": 1e5}
+    tables = {"scanner": scanner, "image": {"size": side, "slices": side}, "method": method}
+    command = [sys.executable, "-c", _MEASURED_RUN, scan, json.dumps(tables), folder / "r.npz"]
+    printed = subprocess.check_output(command, env=peers.with_threads(1), text=True)
+    seconds, kibibytes = map(float, printed.split())
+    (folder / "r.npz").unlink()
+    yield [f"`{method['name']}`, {side}³, {views} views", seconds / 60, kibibytes * 1024 / 1e9]
 
 
 def large(folder: Path) -> None:

@@ -142,7 +142,8 @@ class Stored:
 
     def _block(self, frames: Indices, rows: Indices) -> np.ndarray:
         """`array[frames][:, rows]`. A packed frame is unpacked once, whichever rows are wanted."""
-        spans, kept = runs(rows), slice(None)
+        spans = runs(rows)
+        kept: slice | np.ndarray = slice(None)
         if len(spans) > (1 if self.frames else _MOST_RUNS):
             spans = [(slice(None), slice(rows[0], rows[-1] + 1))]
             kept = np.subtract(rows, rows[0])

@@ -37,7 +37,7 @@ from proxedge.runtime.settings import Length
 from proxedge.runtime.tuning import Tuning
 from proxedge.runtime.units import HU
 
-MAX_RAYS = 2**23
+MAX_RAYS = 10**7  # 3,142 views across the diagonal of 2000² pixels fit
 LIMITED_ARC = np.radians(150)
 _SPARSE = 0.32  # views a pixel of the image's side: so few converge no faster for their weights
 _EXPOSURE = ("photons", "bowtie", "modulation", "electronic_noise")
