@@ -5,7 +5,7 @@ electronic noise. The bowtie evens out a cylinder of water, and the current foll
 thickness in each view. Only the noise is back-projected, and the anatomy is blurred by the kernel.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,9 +77,3 @@ def _views(side: int) -> Iterator[scipy.sparse.csc_array]:
         weights = np.stack([below + 1 - place, place - below], 1).ravel()
         rows = np.stack([below, below + 1], 1).ravel().astype(np.int32)
         yield scipy.sparse.csc_array((weights, rows, starts), (cells, side**2))
-
-
-def binned(images: Sequence[np.ndarray], side: int) -> np.ndarray:
-    stack = np.asarray(images, np.float32)
-    factor = stack.shape[-1] // side
-    return stack.reshape(-1, side, factor, side, factor).mean(axis=(2, 4))

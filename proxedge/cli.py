@@ -330,6 +330,9 @@ def calibrate(
     truth: Annotated[
         Path | None, Option(help="Full-dose series. The inputs are then real low-dose ones.")
     ] = None,
+    match: Annotated[
+        Path | None, Option(help="Real low-dose series of other patients, to fit the noise to.")
+    ] = None,
     discs: Annotated[
         list[float] | None,
         Option("--disc", help="Certify means of discs of so many mm; repeatable."),

@@ -64,16 +64,25 @@ def assessed(
 
 
 def _with_noise(estimate: Estimate, share: float) -> Estimate:
-    """x + share · (direct − x), which has that share of the direct image's noise, with its texture.
+    """Moved towards the direct image, until it has that share of its noise, with its texture.
 
     That says nothing new of the truth, so an interval moves only as far as it must to hold it.
     """
     assert estimate.direct is not None
-    image = estimate.image + np.float32(share) * (estimate.direct - estimate.image)
+    left = _noise_left(estimate.image, estimate.direct)
+    mix = (share - left) / (1 - left) if share > left else 0
+    image = estimate.image + np.float32(mix) * (estimate.direct - estimate.image)
     if estimate.lower is None or estimate.upper is None:
         return replace(estimate, image=image)
     lower, upper = np.minimum(estimate.lower, image), np.maximum(estimate.upper, image)
     return replace(estimate, image=image, lower=lower, upper=upper)
+
+
+def _noise_left(image: np.ndarray, direct: np.ndarray) -> float:
+    """The median ratio of their steps from pixel to pixel. Air, below the mean, does not count."""
+    ours, theirs = (np.stack([np.gradient(x, axis=at) for at in (-2, -1)]) for x in (image, direct))
+    counts = (direct > direct.mean()) & (theirs != 0)
+    return float(np.clip(np.median(ours[counts] / theirs[counts]), 0, 1)) if counts.any() else 0.0
 
 
 def _data_residual(problem: Problem, residual: np.ndarray) -> float:

@@ -68,6 +68,8 @@ class Verdict(TypedDict):
     id: str
     statement: str
     assumptions: list[str]
+    matched: NotRequired[str]
+    """What it also assumes, if its noise was simulated and matched to real scans."""
     epsilon: float
     delta: float | None
     region: str

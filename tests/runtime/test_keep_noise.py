@@ -23,10 +23,21 @@ def test_half_of_the_noise_is_left_and_the_interval_holds_the_image():
     smooth, kept = (denoised(low, **REFINED, keep_noise=share) for share in (0, 0.5))
     flat = anatomy == 30
     left = (kept.image - anatomy)[flat].std() / (low - anatomy)[flat].std()
-    assert left == pytest.approx(0.6, abs=0.1)
-    np.testing.assert_allclose(kept.image, (smooth.image + low) / 2, atol=0.01)
+    assert left == pytest.approx(0.5, abs=0.1)
     np.testing.assert_array_equal(kept.lower, np.minimum(smooth.lower, kept.image))
     np.testing.assert_array_equal(kept.upper, np.maximum(smooth.upper, kept.image))
+
+
+def test_what_a_weak_method_leaves_counts_towards_the_share():
+    patient = Patient(3)
+    low, anatomy = patient.images(1, dose=0.25), patient.anatomy(1)
+
+    def left(share):
+        image = denoised(low, name="tv", strength=0.5, keep_noise=share).image
+        return (image - anatomy)[anatomy == 30].std() / (low - anatomy)[anatomy == 30].std()
+
+    assert 0.3 < left(0) == left(0.1) < 0.65
+    assert left(0.75) == pytest.approx(0.75, abs=0.07)
 
 
 def test_only_a_share_above_0_changes_the_fingerprint():

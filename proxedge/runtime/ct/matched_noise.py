@@ -8,7 +8,7 @@ import numpy as np
 from proxedge.runtime.ct.image_noise import water_diameter
 from proxedge.runtime.ct.own_noise import OwnNoise
 from proxedge.runtime.ct.patches import COARSE, LEAST, Patches
-from proxedge.runtime.ct.streaks import Rays
+from proxedge.runtime.ct.streaks import ANGLES, Rays
 from proxedge.runtime.ct.texture import FREQUENCIES, Spectrum, tissue_of
 from proxedge.runtime.streams import stream
 
@@ -48,7 +48,7 @@ class Adjustment:
 
 
 def traits(hu: np.ndarray, pixel_mm: float) -> dict[str, float]:
-    """Logarithms, measured in the flattest tissue. Nothing, if there is too little of that.
+    """Four of the noise in the flattest tissue, and four of the body. None, with little tissue.
 
     They assume no shape of the spectrum. Anatomy biases them, but real and simulated ones alike.
     """
@@ -60,7 +60,9 @@ def traits(hu: np.ndarray, pixel_mm: float) -> dict[str, float]:
         or not (size := water_diameter(hu, pixel_mm))
     ):
         return {}
-    variances = Rays.through(hu, pixel_mm).each(patches.rows, patches.columns).mean(axis=1)
+    rays = Rays.through(hu, pixel_mm)
+    by_view = rays.each(patches.rows, patches.columns)
+    variances = by_view.mean(axis=1)
     flat = patches.flattest(_FLATTEST, variances)
     energy = patches.energy[flat][:, is_fine] / variances[flat, None] + 1e-6
     down, across = np.nonzero(is_fine)
@@ -75,6 +77,8 @@ def traits(hu: np.ndarray, pixel_mm: float) -> dict[str, float]:
         "streaks": np.log(energy @ (down > across) / (energy @ (down < across))) / 2,
         "size": math.log(size),
         "pixel": math.log(pixel_mm),
+        "starvation": math.log(rays.starvation),
+        "oblong": by_view[flat] @ np.cos(2 * ANGLES) / by_view[flat].sum(axis=1),
     }
     return {name: float(np.median(values)) for name, values in each.items()}
 

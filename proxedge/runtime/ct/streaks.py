@@ -33,6 +33,8 @@ class Rays:
     offsets: np.ndarray
     """Each cell's distance from the axis, in pixels."""
     shape: tuple[int, ...]
+    starvation: float = 1.0
+    """What they were divided by: how much the body raises the noise's variance at a given dose."""
 
     @classmethod
     def through(cls, hu: np.ndarray, pixel_mm: float) -> "Rays":
@@ -46,7 +48,8 @@ class Rays:
         rays = cls(1 / (counts * (_BOWTIE_FLOOR + bell)), offsets, hu.shape)
         rows, columns = np.nonzero(tissue_of(hu))
         some = slice(None, None, 1 + len(rows) // _MOST_PIXELS)
-        return replace(rays, variances=rays.variances / rays.each(rows[some], columns[some]).mean())
+        mean = float(rays.each(rows[some], columns[some]).mean())
+        return replace(rays, variances=rays.variances / mean, starvation=mean)
 
     def each(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`[pixels, views]`."""

@@ -69,7 +69,7 @@ class Method(Settings):
 
     @property
     def noise_kept(self) -> float:
-        """The share of the way back to the direct image that its result is moved."""
+        """The share of the direct image's noise that its result is to have."""
         return 0.0
 
     @property

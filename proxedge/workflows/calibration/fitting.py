@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from proxedge.calib import Case
 from proxedge.calib.calibration import calibrate_as
-from proxedge.calib.certificate import DRAWN_SLICES, Certificate
+from proxedge.calib.certificate import DRAWN_SLICES, MATCHED, Certificate
 from proxedge.calib.pixels import Source
 from proxedge.calib.plan import Plan
 from proxedge.calib.regions import choose_region
@@ -21,6 +21,7 @@ from proxedge.runtime.engine.devices import usable_cpus
 from proxedge.runtime.records import Record
 from proxedge.version import __version__
 from proxedge.workflows.intervals import cases_with_truth, record_of, require_same_protocol
+from proxedge.workflows.site.matching import Matched
 from proxedge.workflows.site.pairs import refuse_own_truth
 from proxedge.workflows.site.provenance import (
     refuse_trained_on,
@@ -44,13 +45,22 @@ _ORIGINS = {
     "own reconstruction, with its noise and artefacts. Simulated scans are not covered.",
     "paired": "The calibration scans were measured. The truth is a full-dose series of the same "
     "patient, with its own noise and any movement. Simulated scans are not covered.",
+    "matched": "The calibration scans were routine series with simulated noise, which was fitted "
+    "to real low-dose series of other patients. Real scans like those are covered if they are like "
+    "the simulated ones in all that bears on the error. A test of the noise's level, texture and "
+    "spread supports that, and does not prove it. The truth is what the routine dose would show.",
     "unverified": "The results came from another program, so their origin is unverified: nothing "
     "checks that new results are made in the same way.",
 }
 
 
 def calibrate_results(
-    files: Sequence[Path], plan: Plan, region: str | None, one_subject_per_file: bool, out: Path
+    files: Sequence[Path],
+    plan: Plan,
+    region: str | None,
+    one_subject_per_file: bool,
+    out: Path,
+    matched: Matched | None = None,
 ) -> dict[str, Any]:
     headers = [read_header(file) for file in files]
     subjects = [subject_of(header, one_subject_per_file) for header in headers]
@@ -99,7 +109,7 @@ def calibrate_results(
         **calibration.certificate,
         "assumptions": [
             *calibration.certificate["assumptions"],
-            _ORIGINS[made],
+            _ORIGINS["matched" if matched else made],
             *([DRAWN_SLICES] if is_partial else []),
         ],
         "version": __version__,
@@ -111,6 +121,15 @@ def calibrate_results(
         "fingerprint": first["fingerprint"],
         "protocol": first.get("protocol"),
     }
+    if matched:
+        subjects += matched.subjects
+        certificate |= {
+            "statement": f"{certificate['statement']} {MATCHED}",
+            "origin": "measured",
+            "simulation": None,
+            "acquisition": matched.acquisition,
+            "match": matched.match,
+        }
     known = calibration.seen.union(*map(subject_digests, subjects))
     calibration = replace(calibration, certificate=certificate, seen=known)
     return dict(write_calibration(out, calibration).certificate)

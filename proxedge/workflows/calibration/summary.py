@@ -6,6 +6,7 @@ from typing import Any
 from proxedge.calib.measures.promises import name_of
 from proxedge.calib.regions import REGIONS
 from proxedge.workflows.site.forecast import describe_forecast
+from proxedge.workflows.site.match_text import describe_match
 
 
 def describe_certificate(certificate: dict[str, Any]) -> str:
@@ -20,6 +21,7 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     has_dose = "dose" in (certificate.get("protocol") or {}).get("scanner", {})
     afterwards = ", with the dose lowered afterwards" if has_dose else ", undersampled afterwards"
     afterwards = afterwards if certificate.get("undersampled") else ""
+    afterwards += ", by matched simulation" if "match" in certificate else ""
     checked = certificate.get("training_checked")
     method = "{method}, {groups} group(s) by {grouping}" if certificate["grouping"] else "rcps"
     if certificate["method"] != "rcps" and not certificate["grouping"]:
@@ -48,6 +50,7 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
                 for name, row in figures.items()
             ),
             "",
+            *([describe_match(certificate["match"]), ""] if "match" in certificate else []),
             "Assumptions:",
             *(
                 textwrap.fill(assumption, 88, initial_indent="- ", subsequent_indent="  ")

@@ -24,6 +24,8 @@ from proxedge.workflows.site.archive import read_archive
 from proxedge.workflows.site.checks import check_archive
 from proxedge.workflows.site.drawing import chosen_slices
 from proxedge.workflows.site.forecast import forecast
+from proxedge.workflows.site.low_dose import grouped
+from proxedge.workflows.site.matching import match_noise
 from proxedge.workflows.site.pairs import with_truth
 from proxedge.workflows.site.preparation import Preparation, require_fitting
 
@@ -56,6 +58,7 @@ def calibrate(
     lesions: bool = False,
     organs: bool = True,
     ranges: Iterable[Sequence[float]] | None = None,
+    match: Paths | None = None,
 ) -> dict[str, Any]:
     """Calibrate on result files, write the calibration to `out`, and return its certificate.
 
@@ -66,7 +69,9 @@ def calibrate(
 
     So many `slices` are drawn from each subject: by default 4, and with 0 all. Only DICOM whose
     description holds the text `series` is used. With `truth`, the full-dose series of the same
-    patients, the inputs are measured low-dose data, and nothing is simulated.
+    patients, the inputs are measured low-dose data, and nothing is simulated. With `match`, real
+    low-dose CT series of other patients, the added noise is fitted to some of those and tested on
+    the rest, and real scans like them are covered.
 
     The settings are those of `proxedge.calib.calibrate`. With `one_subject_per_file`, a file that
     names no subject is a subject of its own; files that name the same one still count once.
@@ -90,8 +95,14 @@ def calibrate(
     out = Path(out).expanduser()
     if out.is_dir():
         raise ProxedgeError(f"--out {out} is a folder. Name a file, such as calibration.npz.")
-    if protocol is None and (slices is not None or series is not None or truth):
-        raise ProxedgeError("--slices, --series and --truth pick from an archive. Add --protocol.")
+    if protocol is None and (slices is not None or series is not None or truth or match):
+        raise ProxedgeError(
+            "--slices, --series, --truth and --match are for an archive. Add --protocol."
+        )
+    if truth and match:
+        raise ProxedgeError(
+            "--truth is for patients scanned twice, and --match for others. Keep one."
+        )
     with as_files(inputs) as paths:
         files = input_files(paths) if protocol is None else given_paths(paths)
         refuse_overwriting(files, [out])
@@ -106,12 +117,19 @@ def calibrate(
         pipeline = Pipeline(protocol, device=device if cluster is None else "auto", seed=seed)
         archive = read_archive(files, pipeline.protocol, series, work, unnamed=one_subject_per_file)
     archive = with_truth(archive, given_paths(truth), work) if truth else archive
-    require_fitting(archive, pipeline.protocol, plan)
+    split = None
+    if match:
+        low_dose, unnamed = given_paths(match), one_subject_per_file
+        split = grouped(archive, low_dose, pipeline.protocol, series, work, seed, unnamed=unnamed)
+        archive = split.calibrating
+    else:
+        require_fitting(archive, pipeline.protocol, plan)
     archive = chosen_slices(archive, slices, plan, pipeline.protocol, region)
     check_archive(archive, pipeline.protocol, plan, region)
-    preparation = Preparation(archive, pipeline, plan)
+    matched = match_noise(split, pipeline.protocol, seed) if split else None
+    preparation = Preparation(archive, pipeline, plan, matched.adjustment if matched else None)
     if dry_run:
-        return preparation.dry_run()
+        return preparation.dry_run() | ({"match": matched.match} if matched else {})
     with locked(work / "results", "work"):
         files = preparation.run(work, device, cluster)
-        return calibrate_results(files, plan, region, one_subject_per_file, out)
+        return calibrate_results(files, plan, region, one_subject_per_file, out, matched)

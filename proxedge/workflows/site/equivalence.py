@@ -25,6 +25,7 @@ MARGINS = {
 }
 """The factor, less 1, by which each may differ either way, and its name in words."""
 _MEASURED = ("level", "frequency", "centre", "streaks")
+_GIVEN = ("size", "pixel", "starvation", "oblong")
 _POWER_Z = 1.28  # four times in five, a difference of 0 then passes on both sides
 
 
@@ -43,14 +44,14 @@ class Difference:
 
 
 def differences(real: Sequence[Traits], simulated: Sequence[Traits]) -> dict[str, Difference]:
-    """From a linear fit in the size and the pixel, in which each group has its own line.
+    """From a linear fit in size, shape and pixel, in which each group has its own slope in size.
 
     Standard errors are from leave-one-out residuals (HC3), so the groups may scatter differently.
     """
     both = [*real, *simulated]
     is_real = np.arange(len(both)) < len(real)
-    size, pixel = (_standard([one[name] for one in both]) for name in ("size", "pixel"))
-    design = np.c_[is_real, is_real * size, np.ones(len(both)), size, pixel]
+    size, *others = (_standard([one[name] for one in both]) for name in _GIVEN)
+    design = np.column_stack([is_real, is_real * size, np.ones(len(both)), size, *others])
     solver = np.linalg.pinv(design)
     values = np.array([[one[name] for name in _MEASURED] for one in both])
     effects = solver @ values
