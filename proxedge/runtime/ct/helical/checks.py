@@ -1,13 +1,13 @@
 """Refusing a helix that rebinning would get wrong, or whose data do not fit its geometry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.helical.helix import Gantry, Helix
-from proxedge.runtime.ct.helical.rebinning import Measurement, Rebinner, folded
+from proxedge.runtime.ct.helical.rebinning import Measurement, Read, Rebinner, folded
 
 MOST_CONE_DEG = 4.5
 MOST_PITCH = 1.55
@@ -54,7 +54,7 @@ def check_accuracy(gantry: Gantry, pitch: float) -> None:
 
 
 def check_opposite_rays(
-    helix: Helix, gantry: Gantry, read: Callable[[range], np.ndarray], heights_mm: Sequence[float]
+    helix: Helix, gantry: Gantry, read: Read, heights_mm: Sequence[float]
 ) -> None:
     """A line is measured from both its ends, and the two must agree in the slices at these heights.
 
@@ -64,7 +64,9 @@ def check_opposite_rays(
     flipped = replace(gantry, centre_row=gantry.rows - 1 - gantry.centre_row)
     changed = {
         _OTHER_SENSE: replace(stated, helix=replace(helix, angles_deg=-helix.angles_deg)),
-        _OTHER_ROWS: _Comparison(helix, flipped, lambda views: read(views)[:, ::-1]),
+        _OTHER_ROWS: _Comparison(
+            helix, flipped, lambda views: [view[::-1] for view in read(views)]
+        ),
     }
     # Height by height, so that each one's views are read once.
     squares = np.sum([[x.squares(z) for x in (stated, *changed.values())] for z in heights_mm], 0)
@@ -88,7 +90,7 @@ class _Comparison:
 
     helix: Helix
     gantry: Gantry
-    read: Callable[[range], np.ndarray]
+    read: Read
 
     def squares(self, z_mm: float) -> tuple[float, float]:
         """The sums of squares of the two sides' difference, and of their mean."""

@@ -14,6 +14,8 @@ import scipy.fft
 
 from proxedge.runtime.ct.helical.helix import Gantry, Helix, Rays
 
+Read: TypeAlias = Callable[[range], Sequence[np.ndarray]]
+"""The line integrals, `[rows, columns]`, of each of a run of views."""
 Variances: TypeAlias = Callable[[np.ndarray, range], np.ndarray]
 """Each ray's variance, given one raw reading for each column of these views."""
 
@@ -73,17 +75,16 @@ def margin_mm(gantry: Gantry, feed_mm: float, slice_mm: float) -> float:
 
 
 class Rebinner:
-    """Makes slices of one thickness. It holds the views of the latest, and no others."""
+    """Makes slices of one thickness."""
 
     def __init__(
         self,
         helix: Helix,
         gantry: Gantry,
         slice_mm: float,
-        read: Callable[[range], np.ndarray],
+        read: Read,
         variances: Variances,
     ) -> None:
-        """`read` gives a run of views' line integrals, as `[views, rows, columns]`."""
         self._helix, self._gantry, self._read, self._variances = helix, gantry, read, variances
         self._layers_mm = layers_mm(gantry, slice_mm)
         self._layer_mm = max(slice_mm / len(self._layers_mm), gantry.row_at_axis_mm)
@@ -129,12 +130,19 @@ class Rebinner:
             yield Sweep(fans, variances, weights, first, len(spots) * helix.step, rays)
 
     def _fans(
-        self, raw: np.ndarray, views: range, rays: Rays, below_mm: np.ndarray, up_mm: float
+        self,
+        raw: Sequence[np.ndarray],
+        views: range,
+        rays: Rays,
+        below_mm: np.ndarray,
+        up_mm: float,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The source lies `below_mm` under the plane, and the focal spot `up_mm` above that."""
         gantry, shares = self._gantry, self._row_filter
         level = np.cos(np.arctan((gantry.heights_mm[:, None] - up_mm) / rays.lengths_mm))
-        layers = shares @ (raw * level.astype(np.float32))
+        layers, level = np.empty((len(raw), *level.shape), np.float32), level.astype(np.float32)
+        for view, own in zip(raw, layers, strict=True):
+            own[...] = shares @ (view * level)
         rise = np.outer(below_mm - up_mm, rays.lengths_mm / rays.middles_mm / gantry.row_mm)
         rise, start = rise.astype(np.float32), float(gantry.centre_row + up_mm / gantry.row_mm)
 
@@ -146,8 +154,9 @@ class Rebinner:
         fans = in_plane(lambda depth: _between(layers, rows_at(depth)), depths, columns_a_view)
 
         nearest = np.rint(rows_at(0)).astype(np.intp)
-        variances = self._variances(np.take_along_axis(raw, nearest[:, None], 1)[:, 0], views)
-        return fans, variances * _noise_kept(shares)[nearest]
+        columns = np.arange(gantry.columns)
+        readings = np.array([view[rows, columns] for view, rows in zip(raw, nearest, strict=True)])
+        return fans, self._variances(readings, views) * _noise_kept(shares)[nearest]
 
     def _depths(self, rays: Rays) -> np.ndarray:
         """So many that, from one to the next, rays meet the plane under a layer apart."""

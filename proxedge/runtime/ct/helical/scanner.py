@@ -28,6 +28,7 @@ from proxedge.runtime.settings import Length
 from proxedge.runtime.stack import Stack
 
 _SLICES_KEPT = 8  # so that a few slices and their variances are rebinned only once
+_LOOKED_AT = 256  # views
 _THINNEST = 0.25  # of a row
 _THICKEST = 32  # times the collimation
 
@@ -173,7 +174,9 @@ class HelicalCT(FanCT):
         if scan.origin == "simulated":
             return scan, helix
         middle = helix.within(float(helix.source_z_mm.mean()), helix.feed_mm / 2)
-        seen = self._line_integrals(self._rows_of(scan, middle))
+        seen = self._line_integrals(
+            self._rows_of(scan, middle[:: math.ceil(len(middle) / _LOOKED_AT)])
+        )
         if "counts" in seen.notes and scan.flats and seen.flats:
             helix = replace(helix, air_profile=np.asarray(seen.flats).mean((0, 1)))
         return replace(scan, counts="counts" in seen.notes, notes=seen.notes), helix
@@ -192,7 +195,8 @@ class HelicalCT(FanCT):
         views = near[-near.start % spots :: spots]
         rows = gantry.centre_row + (z_mm - helix.source_z_mm[views]) / gantry.row_at_axis_mm
         rows = np.rint(rows).astype(int).clip(0, gantry.rows - 1)
-        sinogram = window(near)[np.subtract(views, near.start), rows].astype(float)
+        held = window(near)[views.start - near.start :: spots]
+        sinogram = np.array([view[row] for view, row in zip(held, rows, strict=True)], float)
         return find_axis(sinogram, helix.angles_deg[views], geometry.beam.rays)
 
     def _turned(self) -> tuple[float, ...]:

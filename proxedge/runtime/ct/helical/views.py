@@ -31,14 +31,13 @@ class Window:
         self._read = read
         self._held: dict[int, np.ndarray] = {}
 
-    def __call__(self, views: range) -> np.ndarray:
+    def __call__(self, views: range) -> list[np.ndarray]:
         starts = self._starts
-        first, last = np.searchsorted(starts, [views[0], views[-1]], "right") - 1
-        self._held = held = {at: x for at, x in self._held.items() if first <= at <= last}
-        for at in sorted(set(range(first, last + 1)) - set(held)):
+        runs = (np.searchsorted(starts, views, "right") - 1).tolist()
+        self._held = held = {at: x for at, x in self._held.items() if runs[0] <= at <= runs[-1]}
+        for at in sorted(set(runs) - set(held)):
             held[at] = self._read(range(starts[at], starts[at + 1]))
-        runs = np.concatenate([held[at] for at in range(first, last + 1)], dtype=np.float32)
-        return runs[views.start - starts[first] : views.stop - starts[first]]
+        return [held[at][view - starts[at]] for at, view in zip(runs, views, strict=True)]
 
 
 def raw_variances(
