@@ -11,6 +11,7 @@ from proxedge.files.dicom.series import find_series
 from proxedge.files.raw.ctpd import read_projections
 from proxedge.runtime.protocol import Protocol
 from tests.helices import BALL, IMAGE, PHANTOM, SCANNER, ball_in, gantry_views, write_ctpd
+from tests.serving.sites import Site
 
 TABLES = {"scanner": {"kind": "ct-helical"}, "image": IMAGE | {"slices": 5}}
 # Far larger than a scanner's, so that any that is ignored shows on these coarse cells.
@@ -157,3 +158,34 @@ def test_projections_become_a_certified_series_in_the_patients_study(tmp_path):
         assert (image.PatientID, image.StudyInstanceUID) == ("MRN-0", "1.2.1")
         assert (image.SOPClassUID, image.SliceThickness) == (pydicom.uid.CTImageStorage, 4)
         assert json.loads(image.private_block(0x71, "proxedge")[1].value)["calibration"]["covered"]
+
+
+def test_the_service_takes_a_folder_of_views(tmp_path, plain):
+    site = Site(tmp_path, TABLES)
+    site.drop(plain[0].iterdir())
+    site.wait(stride=5)
+    ((first, *others),) = site.archive.series()
+    assert (first.PatientID, first.StudyInstanceUID, len(others)) == ("MRN-4711", "1.2.3.4", 4)
+
+
+def test_the_central_column_of_a_ge_scan_is_found(tmp_path):
+    other_end = SCANNER | {"axis": 64 - SCANNER["axis"] - 2}
+    scan = read(scan_in(tmp_path / "a", Manufacturer="GE MEDICAL SYSTEMS", scanner=other_end))
+    protocol = Protocol.from_tables(TABLES)
+    opened = protocol.open(scan)
+    assert opened.geometry.axis == pytest.approx(SCANNER["axis"], abs=0.1)
+    assert protocol.on(opened.geometry).described()["scanner"]["axis"] == "auto"
+
+
+def test_the_simulated_helix_gives_one_image_from_either_format(tmp_path, shared_data):
+    if not (path := shared_data / "scanner" / "helical_cmbcrc_ct_001.npz").exists():
+        pytest.skip(f"{path} is absent")
+    with np.load(path) as file:
+        near = abs(file["source_z_mm"] - 6.25) < 10.5
+        views = file["sinogram"][::-1, near].astype("f4").transpose(1, 2, 0)
+        angles, heights = np.pi - np.radians(file["angles_deg"][near]), file["source_z_mm"][near]
+        scanner = {key: file[key] for key in SCANNER if key in file}
+    image = {"size": 128, "pixel_mm": 3.6, "slices": 1, "slice_mm": 2.5, "centre_mm": 6.25}
+    pipeline = proxedge.Pipeline(TABLES | {"image": image}, device="cpu")
+    folder = write_ctpd(tmp_path / "a", views, angles, heights, scanner=scanner)
+    np.testing.assert_allclose(pipeline.run(folder).image, pipeline.run(path).image, atol=1)

@@ -1,6 +1,7 @@
 import tracemalloc
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -267,8 +268,6 @@ def test_the_independent_simulators_ball_is_at_its_place(shared_data):
 
 
 def test_a_calibration_on_images_draws_slices_and_covers_only_its_pitch(tmp_path):
-    import nibabel
-
     keys = SCANNER | {"views": 24, "photons": 1e5}
     method = {"name": "pgd", "model": "ct-lpn", "steps": 2, "refiner": "ct-refiner"}
     rng, grid = np.random.default_rng(0), {"size": 24, "pixel_mm": 10.0}
@@ -293,3 +292,11 @@ def test_a_calibration_on_images_draws_slices_and_covers_only_its_pitch(tmp_path
     assert len(result.image) == 5  # of 4 mm, from 9 of 2.5 mm
     with pytest.warns(UserWarning, match="its pitch is 1.4"):
         assert not result_at(1.4).record["calibration"]["covered"]
+
+
+def test_a_detector_of_one_row_will_do(tmp_path):
+    scanner = SCANNER | {"rows": 1, "centre_row": 0.0}
+    arrays = arrays_of(scanner, pitch=1.2 / 8, length_mm=30)
+    result = run(saved(tmp_path, arrays | {"sinogram": arrays["sinogram"][0]}), **ABOUT_THE_BALL)
+    planes = planes_of(result.image.shape, result.record, result.source)
+    np.testing.assert_allclose(ball_in(result.image, planes) * [1, -1, 1], BALL, atol=0.5)

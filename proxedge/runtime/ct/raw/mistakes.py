@@ -7,16 +7,6 @@ import numpy as np
 from proxedge.errors import ProxedgeError
 
 _OPAQUE = 100  # a line integral that no detector could measure
-_HELICAL = ("helical", "spiral_ct", "spiral-ct", "ct-spiral", "spiral_pitch", "table_feed")
-
-
-def refuse_helical(word: str) -> None:
-    """`word` is a scanner's kind, or one of its keys."""
-    if any(sign in word.lower() for sign in _HELICAL):
-        raise ProxedgeError(
-            f"'{word:.40}' describes helical CT, which is not supported. Rebin the data to fans, "
-            'for "ct-fan".'
-        )
 
 
 def check_shape(
