@@ -54,10 +54,10 @@ def read_projections(series: Series) -> Scan:
         column, row = (_decimal(place - 1) for place in _numbers(header, _CENTRE))
         scanner = {key: _decimal(_numbers(header, tag)[0]) for key, tag in _LENGTHS.items()}
         position = _word(header, "PatientPosition")
-        source = _source(header, series) | ({IN_PATIENT: True} if position in _POSITIONS else {})
+        source = _source(header, series)
         acquisition = stated_acquisition(header, series.frames)
-        stated = {"kind": "ct-helical", "detector": _DETECTORS[_word(header, _SHAPE)]}
-        stated |= scanner | _water(header)
+        shape = _DETECTORS[_word(header, _SHAPE)]
+        stated = {"kind": "ct-helical", "detector": shape, **scanner, **_water(header)}
     # z runs towards the head, which is towards the viewer if the feet go in first.
     is_head_first = position in ("HFS", "HFP")
     order = 1 if is_head_first else -1
@@ -72,7 +72,7 @@ def read_projections(series: Series) -> Scan:
         # Readers differ over the end from which GE counts its central column.
         defaults={"axis": "auto" if acquisition.get("maker", "").startswith("GE") else column},
         subject=subject_of(patient) if patient else None,
-        source=source,
+        source=source | ({IN_PATIENT: True} if position in _POSITIONS else {}),
         notes={"acquisition": acquisition},
         helix=_helix(files, header, columns, is_head_first, is_prone=position in ("HFP", "FFP")),
     )

@@ -135,5 +135,6 @@ def _refuse_motion(
         if moves:
             raise ProxedgeError(
                 f"{node} changes from view to view, as in a helical scan, and only circular orbits "
-                "are supported. Align or rebin the radiographs first."
+                "are read from NeXus. Align the radiographs, or save a helix as npz with "
+                "source_z_mm."
             )

@@ -56,5 +56,5 @@ def pictures_in(folder: Path) -> list[Path]:
 def helical(path: Path, key: str) -> ProxedgeError:
     return ProxedgeError(
         f"{path} describes a helical or stacked scan ({key:.40}), and only one circular orbit is "
-        "supported. Scan with a single turn."
+        "read from such a file. Save a helix as npz with source_z_mm, for ct-helical."
     )

@@ -81,7 +81,7 @@ class Helix:
                 f"The scan's {views} view(s) span {span:.3g}°, and a slice needs about a turn. "
                 "Give the whole scan, with its angles in degrees."
             )
-        uneven = abs(self.angles - np.linspace(*self.angles[[0, -1]], views)) / abs(self.step)
+        uneven = abs(self.angles - _evened(self.angles)) / abs(self.step)
         if uneven.max() > 0.25:
             at = abs(np.diff(self.angles) - self.step).argmax()
             raise ProxedgeError(
@@ -93,7 +93,7 @@ class Helix:
                 "The table does not move, so the scan is not helical. Leave source_z_mm out of it, "
                 'and set kind = "ct-fan" or "ct-cone".'
             )
-        off = abs(self.source_z_mm - np.linspace(*self.source_z_mm[[0, -1]], views)).max()
+        off = abs(self.source_z_mm - _evened(self.source_z_mm)).max()
         if off > 0.03 * self.feed_mm:
             raise ProxedgeError(
                 f"The table strays {off:.2g} mm from an even speed, and a variable pitch is not "
@@ -106,6 +106,10 @@ class Helix:
         ends = (z_mm + np.array([-reach_mm, reach_mm]) - first) / (last - first)
         low, high = np.sort(ends) * (len(self.source_z_mm) - 1)
         return range(max(math.floor(low), 0), min(math.ceil(high) + 1, len(self.source_z_mm)))
+
+
+def _evened(values: np.ndarray) -> np.ndarray:
+    return np.linspace(values[0], values[-1], len(values))
 
 
 @dataclass(frozen=True, eq=False)

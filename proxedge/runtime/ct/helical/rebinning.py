@@ -98,7 +98,7 @@ class Rebinner:
     def sinogram(self, z_mm: float, angles_deg: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
         """The fan's `[views, columns]` at these angles, and each ray's variance."""
         layers = [folded(*self.both_sides(z_mm + z, angles_deg)) for z in self._layers_mm]
-        sinogram, variances = np.mean(layers, 0, np.float32)
+        sinogram, variances = np.array(layers, np.float32).mean(0)
         return sinogram, variances * self._layers_noise
 
     def both_sides(
