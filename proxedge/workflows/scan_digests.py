@@ -42,5 +42,5 @@ def _digest(stack: Stack) -> str:
     step = max(_CHUNK_VALUES // (rows * columns), 1)
     for first in range(0, views, step):
         for row in stack.read(range(rows), range(views)[first : first + step]):
-            digest.update(np.ascontiguousarray(row, np.float32))
+            digest.update(np.ascontiguousarray(row, np.float32).data)
     return digest.hexdigest()[:32]

@@ -154,7 +154,7 @@ class ConeGeometry(CtGeometry):
 
     @property
     def _photons_a_ray(self) -> float | None:
-        return self.exposure and self.exposure.binned(self.binning).photons
+        return self.exposure.binned(self.binning).photons if self.exposure else None
 
     def to_image(self, unknowns: np.ndarray) -> np.ndarray:
         below = self._margins[0]
