@@ -49,7 +49,9 @@ class Field:
         if truncated := self.extension.share(data):
             data, columns = self.extension.extended(data), self.extension.columns
             start = self._extended_projector(self._geometry).direct(data)
-            problem = replace(problem, start=start, corrections={"truncated": truncated})
+            problem = replace(
+                problem, start=start, corrections={**problem.corrections, "truncated": truncated}
+            )
         if self._geometry.direct_filter or data.shape[-1] < FEWEST_COLUMNS:
             return problem
         shaded = shaded_rays(data)

@@ -194,23 +194,28 @@ class CtGeometry(Geometry):
         """With masked rays the norm may pass its bound, so the mask is scaled down to meet it."""
         beam = {name: references[name] for name in _BEAM if name in references}
         mask: np.ndarray = np.broadcast_to(np.float32(1), data.shape)
+        corrections = {}
         if self.weighting == "counts":
             photons = self._photons_a_ray
             counts, mask, noise = ray_counts(data, beam.get("flat_field"), photons, self.hardening)
         else:
             known = references.get("ray_variance", self._stated_noise(data.shape[-1], **beam))
-            shadow = metal_shadow(data, self.operator)
-            mask = 1 - shadow.share if shadow else mask
+            mended = data
+            if shadow := metal_shadow(data, self.operator):
+                mask, mended = 1 - shadow.share, shadow.mended
+                corrections["metal"] = float(shadow.share.max())
             exposure = math.prod(beam.values())
             counts, noise = ray_precisions(data, mask, known, exposure, self.hardening)
-            data = shadow.mended if shadow else data
+            data = mended
         weights = np.minimum(counts, 1)
         if mask.min() < 1:
             own = self.operator.norm_of(self.operator_for(weights=weights, mask=mask).gram)
             shrunk = min(self.operator.norm / own, 1) ** 0.5
             mask, noise = shrunk * mask, replace(noise, level=shrunk * noise.level)
         noise = replace(noise, whitening=mask * np.sqrt(counts))
-        return Problem(self, data, noise, {"weights": weights, "mask": mask})
+        return Problem(
+            self, data, noise, {"weights": weights, "mask": mask}, corrections=corrections
+        )
 
     def measured(self, data: np.ndarray) -> Measured:
         rays = data.reshape(-1, data.shape[-1])

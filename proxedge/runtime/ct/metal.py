@@ -43,6 +43,8 @@ def metal_shadow(sinogram: np.ndarray, operator: Operator) -> Shadow | None:
         return None
     share = maximum_filter1d(_ramp(operator.forward(metal * direct), *_SHADED), 3)
     sure *= 1 - _ramp(share.sum() / _ramp(sinogram, *_SHADED).sum(), *_HIDDEN)
+    if not (sure * share).any():
+        return None
     tissue, near = _bridged(sinogram, share), maximum_filter(metal, 3)
     image, own = np.zeros_like(direct), np.zeros_like(sinogram)
     for _ in range(_ROUNDS):  # each undoes some of the direct image's blur

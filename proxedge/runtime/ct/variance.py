@@ -27,7 +27,7 @@ class NoiseModel:
 
     def variances(self, passed: np.ndarray | float) -> np.ndarray:
         """Of rays of which this share passed the object."""
-        inverse = 1 / np.maximum(self.sent * passed, 0.5)
+        inverse = 1 / np.maximum(np.multiply(self.sent, passed, dtype=np.float32), 0.5)
         return (self.even + inverse + np.square(self.electronic * inverse)).astype(np.float32)
 
 

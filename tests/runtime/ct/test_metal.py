@@ -3,7 +3,6 @@ import pytest
 from scipy.ndimage import binary_dilation
 
 from proxedge.calib import body_mask
-from proxedge.runtime.ct.metal import metal_shadow
 from tests.runtime.ct.test_photons import BODY, PARALLEL, problem_of, run, scan_of
 
 SCANNER = PARALLEL | {"views": 100}
@@ -24,6 +23,7 @@ def test_metal_leaves_no_black_speckle_and_keeps_its_value():
         run(scan, SCANNER, *method, **keys).image
         for method, keys in [((), {}), ((), {"weighting": "counts"}), (({"name": "direct"},), {})]
     )
+    assert problem_of(SCANNER, scan.data.middle()).corrections["metal"] == 1
     black, earlier = (((x - truth)[near] < -300).sum() for x in (now, before))
     assert black < 0.25 * earlier
     assert now[metal].mean() == pytest.approx(direct[metal].mean(), rel=0.15)
@@ -41,5 +41,4 @@ def test_a_dense_shell_is_no_metal(scale):
     radius = np.hypot(*np.mgrid[-64:64, -64:64])
     head = np.select([radius < 46, radius < 49], [0, 6000], -1000)
     data = scale * scan_of(SCANNER, head[None]).data.middle()
-    shadow = metal_shadow(data, problem_of(SCANNER, data).operator)
-    assert shadow is None or not shadow.share.any()
+    assert "metal" not in problem_of(SCANNER, data).corrections
