@@ -113,10 +113,13 @@ def main() -> None:
     print(
         "\n| 70% of the body's width | Mean error in the seen circle, by subject (HU) |\n|---|---|"
     )
-    for name, cases in [("XCIST", independent), ("Simulated, 360 views", dense)]:
-        for method in ("direct", "ct-lpn"):
-            errors = ", ".join(f"{truncated(one, method):.0f}" for one in cases)
-            print(f"| {name}, `{method}` | {errors.replace('-', '−')} |", flush=True)
+    for name, cases, method in [
+        ("XCIST", independent, "direct"),
+        ("XCIST", independent, "ct-lpn"),
+        ("Simulated, 360 views", dense, "direct"),
+    ]:
+        errors = ", ".join(f"{truncated(one, method):.0f}" for one in cases)
+        print(f"| {name}, `{method}` | {errors.replace('-', '−')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -154,7 +154,7 @@ def _rough_image(
         tuning.tv_strength * term.level,
         Engine(),
         floor=tuning.floor,
-        steps=100 if wide.arc_deg < _LIMITED_ARC_DEG else int(np.clip(5 / wide.sampling, 6, 30)),
+        steps=100 if wide.arc_deg < _LIMITED_ARC_DEG else int(np.clip(5 / wide.sampling, 6, 14)),
         tolerance=0,
         slice_weight=tuning.slice_weight if wide.grid.slices else 0,
     )
