@@ -180,7 +180,7 @@ class CtGeometry(Geometry):
 
     @property
     def _photons_a_ray(self) -> float | None:
-        return self.exposure and self.exposure.photons
+        return self.exposure.photons if self.exposure else None
 
     def _stated_noise(self, columns: int, **references: np.ndarray) -> NoiseModel | None:
         """For data of so many columns, which are fewer than the detector's if they are binned."""

@@ -83,5 +83,5 @@ def _bridged(sinogram: np.ndarray, share: np.ndarray) -> np.ndarray:
         ties = np.ones(sinogram.shape[-2:])
         ties[:, 0] = 0  # one view is not tied to the next
         bands = [-ties.ravel(), (pins[at] + ties + np.roll(ties, -1, 1)).ravel()]
-        bridged[at].flat = solveh_banded(bands, (pins[at] * sinogram[at]).ravel())
+        bridged[at] = solveh_banded(bands, (pins[at] * sinogram[at]).ravel()).reshape(ties.shape)
     return bridged

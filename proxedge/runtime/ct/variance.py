@@ -64,7 +64,7 @@ def fitted_model(
 ) -> NoiseModel:
     """The photons sent are `exposure` times a smooth curve along the columns, for a bowtie filter,
     and one along the views, for the tube current."""
-    shape = (sinogram.size // np.prod(sinogram.shape[-2:]), *sinogram.shape[-2:])
+    shape = (1, *sinogram.shape)[-3:]
     exposure = np.asarray(exposure / np.mean(exposure), np.float32)
     tiles = Tiles.over(shape, _MOST_TILES)
     rough = roughness(tiles.of(sinogram.reshape(shape)))
