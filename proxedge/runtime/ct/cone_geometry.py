@@ -128,7 +128,7 @@ class ConeGeometry(CtGeometry):
         return RayWeighted(cone, cone.overlap) if self._weighs_rays else cone
 
     @cached_property
-    def as_read(self) -> Self:  # type: ignore[override]
+    def as_read(self) -> Self:
         panel = self._used.panel
         beam = replace(self.beam, detector_mm=self.binning * self.beam.detector_mm)
         return replace(

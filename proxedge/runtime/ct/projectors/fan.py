@@ -105,10 +105,10 @@ class FanBeam(Operator):
         (rows, columns), (period, response, shares) = self.image_shape, self._filtering
         angles, alike, turns = _alike_views(self.angles, is_square=rows == columns)
         sinograms = (data * shares).reshape(-1, *self.data_shape).astype(np.float32, copy=False)
-        views = np.zeros((turns, len(sinograms), len(angles), self.data_shape[1]), np.float32)
+        turned = np.zeros((turns, len(sinograms), len(angles), self.data_shape[1]), np.float32)
         for view, (turn, angle) in enumerate(alike):
-            views[turn, :, angle] += sinograms[:, view]
-        views = views.reshape(-1, *views.shape[2:])
+            turned[turn, :, angle] += sinograms[:, view]
+        views = turned.reshape(-1, *turned.shape[2:])
 
         reach = _LOOKUP * self._reach
         cells = int(_LOOKUP * self.axis) + np.arange(-int(reach) - 3, int(reach) + 4)
