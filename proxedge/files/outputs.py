@@ -104,8 +104,8 @@ class Output:
         """Refuse now what could not be written once all slices are done."""
         if "planes" in source and len(source["planes"]) != shape[0]:
             raise ProxedgeError(
-                f"The scan has {shape[0]} slice(s), and the positions of {len(source['planes'])}. "
-                "Simulate it again from the slices that you want."
+                f"The scan has {shape[0]} slice(s), but stores positions for "
+                f"{len(source['planes'])}. Simulate it again from the slices that you want."
             )
         if hasattr(self._module, "check"):
             self._module.check(shape, record, source)

@@ -253,7 +253,7 @@ def as_stack(stored: Stored, rank: int = 2, *, axis: int = 0, finite: bool = Tru
         if one.dtype.kind in "fc" and (peak := np.abs(one.view(np.float32)).max()) > MAX_VALUE:
             raise ProxedgeError(
                 f"{stored} holds a value of {peak:.3g}, over the limit of {MAX_VALUE:g}. If it "
-                "marks a lost reading, replace it. Else scale the data down."
+                "marks a lost reading, replace it. Otherwise, scale the data down."
             )
         return one
 
@@ -275,12 +275,15 @@ def as_number(stored: Stored) -> float:
     """One number, alone or repeated for each slice."""
     values = as_numbers(stored)
     if not np.allclose(values, values[0], rtol=1e-4, atol=0):
-        raise ProxedgeError(f"{stored} differs from slice to slice. Save one file for each value.")
+        raise ProxedgeError(
+            f"{stored} differs from slice to slice. It must be constant, so save the slices of "
+            "each value in a separate file."
+        )
     return values[0]
 
 
 def as_word(stored: Stored) -> str:
     """One short text, alone or repeated for each slice."""
     if stored.nbytes > BLOCK_BYTES:
-        raise ProxedgeError(f"{stored} has shape {stored.shape}. Save one short text.")
+        raise ProxedgeError(f"{stored} has shape {stored.shape}. Save a single short string.")
     return as_text(stored.read(), stored.name, stored.path)

@@ -35,7 +35,10 @@ class Denoiser:
                 "channels before those for a colour model."
             )
         if images.dtype.kind not in "iuf" or not np.isfinite(images).all():
-            raise ProxedgeError("The images must be real and finite. Denoise each part on its own.")
+            raise ProxedgeError(
+                "The images must be real and finite. Replace any NaN or infinity, and denoise the "
+                "real and imaginary parts of a complex image separately."
+            )
         flat, levels = images.reshape(-1, *shape), np.ravel(sigma).astype(float)
         if len(levels) not in (1, len(flat)) or not (np.isfinite(levels) & (levels > 0)).all():
             raise ProxedgeError("sigma must be positive. Give one number, or one for each image.")
@@ -46,8 +49,8 @@ class Denoiser:
             low, high = prior.sigma_range
             if (level > high * 1.001).any():
                 raise ProxedgeError(
-                    f"{self._model.manifest.name} knows noise up to {high * span.min():.4g}. Give "
-                    "a lower sigma."
+                    f"{self._model.manifest.name} was trained for noise levels up to "
+                    f"{high * span.min():.4g}. Give a lower sigma."
                 )
             # Below its range, a share of the correction: a small one is σ² times the score.
             x, known = (flat.astype(np.float32) - zero) / span, np.maximum(level, low)

@@ -45,11 +45,13 @@ class Example:
 def check_unknowns(problem: Problem) -> None:
     """The network knows grey images, and volumes of them."""
     if problem.ceiling is not None:
-        raise ProxedgeError("A refiner in rounds cannot follow disc_mu. Remove one of the two.")
+        raise ProxedgeError(
+            "A refiner that works in rounds cannot be combined with disc_mu. Remove one of the two."
+        )
     if len(problem.operator.image_shape) > len(problem.geometry.grid.shape) + bool(problem.parts):
         raise ProxedgeError(
-            "This scanner solves for more than a grey image, such as its phase, which a refiner in "
-            "rounds cannot correct. Use a refiner without rounds."
+            "This scanner solves for more than a grey image, such as its phase, and a refiner that "
+            "works in rounds corrects only a grey image. Use a refiner without rounds."
         )
 
 

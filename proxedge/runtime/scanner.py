@@ -91,8 +91,8 @@ class Scanner(Settings):
             )
         if image.channels == 3 and not self.colour:
             raise ProxedgeError(
-                f"A {self.kind} scanner takes grey images, and these are in colour. Convert "
-                "them, and leave channels out of the protocol."
+                f"A {self.kind} scanner takes grey images, and these are in colour. Convert them "
+                "to grey, and leave channels out of the protocol."
             )
         return image
 

@@ -47,7 +47,10 @@ class Settings(BaseModel):
                 remedy = cls.misplaced.get(key) or nearest(key, list(cls.model_fields))
                 raise ValueError(f"has no key '{key}'. {remedy}")
             if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
-                raise ValueError(f"{key} is {str(value).lower()}. Give it a value.")
+                raise ValueError(
+                    f"{key} is {str(value).lower()}, but this key does not take true or false. "
+                    "Give it a value."
+                )
         if not isinstance(table, dict):
             return table
         fields = cls.model_fields

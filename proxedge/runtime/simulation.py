@@ -187,7 +187,7 @@ def _spans(
     if image.fit == "crop" and image.pixel_mm and pixel_mm is None:
         raise ProxedgeError(
             'fit = "crop" keeps each image\'s true size, and this one states no pixel size. Save '
-            'one with it, or set fit = "scale" under [image].'
+            'pixel_mm with the image, or set fit = "scale" under [image].'
         )
     if image.fit == "scale" or image.pixel_mm is None or pixel_mm is None:
         return filling

@@ -96,7 +96,7 @@ def test_indirections_give_the_same_scan(read, store):
         (virtual(name="half"), "cut short"),
         (virtual(name="begun"), "only 66% of it was ever written"),
         (virtual(frames=slice(3)), "only 50% of it has a source"),
-        (virtual(".", "/exchange/data"), "made of itself"),
+        (virtual(".", "/exchange/data"), "itself as a source"),
         (external("gone.raw"), "gone.raw, which is missing"),
         (external("frames.raw", 8), "cut short"),
         (partly_written, "only 83% of it was ever written"),

@@ -64,7 +64,7 @@ def test_a_scan_outside_its_training_gets_a_warning(scanner, method, words):
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ({"refiner": "ct-lpn"}, "no refiner"),
+        ({"refiner": "ct-lpn"}, "not a refiner"),
         ({"model": "ct-refiner"}, "is a refiner"),
         ({"samples": 3}, "follows one run"),
     ],

@@ -113,7 +113,7 @@ def test_the_number_of_rounds_is_in_the_fingerprint():
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ({"refiner": "ct-refiner"}, "must follow a solver"),
+        ({"refiner": "ct-refiner"}, "must follow an iterative"),
         ({"filter": "ramp"}, "Leave out filter, or refiner"),
         ({"strength": 2}, "no key 'strength'"),
     ],

@@ -67,7 +67,7 @@ def test_the_usual_start_changes_no_fingerprint():
         ({"name": "pgd", "sigma": [0.3, 0.2, 0.1], "steps": 5}, "lists 3 levels"),
         ({"name": "admm", "sigma": [0.3, 0.1], "warm_up": 0}, "changes after the warm-up"),
         ({"name": "diffusion", "sigma": [0.1, 0.3]}, "does not fall"),
-        ({"name": "diffusion", "sigma": [80, 0.1]}, "knows noise levels from"),
+        ({"name": "diffusion", "sigma": [80, 0.1]}, "for noise levels from"),
         ({"name": "hqs", "sigma": 0}, "sigma"),
     ],
 )

@@ -162,7 +162,7 @@ def test_a_scan_that_lost_slices_does_not_keep_their_positions(tmp_path, series)
     (path,) = proxedge.simulate(series, protocol=UNCHANGED, out=tmp_path / "scans")
     stored = dict(np.load(path))
     np.savez(path, measurements=stored["measurements"][1:], scan=stored["scan"])
-    with pytest.raises(ProxedgeError, match="positions of 2"):
+    with pytest.raises(ProxedgeError, match="positions for 2"):
         proxedge.reconstruct(path, protocol=UNCHANGED, out=tmp_path / "a.dcm")
 
 

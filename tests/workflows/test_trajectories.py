@@ -84,7 +84,7 @@ RADIAL = designed("radial", SIDE, 1)
 @pytest.mark.parametrize(
     ("points", "saved", "message"),
     [
-        (RADIAL, 2 * np.pi * RADIAL, "Divide radians"),
+        (RADIAL, 2 * np.pi * RADIAL, "in radians, divide"),
         (RADIAL, np.fft.fftshift(RADIAL, 1), "do not match"),
         (RADIAL[:2], RADIAL[:2], "estimate coil maps"),
     ],

@@ -72,8 +72,8 @@ def _stored(header: Dataset, file: Path, indices: list[int]) -> Iterator[np.ndar
         for stored, _ in decoder.iter_array(source, indices=indices, **options):
             if unused and (stored % 2**unused).any():
                 raise ProxedgeError(
-                    f"The pixels of {file} contradict its High Bit and Bits Stored. Correct those "
-                    "tags, or export it again."
+                    f"The pixels of {file} contradict its High Bit and Bits Stored tags. Correct "
+                    "those tags, or export the file again."
                 )
             yield stored >> unused if unused else stored
 

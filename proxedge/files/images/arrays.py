@@ -49,7 +49,8 @@ def open_headers(volume: Volume) -> Images[Stack]:
         labels, wanted = _as_stack(stored["labels"], named=True), (len(values), *values.shape[-2:])
         if labels.shape != wanted:
             raise ProxedgeError(
-                f"'labels' in {path} has shape {labels.shape}. Give it the images' {wanted}."
+                f"'labels' in {path} has shape {labels.shape}. Save it in the images' shape, "
+                f"{wanted}."
             )
     subject = as_text(stored["subject"].read(), "subject", path) if "subject" in stored else ""
     subject = opened_subject(subject)

@@ -62,7 +62,9 @@ def _frame_of_reference(source: dict[str, Any]) -> str | None:
 def _whole_numbers(values: np.ndarray, path: Path) -> np.ndarray:
     numbers = np.rint(values)
     if values.ndim != 3 or numbers.min() < 0 or np.abs(values - numbers).max() > _NEAR_WHOLE:
-        raise ProxedgeError(f"{path} must hold whole numbers, with 0 for none. Give a label image.")
+        raise ProxedgeError(
+            f"{path} must hold whole numbers, with 0 for unlabelled voxels. Give a label image."
+        )
     return numbers.astype(np.min_scalar_type(int(numbers.max())))
 
 

@@ -123,8 +123,8 @@ def _matrix(image: Any, path: Path) -> np.ndarray:
         matrix[:3, 2] = np.cross(matrix[:3, 0], matrix[:3, 1])
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:3, :3]) < 3:
         raise ProxedgeError(
-            f"The sform or qform of {path} gives its voxels no volume. Correct it, or set both "
-            "codes to 0."
+            f"The sform or qform of {path} gives its voxels no volume. Correct its affine, or set "
+            "sform_code and qform_code to 0."
         )
     return matrix
 

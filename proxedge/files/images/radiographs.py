@@ -137,7 +137,10 @@ def _joined(files: list[Path], name: str, scan: Radiographs) -> Stored:
     size, dtype = stacks[0].shape[1:], next(iter(stacks[0])).dtype.newbyteorder("=")
 
     def differs(file: Path) -> ProxedgeError:
-        return ProxedgeError(f"{file} differs from {files[0].name} in size or type. Move it.")
+        return ProxedgeError(
+            f"{file} differs from {files[0].name} in size or type. Move it out of the scan's "
+            "folder."
+        )
 
     for file, stack in zip(files, stacks, strict=True):
         if stack.shape[1:] != size:

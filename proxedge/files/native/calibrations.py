@@ -69,7 +69,9 @@ def read_calibration(path: str | os.PathLike[str]) -> Calibration:
     try:
         rule = Rule.from_settings(settings, arrays.get("positions"))
     except (KeyError, TypeError, ValueError) as error:
-        raise ProxedgeError(f"This release cannot apply {path}: {error}. Upgrade it.") from error
+        raise ProxedgeError(
+            f"This release cannot apply {path}: {error}. Upgrade proxedge."
+        ) from error
     seen = frozenset(arrays["seen"].tolist())
     return Calibration(
         rule, arrays["lambdas"], cast(Certificate, certificate), seen, arrays["reference"]

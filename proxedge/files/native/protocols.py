@@ -16,7 +16,9 @@ _TEXT_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*""")
 def read_protocol(path: Path) -> Protocol:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise ProxedgeError("it is over 1 MiB, so it is no protocol. Name a TOML file.")
+            raise ProxedgeError(
+                "it is over 1 MiB, which is too large for a protocol. Name a TOML file."
+            )
         text = path.read_text("utf-8-sig")
         _refuse_deep_keys(text)
         return Protocol.from_tables(tomllib.loads(text))

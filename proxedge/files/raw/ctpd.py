@@ -94,7 +94,8 @@ def _refuse_unsupported(header: Dataset, series: Series) -> None:
     }
     for what in filter(unsupported.get, unsupported):
         raise ProxedgeError(
-            f"{series} is DICOM-CT-PD with {what}, which is not supported. Convert it to npz."
+            f"{series} is DICOM-CT-PD with {what}, which is not supported. Convert it to an .npz "
+            "of line integrals, in a geometry that proxedge supports."
         )
 
 
@@ -163,8 +164,8 @@ def _line_integrals(file: Path, rows: int, columns: int) -> np.ndarray:
         )
     if values.shape != (columns, rows) or not np.isfinite(values).all():
         raise ProxedgeError(
-            f"{file} does not hold {columns} x {rows} finite readings, as its detector has. Export "
-            "it again."
+            f"{file} does not hold {columns} x {rows} finite readings, one for each detector cell. "
+            "Export it again."
         )
     return values.T
 

@@ -37,7 +37,10 @@ def read(root: Node, name: str) -> Scan:
             arrays[kind] = _frames(node, _axes(node, axes))
     for shift in filter(None, map(group.get, ("data_shift_x", "data_shift_y"))):
         if np.ptp(shift.numbers()):
-            raise ProxedgeError(f"{shift} moves each radiograph. Align them, and remove it.")
+            raise ProxedgeError(
+                f"{shift} moves each radiograph, and such shifts are not applied. Align the "
+                "radiographs, and remove that dataset."
+            )
     stated: dict[str, Any] = {}
     if angles := _angles(group, data, axes):
         stated["angles_deg"] = degrees(angles)

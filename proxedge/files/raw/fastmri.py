@@ -30,8 +30,8 @@ def read(root: Node, name: str) -> Scan:
     encoding = Header.of(header).encoding() if header else None
     if encoding and (encoding.depth > 1 or not encoding.is_cartesian):
         raise ProxedgeError(
-            f"The header of {root.path} says that it is 3-D or non-Cartesian, which this layout "
-            "does not describe. Save it as ISMRMRD or .npz."
+            f"The header of {root.path} says that it is 3-D or non-Cartesian, which the fastMRI "
+            "layout does not describe. Save it as ISMRMRD or .npz."
         )
     data = coil_stack(kspace.array(), single_coil=True)
     columns = data.shape[-1]

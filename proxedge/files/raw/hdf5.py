@@ -118,7 +118,9 @@ class Node:
         `sparse` says that the layout may leave parts unwritten, and means zeros by that.
         """
         if self.is_group:
-            raise ProxedgeError(f"{self} is a group. Save an array under that name.")
+            raise ProxedgeError(
+                f"{self} is a group, and not an array. Save an array under that name."
+            )
         packed = check_storage(self.item, str(self), sparse=sparse)
         path, name, decode = self.path, self.name, _Decoding.of(self)
 

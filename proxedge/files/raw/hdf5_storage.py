@@ -117,7 +117,10 @@ def _check_raw_files(dataset: Any, what: str) -> None:
 
 def _check_sources(dataset: Any, what: str, sparse: bool, depth: int) -> bool:
     if depth > _MAX_DEPTH:
-        raise ProxedgeError(f"{what} is a virtual dataset that is made of itself. Save it again.")
+        raise ProxedgeError(
+            f"{what} is a virtual dataset that names itself as a source. Copy its values into a "
+            "plain dataset."
+        )
     covered = _selection(dataset.shape)
     sources = defaultdict(list)
     for mapping in dataset.virtual_sources():
@@ -151,8 +154,8 @@ def _source_file(holder: Path, name: str, what: str) -> Path:
         return holder
     if "%b" in name:
         raise ProxedgeError(
-            f"{what} is a virtual dataset whose sources are named by a pattern, {name}, so a lost "
-            "one would go unseen. Copy its values into a plain dataset."
+            f"{what} is a virtual dataset whose sources are named by a pattern, {name}, so a "
+            "missing source would go unnoticed. Copy its values into a plain dataset."
         )
     given = Path(name)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(holder.parent))

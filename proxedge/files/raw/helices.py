@@ -56,7 +56,10 @@ def arrays_of(scan: Scan, folder: Path) -> dict[str, Any]:
     if (helix := scan.helix) is None:
         return {}
     if helix.focal_shifts is not None or helix.mirrored:
-        raise ProxedgeError("An npz file cannot hold DICOM-CT-PD's geometry. Keep those files.")
+        raise ProxedgeError(
+            "An npz file cannot hold DICOM-CT-PD's geometry. Use the DICOM-CT-PD files themselves "
+            "as the scan."
+        )
     views, rows, columns = scan.data.shape
 
     def by_row() -> Iterator[np.ndarray]:

@@ -82,7 +82,7 @@ def read_mask(stored: Stored, shape: tuple[int, ...], slices: int = 1) -> np.nda
         return np.broadcast_to(masks[0], shape).copy()
     if len(masks) != slices:
         raise ProxedgeError(
-            f"{stored} holds {len(masks)} masks that differ. Save one for them all."
+            f"{stored} holds {len(masks)} masks that differ. Save one mask that serves every slice."
         )
     return np.broadcast_to(masks, (slices, *shape)).copy()
 

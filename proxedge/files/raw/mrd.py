@@ -107,7 +107,7 @@ def _scan(lines: Placed, slices: Slices) -> Scan:
     if 8 * math.prod(shape) > MAX_BYTES:
         raise ProxedgeError(
             f"A slice of {path} has shape {shape}, over the limit of {MAX_BYTES // 2**30} GiB. "
-            "Compress its coils."
+            "Reduce the number of coils by coil compression."
         )
     measured = lines.readouts.field("number_of_samples").sum()
     if measured < _LEAST_MEASURED * count * math.prod(lines.shape):

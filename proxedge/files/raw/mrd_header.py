@@ -127,7 +127,7 @@ class Header:
         if self._number(one, "parallelImaging/multiband/multiband_factor") > 1:
             raise ProxedgeError(
                 f"{self.path} is a multiband scan, in which a readout holds several slices. "
-                "Separate them first, and save them as 'kspace'."
+                "Separate the slices first, and save them as 'kspace'."
             )
         depth_mm = self._number(one, "encodedSpace/fieldOfView_mm/z")
         mode = _text(one, "parallelImaging/calibrationMode").lower()
@@ -171,7 +171,10 @@ class Header:
         except ValueError:
             number = math.nan
         if not 0 <= number < 1e7:
-            raise ProxedgeError(f"The header of {self.path} has {where} = {text:.20}. Correct it.")
+            raise ProxedgeError(
+                f"The header of {self.path} has {where} = {text:.20}, which is not a number from 0 "
+                "to 10 million. Correct it."
+            )
         return number
 
 

@@ -46,7 +46,8 @@ class Readouts:
     def of(cls, table: hdf5.Node) -> "Readouts":
         if not 0 < (count := len(table.item)) <= MAX_READOUTS:
             raise ProxedgeError(
-                f"{table.path} has {count:,} readouts. Save from 1 to {MAX_READOUTS:,} in a file."
+                f"{table.path} has {count:,} readouts. A file must hold from 1 to "
+                f"{MAX_READOUTS:,}: convert the scan again, or split it."
             )
         check_storage(table.item, str(table))
         # Asking HDF5 for the headers alone would read the samples too, and never free them.
@@ -117,7 +118,10 @@ def encoded_lines(table: Readouts) -> Readouts:
     """Those of images and of reference scans: no noise, navigators, dummy scans or the like."""
     table = table[~table.flagged(NOISE, _DUMMY)]
     if table.flagged(*_COMPRESSED).any():
-        raise ProxedgeError(f"The readouts of {table.path} are compressed. Save them without that.")
+        raise ProxedgeError(
+            f"The readouts of {table.path} are compressed. Convert the scan again without "
+            "compression."
+        )
     kept = ~table.flagged(*_AUXILIARY)
     kind = table.fields("number_of_samples", "active_channels", PARTITION)
     place = table.fields(*COUNTERS, LINE, PARTITION, "average", "encoding_space_ref")
@@ -158,8 +162,8 @@ def image_and_reference(lines: Readouts, space: int, separate: bool) -> tuple[Re
     coils = image.field("active_channels")
     if np.ptp(coils) or not 0 < coils[0] <= MAX_COILS:
         raise ProxedgeError(
-            f"Every readout of {lines.path} must have the same 1 to {MAX_COILS} coils. Convert it "
-            "again."
+            f"Every readout of {lines.path} must have the same number of coils, from 1 to "
+            f"{MAX_COILS}. Convert the scan again."
         )
     apart = calibrating & (separate | ~own)
     if apart.any():

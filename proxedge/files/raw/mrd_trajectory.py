@@ -72,8 +72,8 @@ def trajectory_scan(image: Readouts, slices: Slices, encoding: Encoding) -> Scan
 
 def _differing(image: Readouts) -> ProxedgeError:
     return ProxedgeError(
-        f"The readouts of {image.path} differ in length, or its images in their trajectories. "
-        "Save the images that share one in a file of their own."
+        f"The readouts of {image.path} differ in length, or its images have different "
+        "trajectories. Save the images that share a trajectory in a file of their own."
     )
 
 

@@ -73,8 +73,8 @@ def _extended(
 def _check_size(shape: tuple[int, ...], path: Path) -> None:
     if 8 * math.prod(shape) > MAX_BYTES:
         raise ProxedgeError(
-            f"{path} has shape {shape}, over the limit of {MAX_BYTES // 2**30} GiB. Compress its "
-            "coils."
+            f"{path} has shape {shape}, over the limit of {MAX_BYTES // 2**30} GiB. Reduce the "
+            "number of coils by coil compression."
         )
 
 

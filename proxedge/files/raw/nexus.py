@@ -102,7 +102,9 @@ def _angles(entry: Entry, frames: int, views: np.ndarray) -> np.ndarray:
     if node.shape == (frames,):
         return degrees(node, views)
     if len(angles := degrees(node)) not in (frames, len(views)):
-        raise ProxedgeError(f"{node} has {len(angles)} angles for {frames} frames. Correct it.")
+        raise ProxedgeError(
+            f"{node} has {len(angles)} angles for {frames} frames. Save one angle for each frame."
+        )
     return angles if len(angles) == len(views) else angles[views]
 
 

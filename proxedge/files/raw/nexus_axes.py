@@ -25,7 +25,8 @@ class Axes:
         system = entry.attribute("NeXus_Coordinate_System") or ("ESRF" if is_old else "McStas")
         if system.lower() not in _XYZ:
             raise ProxedgeError(
-                f"{entry} has NeXus_Coordinate_System = '{system:.20}'. Save it in McStas's axes."
+                f"{entry} has NeXus_Coordinate_System = '{system:.20}'. Only McStas's axes are "
+                "read, with y up and z along the beam. Save the scan in those."
             )
         return cls(_XYZ[system.lower()])
 
@@ -49,7 +50,7 @@ class Axes:
             elif not np.allclose(np.minimum(angles, 360 - angles), 0, atol=0.01):
                 raise ProxedgeError(
                     f"{turn} turns the detector by {angles[0]:g}°, and only flips are supported. "
-                    "Turn the radiographs upright, and remove it."
+                    "Turn the radiographs upright, and remove that transformation."
                 )
         return axes
 

@@ -105,7 +105,9 @@ def _centre_row(detector: Node, rows: int) -> float | None:
     if (mm := length_mm(node)) is not None:
         row = mm / (length_mm(detector.get("y_pixel_size", "x_pixel_size")) or math.nan)
     if not 0 <= row <= rows - 1:
-        raise ProxedgeError(f"{node} is no row of the detector. Save it in pixels, or remove it.")
+        raise ProxedgeError(
+            f"{node} does not lie on a row of the detector. Save it in pixels, or remove it."
+        )
     return row
 
 

@@ -56,5 +56,8 @@ def length_mm(node: Node | None) -> float | None:
     if (values := millimetres(node)) is None:
         return None
     if not np.allclose(values, values[0], rtol=1e-3, atol=0):
-        raise ProxedgeError(f"{node} changes during the scan. Save one file for each value.")
+        raise ProxedgeError(
+            f"{node} changes during the scan. It must be constant, so save the frames of each "
+            "value as a separate scan."
+        )
     return abs(float(values[0])) or None

@@ -51,7 +51,8 @@ def read_scan(path: Path, key: str | None = None) -> Scan:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ProxedgeError(
-            f"{path} is no scan that proxedge reads. Save it as one of {', '.join(SUFFIXES)}."
+            f"{path} is not in a format that proxedge reads as a scan. Save it as one of "
+            f"{', '.join(SUFFIXES)}."
         )
     if suffix in hdf5.SUFFIXES:
         return scan_named(path).read()

@@ -49,7 +49,7 @@ def sinogram_scan(arrays: Mapping[str, Stored], name: str, *, axis: int | None =
     stored = arrays[name]
     if stored.dtype.kind == "c":
         raise ProxedgeError(
-            f"{stored} is complex, so it is no sinogram. If it is k-space, name it 'kspace'."
+            f"{stored} is complex, so it cannot be a sinogram. If it is k-space, name it 'kspace'."
         )
     scanner = _geometry(arrays)
     if axis is None:

@@ -58,7 +58,7 @@ def _image(arrays: Mapping[str, Stored], maps: Stack | None) -> dict[str, Any]:
     if "matrix" in arrays:
         sides = as_numbers(arrays["matrix"])
         if len(sides) > 2 or min(sides) < 1:
-            raise ProxedgeError(f"{arrays['matrix']} is no size. Save [rows, columns].")
+            raise ProxedgeError(f"{arrays['matrix']} is not an image size. Save [rows, columns].")
         image["size"] = (round(sides[0]), round(sides[-1]))
     elif maps is not None:
         image["size"] = maps.shape[-2:]

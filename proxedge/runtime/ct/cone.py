@@ -63,7 +63,10 @@ class ConeCT(FanCT):
     @model_validator(mode="after")
     def _flat_panel(self) -> Self:
         if self.detector == "curved":
-            raise ValueError("has a curved detector, and a cone beam's must be flat. Rebin it.")
+            raise ValueError(
+                "has a curved detector, and a cone beam's must be flat. Rebin the radiographs onto "
+                "a flat detector."
+            )
         if self.disc_mu is not None:
             raise ValueError("has disc_mu, which is for single slices. Leave it out.")
         if abs(tilt := number_of(self.tilt_deg, 0)) > _MOST_TILT_DEG:

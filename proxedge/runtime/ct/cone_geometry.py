@@ -41,8 +41,9 @@ class ConeGeometry(CtGeometry):
         """Those of the binned detector whose rays cross the volume."""
         if not (rows := self.orbit.binned(self.binning).rows_through(self.voxels)):
             raise ProxedgeError(
-                f"No ray crosses slices at centre_mm = {self.voxels.centre_mm:g}. It is their "
-                "distance along the axis from the central ray. Correct it, or centre_row."
+                f"No ray crosses slices at centre_mm = {self.voxels.centre_mm:g}. centre_mm is the "
+                "slices' distance from the central ray, along the axis. Correct it under [image], "
+                "or correct centre_row under [scanner]."
             )
         return rows
 

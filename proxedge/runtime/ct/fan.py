@@ -125,9 +125,10 @@ class FanCT(Tomograph):
         else:
             return scan
         warnings.warn(
-            "The views clearly fit the other sense of rotation than was stated, so that is used. "
-            f"Set reverse = {str(not self.reverse).lower()} under [scanner], for scans that show "
-            "it less clearly. If the detector's columns were flipped, the image is mirrored.",
+            "The views clearly fit the other sense of rotation than was stated, so that sense is "
+            f"used. Set reverse = {str(not self.reverse).lower()} under [scanner], since another "
+            "scan may not show its sense so clearly. If the detector's columns were flipped, the "
+            "image is mirrored.",
             stacklevel=2,
         )
         return noted(scan, "reverse", not self.reverse)

@@ -252,8 +252,8 @@ class CtGeometry(Geometry):
     def simulated(self, scan: Scan) -> Scan:
         if self.scanner.gives("dose"):
             raise ProxedgeError(
-                "dose lowers that of measured raw scans, and these are images. To simulate scans "
-                "of them, give photons under [scanner] in its place."
+                "dose under [scanner] lowers the dose of measured raw scans, and these are images. "
+                "To simulate scans of images, give photons in its place."
             )
         turning = self.scanner.model_dump(include={"angles_deg", "reverse"}, exclude_defaults=True)
         return replace(scan, scanner={**turning, "axis": self.axis, **self.beam.stated()})

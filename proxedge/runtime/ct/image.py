@@ -60,7 +60,7 @@ class CtImage(Imaging):
         if grid.units != "HU" or grid.channels != 1:
             raise ProxedgeError(
                 f"ct-image takes grey CT images in HU, and these are in '{grid.units}'. If they "
-                'are HU, set units = "HU" under [image]. Else use kind = "identity".'
+                'are HU, set units = "HU" under [image]. Otherwise, use kind = "identity".'
             )
         return ImageGeometry(
             self, grid, _TUNING, self.dose, self.kernel, self.noise_model == "patches"

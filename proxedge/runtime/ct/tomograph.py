@@ -120,7 +120,8 @@ class Tomograph(Scanner):
             raise ValueError("has both noise_std and photons. Keep one.")
         if self.weighting not in (None, "even") and self.noise_std is not None:
             raise ValueError(
-                f'has weighting = "{self.weighting}", and one noise_std for all rays. Keep one.'
+                f'has weighting = "{self.weighting}", but noise_std gives all rays the same noise. '
+                "Keep one."
             )
         if self.photons is None and (keys := [key for key in _EXPOSURE if self.gives(key)]):
             raise ValueError(
@@ -163,9 +164,9 @@ class Tomograph(Scanner):
         }
         if keys := [f"{key} = {getattr(self, key):g}" for key, clash in clashes.items() if clash]:
             warnings.warn(
-                f"The protocol has {' and '.join(keys)}, but {len(angles)} angles are listed, from "
-                f"{min(angles):g}° to {max(angles):g}°, and those are used. Leave that out; to "
-                "keep fewer views, set view_step.",
+                f"The protocol has {' and '.join(keys)}, but {len(angles)} angles are listed, "
+                f"from {min(angles):g}° to {max(angles):g}°, and those angles are used. Remove "
+                f"{' and '.join(keys)} from the protocol. To keep fewer views, set view_step.",
                 stacklevel=2,
             )
 
@@ -206,8 +207,8 @@ class Tomograph(Scanner):
     def _line_integrals(self, scan: Scan) -> Scan:
         if sum(self.air_columns or ()) >= scan.data.shape[2]:
             raise ProxedgeError(
-                f"air_columns covers all {scan.data.shape[2]} columns. Give only those at each "
-                "end that the object never shades."
+                f"air_columns covers all {scan.data.shape[2]} columns. Give only the number of "
+                "columns at each end that the object never shades."
             )
         if scan.counts or (self.counts and scan.origin == "measured"):
             if scan.flats is None and not self.air_columns:
@@ -344,6 +345,6 @@ def check_on_detector(key: str, place: float, unit: str, count: int) -> None:
 def _check_size(views: int, across: float) -> None:
     if views * across > MAX_RAYS:
         raise ProxedgeError(
-            f"{views} views across {across:.0f} detector widths is over the limit of "
-            f"{MAX_RAYS:,} rays a slice. Check pixel_mm and detector_mm, or bin the data."
+            f"{views} views across {across:.0f} detector cells is over the limit of {MAX_RAYS:,} "
+            "rays a slice. Check pixel_mm and detector_mm, or bin the data."
         )

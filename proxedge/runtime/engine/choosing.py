@@ -76,7 +76,10 @@ def choose_engine(device: str | Engine = "auto", precision: Precision = "float32
     """A named device must work. `auto` is CUDA, WebGPU on a real GPU, or else the CPU."""
     if isinstance(device, Engine):
         if device.precision != precision:
-            raise DeviceError(f"The protocol asks for {precision}, and the engine has another.")
+            raise DeviceError(
+                f"The protocol asks for {precision}, but the engine that was passed runs in "
+                f"{device.precision}. Change `precision`, or pass the device's name."
+            )
         return device
     if device == "auto":
         chosen = _automatic(precision)

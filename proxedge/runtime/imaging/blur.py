@@ -65,7 +65,7 @@ class Blur(Imaging):
                 "one length."
             )
         if np.sum(self.kernel) <= 1e-3 * np.abs(self.kernel).sum():
-            raise ValueError("kernel must have a positive sum. Give the image of a point.")
+            raise ValueError("kernel must have a positive sum. Give the point spread function.")
         return self
 
     def _on(self, grid: Grid) -> Degradation:

@@ -37,7 +37,10 @@ class CustomGeometry(Degradation):
             data = Stack.of(np.asarray(data)[None])
         kind = self.operator.forward(np.zeros(self.grid.shape, np.float32)).dtype
         if np.iscomplexobj(next(iter(data))) and kind != np.complex64:
-            raise ProxedgeError("The data are complex, and the operator is real. Correct one.")
+            raise ProxedgeError(
+                "The data are complex, and the operator is real. Give real data, or an operator "
+                "that returns complex values."
+            )
         return data.map(lambda one: one.reshape(shape).astype(kind))
 
     def estimated_noise(self, data: np.ndarray) -> float:

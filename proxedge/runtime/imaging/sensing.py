@@ -36,12 +36,15 @@ class CompressedSensing(Imaging):
 
     def _image_shape(self, data: tuple[int, ...], image: ImageTable) -> tuple[int, ...]:
         if image.size is None:
-            raise ProxedgeError("The scan does not say how large its images are. Add [image] size.")
+            raise ProxedgeError(
+                "The scan does not say how large its images are. Add `size` under [image]."
+            )
         count = self._count(image.size)
         if data not in ((1, count), (3, count)):
             raise ProxedgeError(
                 f"A slice of the scan has shape {data}, and this rate and size give {count} values "
-                f"for each channel. Correct them, or save the data as [slices, 1 or 3, {count}]."
+                "for each channel. Correct rate or size, or save the data as [slices, 1 or 3, "
+                f"{count}]."
             )
         return image.size if data[0] == 1 else (3, *image.size)
 

@@ -87,7 +87,10 @@ def _check(operator: Operator) -> None:
     y = white_noise(rng, forward)
     backward = operator.adjoint(y)
     if not (np.isfinite(forward).all() and np.isfinite(backward).all() and forward.any()):
-        raise ProxedgeError("The operator returns zeros, or values that are not finite. Mend it.")
+        raise ProxedgeError(
+            "The operator returns zeros, or values that are not finite. Check its forward function "
+            "and its adjoint."
+        )
     mixed = operator.forward(2 * x[0] - 3 * x[1]) - (2 * forward[0] - 3 * forward[1])
     if np.abs(mixed).max() > 10 * _TOLERANCE * np.abs(forward).max():
         raise ProxedgeError(

@@ -123,4 +123,6 @@ class _Checked(Linear):
 
 def _check(shape: Shape, wanted: Shape) -> None:
     if tuple(shape[-len(wanted) :]) != tuple(wanted):
-        raise ProxedgeError(f"The operator takes arrays of shape {wanted}, and got {shape}.")
+        raise ProxedgeError(
+            f"The operator takes arrays of shape {wanted}, and got {shape}. Reshape the array."
+        )

@@ -110,7 +110,9 @@ class Iterative(Method):
     @model_validator(mode="after")
     def _refines_one_run(self) -> Self:
         if self.refiner is not None and self.draws > 1:
-            raise ValueError("has a refiner, which follows one run, and samples. Keep one.")
+            raise ValueError(
+                "has both a refiner and samples, but a refiner follows one run. Keep one."
+            )
         return self
 
     @property
@@ -137,12 +139,15 @@ class Iterative(Method):
         if self.refiner is None:
             return None
         if not isinstance(self.refiner, Model):
-            raise ProxedgeError("The refiner is not read yet. Use proxedge.Pipeline.")
+            raise ProxedgeError(
+                "The refiner has not been loaded. Pass the protocol to proxedge.Pipeline, which "
+                "loads it."
+            )
         manifest = self.refiner.manifest
         if manifest.kind != "refiner":
             raise ProxedgeError(
-                f"{manifest.name} is a model of kind {manifest.kind}, and no refiner. Name "
-                '"ct-refiner", or one from `proxedge train refiner`.'
+                f"{manifest.name} is a model of kind {manifest.kind}, and not a refiner. Name "
+                '"ct-refiner", or a refiner from `proxedge train refiner`.'
             )
         if (manifest.units, 1) != (grid.units, grid.channels):
             raise ProxedgeError(
@@ -208,7 +213,10 @@ class Learned(Solver):
         if not isinstance(listed, list | tuple) or len(listed) <= 2:
             return table
         if table.get("steps", len(listed)) != len(listed):
-            raise ValueError(f"lists {len(listed)} levels in sigma, one a step. Leave out steps.")
+            raise ValueError(
+                f"lists {len(listed)} levels in sigma, which sets the number of steps. Leave out "
+                "steps."
+            )
         return table | {"steps": len(listed)}
 
     def levels(self, prior: Prior) -> np.ndarray | None:
@@ -219,8 +227,8 @@ class Learned(Solver):
         is_known = 0.999 * low <= min(self.sigma) and max(self.sigma) <= 1.001 * high
         if prior.manifest.kind == "diffusion" and not is_known:
             raise ProxedgeError(
-                f"{prior.manifest.name} knows noise levels from {low:.4g} to {high:.4g}. Keep "
-                "`sigma` within them."
+                f"{prior.manifest.name} was trained for noise levels from {low:.4g} to {high:.4g}. "
+                "Keep `sigma` within them."
             )
         levels = np.array(self.sigma) / prior.scale.span
         return levels if len(levels) > 2 else np.geomspace(levels[0], levels[-1], self.steps)
@@ -230,7 +238,7 @@ class Learned(Solver):
         if self.gives("alpha") and self.samples and self.samples < least_samples(self.alpha):
             raise ValueError(
                 f"has {self.samples} samples, and alpha = {self.alpha:g} needs at least "
-                f"{least_samples(self.alpha)}. Draw more, or raise alpha."
+                f"{least_samples(self.alpha)}. Draw more samples, or raise alpha."
             )
         return self
 

@@ -37,8 +37,8 @@ class Diffusion(Learned):
     def _dps_is_checked(self) -> Self:
         if self.sampler == "dps" and self.precision != "float32":
             raise ValueError(
-                f"has DPS in {self.precision}, and no probe checks a model's derivative in that "
-                "precision. Remove `precision`, or choose another sampler."
+                f"has DPS in {self.precision}, but DPS needs the model's derivative, which is "
+                "checked only in float32. Remove `precision`, or choose another sampler."
             )
         return self
 

@@ -38,8 +38,8 @@ class RefinedDirect(Iterative):
         model = super().refining(grid)
         if model and not model.manifest.rounds:
             raise ProxedgeError(
-                f"{model.manifest.name} takes no rounds, so it must follow a solver. Set refiner = "
-                '"ct-refiner-2", or name = "pgd" with a model.'
+                f"{model.manifest.name} does not work in rounds, so it must follow an iterative "
+                'method. Set refiner = "ct-refiner-2", or name = "pgd" with a model.'
             )
         return model
 

@@ -109,8 +109,8 @@ class PlugAndPlay(Learned):
     def potential(self, prior: Prior) -> Potential | None:
         if self.objective and prior.manifest.kind != "lpn":
             raise ProxedgeError(
-                f"{prior.manifest.name} is a plain denoiser, which minimises nothing. Remove "
-                "`objective` from the protocol."
+                f"{prior.manifest.name} is a plain denoiser, which has no objective to record. "
+                "Remove `objective` from the protocol."
             )
         return prior.potential if self.objective else None
 

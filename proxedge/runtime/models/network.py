@@ -136,7 +136,10 @@ class Network:
         """Refuse to go on unless this provider and precision give the model's known answer."""
         manifest, engine = self.model.manifest, self.engine
         if manifest.probe is None:
-            raise DeviceError(f"{manifest.name} has no probe. Make it with `proxedge export`.")
+            raise DeviceError(
+                f"{manifest.name} has no probe, the stored answer that checks it on a device. Make "
+                "the model with `proxedge export`."
+            )
         answer = self(*manifest.probe_inputs(manifest.probe.shape))
         expected = np.array(manifest.probe.values)
         error = relative_error(probe_values(answer, len(expected)), expected)

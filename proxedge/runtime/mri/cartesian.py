@@ -94,8 +94,8 @@ class Mri(CoilScanner):
             centre = min(max(centre, LEAST_CENTRE), LARGEST_CENTRE, *axes)
         if centre > min(axes) or (centre ** len(axes) > count and self.pattern != "equispaced"):
             raise ProxedgeError(
-                f"A centre of {centre} does not fit in {shape} at acceleration = {acceleration:g}. "
-                "Lower one of them."
+                f"A fully sampled centre of {centre} does not fit in {shape} at acceleration = "
+                f"{acceleration:g}. Lower centre or acceleration under [scanner]."
             )
         block = tuple(middle(n, centre) for n in axes)
         if self.pattern == "equispaced":

@@ -74,7 +74,7 @@ class CoilScanner(Scanner):
         if self.coils == slices == 1 < coils:
             raise ProxedgeError(
                 f"The protocol has coils = 1, but the scan has {coils}. If those are slices, save "
-                "them as [slices, 1, rows, columns]. Else leave coils out."
+                "them as [slices, 1, rows, columns]. Otherwise, leave coils out."
             )
         references = self._maps_of(scan, (slices, coils, *sides))
         whitens = scan.coil_noise is not None and self.prewhiten is not False
@@ -107,7 +107,7 @@ class CoilScanner(Scanner):
         if (coils := self.coils or 1) * values > MAX_SAMPLES:
             raise ProxedgeError(
                 f"{coils} coils of {values:,} values is over the limit of {MAX_SAMPLES:,} values a "
-                "slice. Compress the coils."
+                "slice. Reduce the number of coils by coil compression."
             )
         return self.replace(
             coils=coils,

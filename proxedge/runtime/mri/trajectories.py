@@ -32,7 +32,8 @@ class Trajectory:
         if not 0 < reach <= EDGE:
             raise ProxedgeError(
                 f"The trajectory reaches {reach:.4g}, and must be in cycles a pixel, within ±0.5. "
-                "Divide radians by 2π, and cycles a field of view by the image's side."
+                "If it is in radians, divide it by 2π. If it is in cycles a field of view, divide "
+                "it by the image's side."
             )
         points = points.reshape(-1, *points.shape[-2:]).astype(float)
         return cls(points.shape, np.round(points / _STEP).astype("<i4").tobytes())
@@ -47,7 +48,9 @@ class Trajectory:
 
 def _read_or_named(value: Any) -> Trajectory | str:
     if not isinstance(value, Trajectory | str):
-        raise ValueError("trajectory must name a file that holds one.")
+        raise ValueError(
+            "trajectory must name a file that holds the trajectory, such as an .npy file."
+        )
     return value
 
 

@@ -48,7 +48,10 @@ def scan_among(files: Sequence[Path]) -> Radiographs | None:
     scans = scans_at(files[0].parent) if len(files) > 1 else []
     whole = [scan for scan in scans if names >= {file.name for file in scan.files}]
     if len(whole) > 1:
-        raise ProxedgeError(f"These radiographs are of {len(whole)} scans. Name their folder.")
+        raise ProxedgeError(
+            f"These radiographs belong to {len(whole)} scans. Give their folder in place of the "
+            "files."
+        )
     return next(iter(whole), None)
 
 
@@ -59,7 +62,9 @@ def scans_at(path: Path) -> list[Radiographs]:
             return []
         if (scan := _scan_of(path)) is None:
             _read(path)
-            raise ProxedgeError(f"No radiographs of {path} were found. Copy them beside it.")
+            raise ProxedgeError(
+                f"No radiographs of {path} were found. Copy them into the same folder as that file."
+            )
         return [scan]
     scans = list(filter(None, map(_scan_of, _files_for(path))))
     # A file whose own radiographs are elsewhere has no claim on those that another one names.
@@ -107,7 +112,8 @@ def with_geometry(scan: Scan, file: Path) -> Scan:
                 found.append(stated)
     if any(stated != found[0] for stated in found):
         raise ProxedgeError(
-            f"Several geometry files beside {file} fit it. Give the one that is meant its name."
+            f"Several geometry files beside {file} fit it. Rename the right geometry file to match "
+            "the scan's name, or move the others away."
         )
     return found[0].applied_to(scan) if found else scan
 

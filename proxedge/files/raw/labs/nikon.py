@@ -25,9 +25,9 @@ _SIDEWAYS = (
     *("ObjectOffsetX", "ObjectOffsetXStart", "DetectorOffsetX"),
 )
 _UNSUPPORTED = {
-    "ObjectTilt": "as in laminography. Scan with none",
-    "ObjectOffsetY": "which is not supported. Scan with none",
-    "Scattering": "and scatter is not subtracted here. Set it to 0 there, to go without",
+    "ObjectTilt": "as in laminography, which is not supported. Scan without a tilt",
+    "ObjectOffsetY": "which is not supported. Scan without that offset",
+    "Scattering": "and proxedge does not subtract scatter. Set it to 0 in that file",
 }
 _MOST_STRETCH = 0.01
 _MOST_GAIN = 0.05  # Nikon's presets are scaled to about 1
@@ -69,7 +69,10 @@ def views_of(path: Path) -> list[Path]:
     """The name, the separator and a number, whatever words that name holds."""
     keys, folder = _keys(path), folder_of(path)
     if not folder.is_dir():
-        raise ProxedgeError(f"{path} has an InputFolderName, and {folder} is missing. Copy it too.")
+        raise ProxedgeError(
+            f"{path} names its radiographs' folder in InputFolderName, but {folder} is missing. "
+            "Copy that folder too."
+        )
     name = keys.text("InputName") or keys.text("Name") or path.stem
     separator = re.escape(keys.text("InputSeparator")) or "[_ ]?"
     pattern = re.compile(re.escape(name) + separator + "[0-9]+", re.IGNORECASE)
@@ -111,10 +114,14 @@ def _refuse_unsupported(keys: _Keys) -> None:
             raise ProxedgeError(f"{path} has {name}={value(name):g}, {remedy}.")
     for name in (*_LENGTHS.values(), "DetectorPixelSizeY"):
         if value(name) <= 0:
-            raise ProxedgeError(f"{path} has {name}={value(name):g}. Copy the file again.")
+            raise ProxedgeError(
+                f"{path} has {name}={value(name):g}, and a length must be positive. Correct it, or "
+                "copy the file again."
+            )
     if not math.isclose(value("DetectorPixelSizeX"), value("DetectorPixelSizeY"), rel_tol=0.01):
         raise ProxedgeError(
-            f"{path} has oblong cells (DetectorPixelSizeY), and they must be square. Resample them."
+            f"{path} has oblong cells (DetectorPixelSizeY), and cells must be square. Resample the "
+            "radiographs."
         )
     if (unit := keys.text("Units") or "mm").lower() not in _MM:
         raise ProxedgeError(f"{path} has Units={unit:.20}. Save its lengths in mm.")
@@ -123,7 +130,7 @@ def _refuse_unsupported(keys: _Keys) -> None:
     if abs(value("ObjectOffsetX", "0")) / value("SrcToObject") * half_fan > _MOST_STRETCH:
         raise ProxedgeError(
             f"{path} has an ObjectOffsetX so large that the detector does not face the axis. Rebin "
-            "the radiographs onto one that does."
+            "the radiographs onto a detector that faces it."
         )
 
 

@@ -25,7 +25,9 @@ def number(text: str | None, name: str, path: Path) -> float:
 
 def even_angles(first: float, step: float, count: float, path: Path) -> tuple[float, ...]:
     if not 1 <= count <= MAX_NUMBERS:
-        raise ProxedgeError(f"{path} lists {count:g} views. Copy the file again.")
+        raise ProxedgeError(
+            f"{path} lists {count:g} views, which no scan can have. Copy the file again."
+        )
     return tuple((first + step * np.arange(int(count))).tolist())
 
 

@@ -62,8 +62,8 @@ def read(path: Path) -> Stated:
         )
     if name := next((jaw for jaw in _JAWS if each(jaw, str(_OPEN)).min() < _OPEN), None):
         raise ProxedgeError(
-            f"{path} has a {name}, and the jaws' shadow would be taken for the object. Crop it "
-            "from the radiographs, and remove that key."
+            f"{path} has a {name}, and the jaws' shadow would be taken for the object. Crop that "
+            "shadow from the radiographs, and remove that key."
         )
     if not steady("SourceToDetectorDistance"):
         raise ProxedgeError(

@@ -74,16 +74,20 @@ def _nominal(path: Path) -> Stated:
     for name in filter(_GEOMETRIC.search, sorted(keys("correction").keys() - _OFFSETS)):
         if keys("correction")[name].lower().strip("-0.,") not in ("", "false"):
             raise ProxedgeError(
-                f"{path} has a correction {name:.40}, which cannot be applied. Remove it there, "
-                'and set axis and tilt_deg to "auto".'
+                f"{path} has a correction {name:.40}, which cannot be applied. Remove it from that "
+                'file, and set axis and tilt_deg to "auto" under [scanner].'
             )
     near, far = value("geometry", "sod"), value("geometry", "sdd")
     if near <= 0:
-        raise ProxedgeError(f"{path} has a distance sod of {near:g}. Copy the file again.")
+        raise ProxedgeError(
+            f"{path} has a distance sod of {near:g}, and a distance must be positive. Correct it, "
+            "or copy the file again."
+        )
     voxel = value("volume_acquisition/voxelSize", "X")
     if not np.isclose(value("volume_acquisition/voxelSize", "Y", str(voxel)), voxel, rtol=0.01):
         raise ProxedgeError(
-            f"{path} has oblong cells (voxelSize), and they must be square. Resample them."
+            f"{path} has oblong cells (voxelSize), and cells must be square. Resample the "
+            "radiographs."
         )
     cell, views = voxel * far / near, value("profile", "images")
     return Stated(

@@ -78,7 +78,7 @@ class Stated:
         if not binning:
             cut = " (its RegionPixelsX and RegionPixelsY)" * (self.region == (rows, columns))
             raise ProxedgeError(
-                f"{sizes}{cut}. Use them uncropped, or give the geometry in the protocol and "
-                "move this file away."
+                f"{sizes}{cut}. Use the uncropped radiographs, or give the geometry in the "
+                "protocol and move this file away."
             )
         warnings.warn(f"{sizes}, so they were taken as binned {binning} x {binning}.", stacklevel=2)

@@ -22,8 +22,8 @@ _OTHER_SENSE = (
     "or flip its columns"
 )
 _OTHER_ROWS = (
-    "its rows in the other order. They must run towards rising source_z_mm: flip them, or change "
-    "that sign"
+    "its rows in the other order. Rows must run towards rising source_z_mm: flip the rows, or "
+    "change the sign of source_z_mm"
 )
 
 
@@ -49,7 +49,8 @@ def check_accuracy(gantry: Gantry, pitch: float) -> None:
     if is_offset and pitch > 0.9:
         raise ProxedgeError(
             f"With axis = {gantry.axis:g} some lines have no opposite ray, and a pitch of "
-            f"{pitch:.3g} needs those. Correct axis, or scan at a pitch of 0.9 or less."
+            f"{pitch:.3g} needs opposite rays to measure every line. Correct axis, or scan at a "
+            "pitch of 0.9 or less."
         )
 
 

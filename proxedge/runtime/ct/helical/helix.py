@@ -59,8 +59,8 @@ class Helix:
             if all((np.ptp(own, axis=0) < [0.005, 0.25, 0.05]).all() for own in each):
                 return np.array([own.mean(0) for own in each])
         raise ProxedgeError(
-            f"The flying focal spot does not go round {_MOST_SPOTS} places or fewer in turn, so "
-            "views are missing or out of order. Copy the scan again."
+            f"The flying focal spot does not cycle regularly through {_MOST_SPOTS} or fewer "
+            "positions, so views are missing or out of order. Copy the scan again."
         )
 
     @property
@@ -86,7 +86,8 @@ class Helix:
             at = abs(np.diff(self.angles) - self.step).argmax()
             raise ProxedgeError(
                 f"The views are not evenly spaced: {self.angles_deg[at]:.6g}° is followed by "
-                f"{self.angles_deg[at + 1]:.6g}°. Some are missing or out of order: copy them."
+                f"{self.angles_deg[at + 1]:.6g}°. Some are missing or out of order. Copy the scan "
+                "again."
             )
         if not self.feed_mm:
             raise ProxedgeError(

@@ -52,7 +52,9 @@ class HelicalCT(FanCT):
     @model_validator(mode="after")
     def _whole_turns(self) -> Self:
         if self.arc_deg not in (None, 360) or self.endpoint:
-            raise ValueError("has arc_deg or endpoint, and a helix has whole turns. Leave it out.")
+            raise ValueError(
+                "has arc_deg or endpoint, and a helix has whole turns. Leave both keys out."
+            )
         return self
 
     def described(self) -> dict[str, Any]:
@@ -160,7 +162,8 @@ class HelicalCT(FanCT):
         if self.views not in (None, helix.views_a_turn) and not self.view_step:
             warnings.warn(
                 f"The protocol has views = {self.views}, but the scan has {helix.views_a_turn} a "
-                "turn, and those are used. Leave that out; to keep fewer views, set view_step.",
+                "turn, and the scan's are used. Leave views out of the protocol. To keep fewer "
+                "views, set view_step.",
                 stacklevel=2,
             )
         return helix

@@ -135,5 +135,7 @@ def _from_opposite_rays(sinogram: np.ndarray, angles: np.ndarray, rays: Rays) ->
         best = float(candidates[np.argmin(scores)])
         low, high = max(best - 1.5 * step, 1), min(best + 1.5 * step, detectors - 2)
     if min(scores) > 0.5:
-        raise ProxedgeError(f"Opposite views match about no axis. Check the angles. {_GIVE}")
+        raise ProxedgeError(
+            f"Opposite views do not match at any position of the axis. Check the angles. {_GIVE}"
+        )
     return best

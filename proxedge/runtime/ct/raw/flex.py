@@ -36,7 +36,9 @@ class Flex:
             offsets = np.array(stated, float)
             if offsets.shape == (views, 4) and np.isfinite(offsets).all():
                 return cls(tuple(map(tuple, offsets.tolist())))
-        raise ProxedgeError("The scan's offsets do not fit its views. Make the file again.")
+        raise ProxedgeError(
+            "The scan's source and detector offsets do not fit its views. Make the file again."
+        )
 
     def every(self, step: int) -> Self:
         return replace(self, offsets_mm=self.offsets_mm[::step])

@@ -60,7 +60,7 @@ def _warn(note: dict[str, Any]) -> None:
     findings = {
         "dead_pixels": f"dead detector pixel(s), in column(s) {where}, were interpolated",
         "lost": "lost reading(s) were interpolated",
-        "floored": "reading(s) at or below the dark level were floored",
+        "floored": "reading(s) at or below the dark level were set to half a count",
     }
     if found := [f"{note[key]:,} {text}" for key, text in findings.items() if note[key]]:
         warnings.warn("; ".join(found) + ".", stacklevel=2)
