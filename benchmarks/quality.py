@@ -14,7 +14,6 @@ CASES = {
     "images": IMAGES | {"method": DEFAULT | {"keep_noise": 0.5}},
     "images-smooth": IMAGES | {"method": DEFAULT},
     "rays": RAYS | {"method": DEFAULT},
-    "rays-even": RAYS | {"scanner": RAYS["scanner"] | {"weighting": "even"}, "method": DEFAULT},
 }
 
 

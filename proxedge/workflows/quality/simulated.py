@@ -22,6 +22,7 @@ from proxedge.workflows.quality.uncertainty import derived
 
 _LIMITS = {"dose": (0.01, 1), "noise": (0.1, 500), "repeats": (4, 256)}
 _LESIONS, _USUAL_REPEATS = 1000, (8, 48)
+_MOST_PIXELS = 256 * 512**2  # of one section's scans
 _COMPARED = ("noise_hu", "d_npw", "d_hotelling")
 
 
@@ -53,6 +54,10 @@ def simulated_test(
     phantom, rng = bench.phantom, np.random.default_rng(seed)
     enough = np.clip(math.ceil(_LESIONS / len(phantom.patches)), *_USUAL_REPEATS)
     repeats = int(asked.repeats or enough)
+    if repeats > (most := _MOST_PIXELS // math.prod(phantom.shape)):
+        raise ProxedgeError(
+            f"{repeats} scans on this grid take too much memory. Add --repeats {most}."
+        )
 
     def column(name: str, recipe: Protocol, scans: list[Scan]) -> Column:
         images = _images(Pipeline(recipe, device=device, seed=seed), scans, name)
