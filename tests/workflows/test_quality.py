@@ -66,6 +66,14 @@ def test_a_raw_protocol_s_own_photons_set_its_noise():
     assert noise_at(4e4, dose=1) == pytest.approx([routine], rel=0.1)
 
 
+def test_streaks_of_bone_do_not_spoil_a_faint_edge():
+    scanner = {"kind": "ct-parallel", "views": 30, "photons": 1e5}
+    protocol = {"scanner": scanner, "image": {"size": 96, "pixel_mm": 3.0}}
+    report = proxedge.quality(protocol=protocol, dose=1, repeats=4)
+    low, high = (values(report, "ttf", name, "f50_per_mm") for name in ("soft tissue", "bone"))
+    assert low == pytest.approx(high, rel=0.05)
+
+
 def test_a_scan_gives_the_geometry_that_the_protocol_leaves_out(tmp_path):
     np.savez(tmp_path / "body.npz", hu=phantom(np.random.default_rng(0), 64)[None])
     (scan,) = proxedge.simulate(tmp_path / "body.npz", protocol=RAYS, out=tmp_path / "scan.npz")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.workflows.quality import noise, observers, resolution
-from proxedge.workflows.quality.phantom import EDGES, INSERTS_HU, LESION_HU, Phantom
+from proxedge.workflows.quality.phantom import EDGES, LESION_HU, STRONG, Phantom
 from proxedge.workflows.quality.regions import Ellipse, cut, means_in
 from proxedge.workflows.quality.uncertainty import Estimate, as_json, derived, mean_of
 
@@ -35,20 +35,22 @@ def of_series(slices: np.ndarray, body: Ellipse, pixel_mm: float) -> dict[str, A
     return _uniformity(slices, body) | _texture(np.array(patches), pixel_mm)[0]
 
 
-def of_phantom(
-    uniform: np.ndarray, inserts: np.ndarray, lesions: np.ndarray, phantom: Phantom
-) -> dict[str, Any]:
-    """From repeated scans of each section. The three sections of a scan have the same noise, so
-    most of it cancels in their differences."""
+def of_phantom(sections: np.ndarray, phantom: Phantom) -> dict[str, Any]:
+    """From repeated scans of each section. The sections of a scan have the same noise, so most of
+    it cancels in their differences."""
+    uniform, faint, strong, lesions = sections
     texture, nps = noise_of_repeats(uniform, phantom)
-    rods, changes = phantom.inserts, inserts - uniform
+    rods = phantom.inserts
+    holding = {name: strong if name in STRONG else faint for name in rods}
     cores = {name: Ellipse.circle(rod.centre, 0.6 * rod.radii[0]) for name, rod in rods.items()}
-    ttf = {name: _resolution(changes, rods[name], phantom.pixel_mm) for name in EDGES}
+    ttf = {
+        name: _resolution(holding[name] - uniform, rods[name], phantom.pixel_mm) for name in EDGES
+    }
     present, absent = (cut(x, phantom.patches, phantom.patch) for x in (lesions, uniform))
     lesion = Ellipse.circle((phantom.patch // 2,) * 2, phantom.lesion / 2)
     return {
         **_uniformity(uniform, phantom.body),
-        "inserts_hu": {name: mean_of(means_in(inserts, cores[name])) for name in INSERTS_HU},
+        "inserts_hu": {name: mean_of(means_in(holding[name], cores[name])) for name in rods},
         **texture,
         "ttf": ttf,
         "contrast_kept": mean_of(means_in(present - absent, lesion).mean(axis=1) / LESION_HU),

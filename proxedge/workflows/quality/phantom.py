@@ -1,4 +1,4 @@
-"""The simulated phantom: a body of water with three sections. Lengths are in pixels."""
+"""The simulated phantom: a body of water with four sections. Lengths are in pixels."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from proxedge.workflows.quality.regions import Ellipse
 INSERTS_HU = {"air": -1000, "fat": -100, "soft tissue": 25, "acrylic": 120, "bone": 900}
 EDGES = ("soft tissue", "acrylic", "bone")
 """The inserts whose TTF is measured. The first stands for the lesion's."""
+STRONG = ("air", "bone")
+"""These have a section of their own, since their streaks would swamp a faint edge."""
 LESION_HU = -20
 FINER = 2
 
@@ -58,13 +60,15 @@ class Phantom:
         return self.body.squares(self.patch, self.patch)
 
     def sections(self) -> np.ndarray:
-        """In HU, on a grid that is `FINER`: uniform, with the inserts, and with the lesions."""
+        """In HU, on a grid that is `FINER`: uniform, faint inserts, strong ones, and lesions."""
         half = self.patch // 2
         lesions = [Ellipse.circle((r + half, c + half), self.lesion / 2) for r, c in self.patches]
         water = self._painted([(self.body, 1000)]) - 1000
-        inserts = self._painted(zip(self.inserts.values(), INSERTS_HU.values(), strict=True))
+        rods = {name: (rod, INSERTS_HU[name]) for name, rod in self.inserts.items()}
+        faint = self._painted(rod for name, rod in rods.items() if name not in STRONG)
+        strong = self._painted(rods[name] for name in STRONG)
         spots = self._painted((lesion, LESION_HU) for lesion in lesions)
-        return np.stack([water, water + inserts, water + spots])
+        return np.stack([water, water + faint, water + strong, water + spots])
 
     def _painted(self, shapes: Iterable[tuple[Ellipse, float]]) -> np.ndarray:
         """A pixel on an edge has about the share of it that lies inside."""

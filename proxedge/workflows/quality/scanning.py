@@ -116,7 +116,7 @@ def _for_rays(protocol: Protocol) -> Bench:
 def _direct_noise_hu(bench: Bench) -> float:
     method = bench.protocol.method if isinstance(bench.protocol.method, Direct) else Direct()
     pipeline = Pipeline(replace(bench.protocol, method=method), device="cpu")
-    images = pipeline.run(bench.scans(4, np.random.default_rng(0))[0]).image
+    images = np.asarray(pipeline.run(bench.scans(4, np.random.default_rng(0))[0]).image)
     return float(noise_of_repeats(images, bench.phantom)[0]["noise_hu"].value)
 
 

@@ -61,8 +61,8 @@ def simulated_test(
 
     def column(name: str, recipe: Protocol, scans: list[Scan]) -> Column:
         images = _images(Pipeline(recipe, device=device, seed=seed), scans, name)
-        pictures = {"Inserts": images[1][0].copy(), "Lesions": images[2][0].copy()}
-        return Column(name, of_phantom(images[0], images[1], images[2], phantom), pictures)
+        pictures = {"Faint inserts": images[1, 0].copy(), "Lesions": images[3, 0].copy()}
+        return Column(name, of_phantom(images, phantom), pictures)
 
     is_direct = isinstance(protocol.method, Direct)
     direct, scans = protocol.method if is_direct else Direct(), bench.scans(repeats, rng)
