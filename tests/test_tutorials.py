@@ -11,8 +11,7 @@ from typer.testing import CliRunner
 
 import proxedge
 from proxedge.cli import app
-from tests.dicoms import ct_series
-from tests.toys import phantoms
+from tests.site import Patient
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,18 +23,19 @@ def blocks(page, language):
 
 def test_the_first_calibration(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for number in range(51):
-        folder = Path("archive", f"patient-{number}") if number < 50 else Path("new-patient")
-        tags = {"PatientID": f"{number}", "SeriesDescription": "Abdomen", "PixelSpacing": [3, 3]}
-        ct_series(folder, phantoms(1, 64, number), **tags)
+    for number in range(111):
+        folder = "archive" if number < 60 else "low-dose" if number < 110 else "new-patient"
+        dose = 1 if folder == "archive" else 0.25
+        Patient(number).save(Path(folder), 1, dose, SeriesDescription="Abdomen")
     lines = "".join(blocks("first-calibration.md", "sh")).replace("\\\n", "").splitlines()
     printed = ""
     for line in lines:
-        program, *words = shlex.split(line.replace("12,256,256", "0,32,32"), comments=True)
+        program, *words = shlex.split(line.replace("12,256,256", "0,48,48"), comments=True)
         assert program == "proxedge"
         printed += CliRunner().invoke(app, words, catch_exceptions=False).stdout
     assert "mean of a 20 mm lesion" in printed
-    assert re.search(r"20 mm disc at 0,32,32 .* yes", printed)
+    assert "with the matched noise added" in " ".join(printed.split())
+    assert re.search(r"20 mm disc at 0,48,48 .* yes", printed)
     assert {"result.html", "certified"} <= set(os.listdir())  # noqa: PTH208
 
 
