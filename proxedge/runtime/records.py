@@ -86,7 +86,7 @@ class Verdict(TypedDict):
 
 
 class Record(TypedDict, total=False):
-    """docs/files.md describes each key. Another program's result has few of them."""
+    """docs/reference/files.md has each key. Another program's result has few of them."""
 
     format: int
     version: str

@@ -31,7 +31,7 @@ class Images(Generic[Values]):
     pixel_mm: np.ndarray | None = None
     labels: Values | None = None
     source: dict[str, Any] | None = None
-    """Whose images these are and where they lie (see docs/files.md). It is never printed."""
+    """Whose images these are and where they lie (docs/reference/files.md). It is never printed."""
     guessed: bool = False
     """Whether the file leaves its units unsaid."""
     notes: Mapping[str, str] = field(default_factory=dict)

@@ -69,7 +69,7 @@ class Result:
     region: np.ndarray | None = None
     subject: str | None = None
     record: Record | None = None
-    """What ran (see docs/files.md); `None` for another program's result."""
+    """What ran (see docs/reference/files.md); `None` for another program's result."""
     raw_lower: np.ndarray | None = None
     raw_upper: np.ndarray | None = None
     """In a certified result, the ends before the calibration widened them."""
