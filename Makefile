@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/runtime-installed
 	$(BIN)/proxedge demo
@@ -15,6 +15,9 @@ lint: .venv/tests-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/docs-installed
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
 .venv/runtime-installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[cpu]"
@@ -22,4 +25,8 @@ lint: .venv/tests-installed
 
 .venv/tests-installed: .venv/runtime-installed
 	$(BIN)/python -m pip install --quiet --editable ".[cpu,export,cluster,serve,test]"
+	touch $@
+
+.venv/docs-installed: .venv/runtime-installed
+	$(BIN)/python -m pip install --quiet --editable ".[cpu,docs]"
 	touch $@
