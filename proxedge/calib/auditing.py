@@ -96,7 +96,8 @@ def audit(calibration: Calibration, cases: Sequence[Case]) -> Audit:
             )
     if not by_subject:
         raise ProxedgeError(
-            f"No slice has a pixel {REGIONS[region]}, so there is nothing to audit. Give others."
+            f"No slice has a pixel {REGIONS[region]}, so there is nothing to audit. Give results "
+            "that have such pixels."
         )
     promised = [REGION, *certified]
     jointly = len(promised) + len(measured)

@@ -123,11 +123,13 @@ def calibrate_as(plan: Plan, source: Source) -> Calibration:
 
 def require_ct_units(plan: Plan, units: str | None) -> None:
     if plan.lesions and units not in ("HU", None):
-        raise ProxedgeError(f"Lesions are in HU, but the units are '{units}'. Leave them out.")
+        raise ProxedgeError(
+            f"Lesions are defined in HU, but the units are '{units}'. Calibrate without lesions."
+        )
     if units not in ("HU", None) and (named := set(plan.tissues) & set(CT_TISSUES.values())):
         raise ProxedgeError(
-            f"The tissue {min(named)} is found in HU, but the units are '{units}'. Name labels by "
-            "their numbers instead."
+            f"The tissue {min(named)} is defined in HU, but the units are '{units}'. Name labels "
+            "by their numbers instead."
         )
 
 

@@ -85,8 +85,8 @@ class Case:
         array: np.ndarray | None = getattr(self, name)
         if array is None:
             raise ProxedgeError(
-                f"The calibration's results had '{name}', from which it sets the intervals, and "
-                "this one has not. Reconstruct it again, or calibrate on results without it."
+                f"The calibration sets its intervals from the array '{name}', which this result "
+                "lacks. Reconstruct it again, or calibrate on results without that array."
             )
         return array
 
@@ -130,7 +130,8 @@ def _checked(array: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray
         float(array.min()) >= -LARGEST and float(array.max()) <= LARGEST
     ):
         raise ProxedgeError(
-            f"'{name}' must hold real numbers within ±{LARGEST:g}, and no NaN. Replace the others."
+            f"'{name}' must hold real numbers within ±{LARGEST:g}, and no NaN. Replace any other "
+            "values."
         )
     dtype = {"region": np.bool_, "labels": np.int32}.get(name, np.float32)
     array = np.ascontiguousarray(array, dtype)

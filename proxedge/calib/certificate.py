@@ -29,7 +29,7 @@ _WITHOUT_TISSUES = (_AVERAGE + "pixel, tissue or subject.",)
 _WITH_TISSUES = (
     _AVERAGE + "pixel or subject.",
     "Tissues are defined by the truth, and each one's promise is about the subjects that have it. "
-    "One shift had to pass the bound of every tissue, so the promise holds for all at once.",
+    "The intervals had to pass the test for every tissue, so all the promises hold at once.",
 )
 DRAWN_SLICES = (
     "Slices were drawn at random from each subject's volumes, so the promise is about whole "
@@ -105,7 +105,7 @@ class Match(TypedDict):
 
 
 class Certificate(Figures):
-    """A plain dict, ready for JSON. docs/calibration-reference.md explains each key."""
+    """A plain dict, ready for JSON. docs/reference/calibration.md explains each key."""
 
     statement: str
     assumptions: list[str]
@@ -219,7 +219,8 @@ def _statement(plan: Plan, region: str, subjects: int, promises: list[Promise]) 
         which = f"each of the {len(promises)} measurements that it lists"
         which = f"the {name_of(promises[0])}" if len(promises) == 1 else which
         caveat += (
-            f" At once with that, {which} is missed at most {100 * plan.epsilon:.12g}% of the time."
+            f" Under the same guarantee, {which} is missed at most {100 * plan.epsilon:.12g}% of "
+            "the time."
         )
     return (
         f"{chance} over the draw of the {subjects} calibration subjects, the intervals of a new "

@@ -79,7 +79,7 @@ def subject_curves(
 def require_part(part: str, having: int, subjects: int, plan: Plan) -> None:
     if having < plan.least_for_part:
         raise ProxedgeError(
-            f"Too few subjects have any {part}: for {plan.levels} the bound takes at least "
-            f"{plan.least_for_part}, and {having} of its {subjects} do. Add such subjects, "
-            "leave that tissue out, or raise epsilon or delta."
+            f"Too few subjects have any {part}: for {plan.levels} the bound needs at least "
+            f"{plan.least_for_part}, and {having} of the {subjects} bounding subjects do. Add "
+            "such subjects, leave that tissue out, or raise epsilon or delta."
         )

@@ -90,10 +90,10 @@ class Plan:
     def require(self, subjects: int) -> None:
         if subjects < (needed := self.subjects_needed):
             raise ProxedgeError(
-                f"Too few subjects: for {self.levels} it takes at least {needed} in total "
-                f"({self.method}, {self.bound} bound), and {subjects} can be used. Slices of one "
-                "subject count once. Add subjects (several times the least gives much shorter "
-                "intervals), or raise epsilon or delta."
+                f"Too few subjects: for {self.levels} a calibration needs at least {needed} in "
+                f"total ({self.method}, {self.bound} bound), and {subjects} can be used. Slices "
+                "of one subject count once. Add subjects (three times that minimum gives much "
+                "shorter intervals), or raise epsilon or delta."
             )
 
     def fitting_subjects(self, subjects: int) -> int:
@@ -143,12 +143,13 @@ def make_plan(
         raise ProxedgeError(f"groups is {groups}, over the limit of {MOST_GROUPS}. Try 8.")
     if method == "rcps" and (groups not in (None, 1) or grouping or opt_subjects):
         raise ProxedgeError(
-            "rcps has one group. Leave out groups, grouping and opt_subjects, or use k-rcps."
+            "The method rcps has one group of pixels. Leave out groups, grouping and "
+            "opt_subjects, or use k-rcps."
         )
     if paper and (shift == "scale" or grouping not in (None, *BY_POSITION)):
         raise ProxedgeError(
-            f"k-rcps-paper adds its shift, and groups by {', '.join(BY_POSITION)}. Use the method "
-            "k-rcps for the others."
+            "The method k-rcps-paper takes only the shift add, and the groupings "
+            f"{', '.join(BY_POSITION)}. For any other, use the method k-rcps."
         )
     diameters = _diameters(discs, lesions=lesions)
     must_fit = method != "rcps" and bool(paper or groups or grouping or shift)
@@ -194,12 +195,15 @@ def _check_levels(epsilon: float, delta: float | None, bound: str) -> None:
     named_bound(bound)
     if bound == "crc" and delta is not None:
         raise ProxedgeError(
-            "The bound crc promises only a mean over calibrations, and has no delta. Leave delta "
-            "out, or choose another bound."
+            "The bound crc keeps epsilon only on average over calibration sets, so it has no "
+            "delta. Leave delta out, or choose another bound."
         )
     if bound != "crc":
         if delta is None:
-            raise ProxedgeError(f"The bound {bound} needs a delta. A usual one is 0.1.")
+            raise ProxedgeError(
+                f"The bound {bound} needs a delta, which is the chance that the calibration fails "
+                "its promise. A usual one is 0.1."
+            )
         check_level("delta", delta)
 
 

@@ -47,7 +47,8 @@ def choose_region(region: str | None, units: str | None, *, masked: bool) -> str
         raise ProxedgeError(f"There is no region '{region}'. Choose one of {', '.join(REGIONS)}.")
     if region == "body" and units not in ("HU", None):
         raise ProxedgeError(
-            f"The body is found in HU, but the units are '{units}'. Use the region all or mask."
+            f"The region body is defined in HU, but the units are '{units}'. Use the region all "
+            "or mask."
         )
     return region
 

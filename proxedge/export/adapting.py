@@ -108,7 +108,8 @@ class Adapted:
             if inner.output[0].name not in reached(inner, port.name):
                 raise ProxedgeError(
                     f"The network's answer does not depend on its {what}. Use it in the forward "
-                    "pass, or export the network as another --kind, with --sigma if it is blind."
+                    "pass, or export the network as another --kind, with --sigma if it takes no "
+                    "noise level."
                 )
             t.call(port.name, name)
         proto.graph.node.extend(inner.node)

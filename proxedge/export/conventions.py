@@ -36,7 +36,10 @@ def _betas(schedule: str | Sequence[float]) -> np.ndarray:
     if betas.ndim != 1 or len(betas) < 2 or not ((betas > 0) & (betas <= 1)).all():
         raise ProxedgeError("--schedule must list one β in (0, 1] for each step. Correct it.")
     if betas[0] > betas[-1]:
-        raise ProxedgeError("--schedule falls, as ᾱ does. List the β of each step instead.")
+        raise ProxedgeError(
+            "The values in --schedule fall, so they look like the cumulative products ᾱ. List the "
+            "β of each step instead."
+        )
     return betas
 
 
@@ -90,7 +93,9 @@ class Convention:
         known, log_sigmas, spread = options.sigma_range, None, 1.0
         if is_edm:
             if options.schedule not in (None, "ve"):
-                raise ProxedgeError("EDM is variance exploding. Leave out --schedule.")
+                raise ProxedgeError(
+                    "An EDM network has its own, variance-exploding schedule. Leave out --schedule."
+                )
             known, spread = known or _EDM_SIGMAS, options.sigma_data or 0.5
         elif options.schedule and options.schedule != "ve":
             sigmas = _sigmas(_betas(options.schedule))

@@ -79,13 +79,17 @@ def _freest(adapted: Adapted, manifest: Manifest, returns: str) -> Model:
             failures.append(error)
         except DeviceError as error:
             cause = " ".join(str(error.__cause__).split())[-300:]
-            message = f"ONNX Runtime cannot run this network's graph ({cause}). Rewrite that part."
+            message = (
+                f"ONNX Runtime cannot run this network's graph ({cause}). Write that part of the "
+                "network with other operations."
+            )
             failures.append(ShapeError(message))
         else:
             if attempt.tile and not manifest.tile:
                 warnings.warn(
                     "The network's code depends on the image's size, so images will be cut into "
-                    f"tiles of {attempt.tile[0]} × {attempt.tile[1]}. Choose others with --tile.",
+                    f"tiles of {attempt.tile[0]} × {attempt.tile[1]}. To choose another size, "
+                    "give --tile.",
                     stacklevel=2,
                 )
             return model

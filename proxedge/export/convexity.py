@@ -162,7 +162,7 @@ def refuse_unless_prox(checks: dict[str, Check]) -> None:
     for name, check in checks.items():
         if name in PROX_NEEDS and not check.holds:
             raise ProxedgeError(
-                f"This is no proximal operator: it is false that {PROX_NEEDS[name]} "
+                f"The network is not a proximal operator: it is false that {PROX_NEEDS[name]} "
                 f"({check.detail}). Keep ψ convex, with non-negative weights between convex, "
                 "rising activations. Or give --kind denoiser, which no theorem covers."
             )

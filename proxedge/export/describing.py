@@ -45,7 +45,7 @@ def _as_denoiser(network: Foreign, options: Options) -> Interface | str:
         return plain
     warnings.warn(
         f"The network takes its noise level, and is assumed to know 0 to {options.sigma:g}. Give "
-        "--sigma-range in place of --sigma if it knows more.",
+        "--sigma-range in place of --sigma if it was trained on other levels.",
         stacklevel=2,
     )
     return found
@@ -80,7 +80,8 @@ def export_network(
         raise ProxedgeError(
             f"The network does not work on images of shape {found}. It must return images of the "
             "same shape or, for an LPN, one value of ψ for each image. If it takes one size only, "
-            "give --tile; if it also takes a noise level, --sigma-range; if a time, --prediction."
+            "give --tile. If it also takes a noise level, give --sigma-range, and if it takes a "
+            "diffusion time, give --prediction."
         )
     convention = found.adapted.convention
     if convention and kind == "diffusion":

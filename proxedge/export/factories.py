@@ -35,7 +35,9 @@ def build(source: str) -> nn.Module:
         with explained(f"{place} cannot be imported", "Check its name, and what it imports."):
             names = vars(_from_file(file) if file else importlib.import_module(place))
         if name not in names:
-            raise ProxedgeError(f"{place} defines no '{name}'. Name what builds the network.")
+            raise ProxedgeError(
+                f"{place} defines no '{name}'. Name the function or class that builds the network."
+            )
         with explained(f"{name}() failed", "Name a function or class that needs no arguments."):
             network = names[name] if isinstance(names[name], nn.Module) else names[name]()
     finally:

@@ -81,7 +81,9 @@ class OnnxFile:
             inputs.sort(key=lambda port: -len(_lengths(port)))
             batch, channels, *_, last = _lengths(inputs[0])
         if any(entry.key == METADATA_KEY for entry in proto.metadata_props):
-            raise ProxedgeError(f"{path} is a model of proxedge's already. Name it in a protocol.")
+            raise ProxedgeError(
+                f"{path} is already a proxedge model, and needs no export. Name it in a protocol."
+            )
         ports = onnx.GraphProto(input=inputs).input
         del proto.graph.input[:]
         proto.graph.input.extend(ports)
@@ -104,7 +106,10 @@ class OnnxFile:
         return Answer(self.session.run(None, dict(zip(names, arguments, strict=True))))
 
     def _flat(self, arguments: Sequence[np.ndarray]) -> onnx.ModelProto:
-        with explained(f"The graph has no form in operator set {OPSET}", "Export it in that one."):
+        with explained(
+            f"The graph cannot be converted to ONNX operator set {OPSET}",
+            "Export it with that operator set.",
+        ):
             proto = _in_own_opset(self.proto)
         for index, node in enumerate(proto.graph.node):
             node.name = node.name or f"node {index}"

@@ -83,7 +83,10 @@ def _refuse_mixing(
     """An image's answer must not depend on which others share its batch."""
     alone = reference(adapted, manifest, [x[:1] for x in inputs[:2]])[0]
     if slope_error(alone, together[:1], kinked=True) > LIMIT:
-        raise ShapeError("The network mixes the images of a batch. Keep them apart.")
+        raise ShapeError(
+            "The network mixes the images of a batch. Make its answer for each image depend on "
+            "that image alone."
+        )
 
 
 def check_parity(adapted: Adapted, model: Model, derived: int | None = None) -> Check:
@@ -106,7 +109,10 @@ def check_parity(adapted: Adapted, model: Model, derived: int | None = None) -> 
         for index, expected in enumerate(answers):
             value = network(*inputs, output=index)
             if value.shape != expected.shape:
-                raise ShapeError("The ONNX graph's answer has the wrong shape. Give --tile.")
+                raise ShapeError(
+                    "The ONNX graph's answer has the wrong shape. If the network takes one size "
+                    "only, give that size with --tile."
+                )
             if index == derived:
                 worst = max(worst, slope_error(value, expected, bool(kinks(model))))
             else:

@@ -107,7 +107,7 @@ def _untranslatable(program: torch.export.ExportedProgram, error: BaseException)
                 *_, (module, _) = node.meta.get("nn_module_stack", {"": ("", "")}).values()
                 what = f"{named[-1]}, at {_place(node.meta.get('stack_trace') or '', module)}"
                 break
-    return ShapeError(f"ONNX has no form of {what}. Write that part with other operations.")
+    return ShapeError(f"ONNX has no equivalent of {what}. Write that part with other operations.")
 
 
 def translated(module: nn.Module, inputs: tuple[Tensor, ...], free: list[int]) -> onnx.ModelProto:
@@ -120,7 +120,9 @@ def translated(module: nn.Module, inputs: tuple[Tensor, ...], free: list[int]) -
             program = torch.export.export(module, (inputs,), dynamic_shapes=(tuple(axes),))
         (image,) = program.graph.find_nodes(op="placeholder")[-len(inputs) :][:1]
         if any(isinstance(image.meta["val"].shape[axis], int) for axis in free):
-            raise ShapeError("The network's code fixes a size. Give --tile.")
+            raise ShapeError(
+                "The network's code works for one image size only. Give that size with --tile."
+            )
         try:
             exported = torch.onnx.export(
                 program, opset_version=OPSET, custom_translation_table=_OWN, verbose=False

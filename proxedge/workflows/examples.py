@@ -51,10 +51,12 @@ def solver_of(protocol: Protocol, rounds: int | None = None) -> Protocol:
     if not isinstance(protocol.method, Iterative) or protocol.method.draws > 1:
         raise ProxedgeError(
             'A refiner follows one run of a solver. Set name = "pgd" and a model under [method], '
-            "with no samples. After `direct`, give --rounds."
+            "with no samples. To train a refiner that follows `direct`, give --rounds."
         )
     if protocol.image.size is None:
-        raise ProxedgeError("Examples need one size. Add `size` under [image].")
+        raise ProxedgeError(
+            "A refiner's training examples must all have one size. Add `size` under [image]."
+        )
     return replace(protocol, method=protocol.method.replace(refiner=None, keep_noise=None))
 
 

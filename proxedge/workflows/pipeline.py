@@ -114,7 +114,10 @@ class Pipeline:
         acquisition, record = self.open(read)
         if start is not None:
             if not isinstance(self.protocol.method, Iterative):
-                raise ProxedgeError("A direct method starts from no image. Leave start out.")
+                raise ProxedgeError(
+                    "A direct method does not iterate, so it takes no starting image. Leave start "
+                    "out."
+                )
             acquisition = replace(acquisition, start=_images(start, "start", acquisition))
             record["origin"] = "unverified"
         arrays, entries = zip(*self.slices(acquisition, request), strict=True)

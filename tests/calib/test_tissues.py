@@ -39,7 +39,9 @@ def test_subjects_without_an_organ_are_left_out_of_its_bound():
     made = calib.calibrate(labelled + cases[15:], **settings)
     assert made.certificate["tissues"]["label 7"]["subjects"] == 15
     assert made.lambdas == calib.calibrate(labelled, **settings).lambdas
-    with pytest.raises(ProxedgeError, match=r"have any label 7: .* 3 of its 18 do"):
+    with pytest.raises(
+        ProxedgeError, match=r"have any label 7: .* 3 of the 18 bounding subjects do"
+    ):
         calib.calibrate(labelled[:3] + cases[15:], **settings)
 
 

@@ -149,7 +149,7 @@ def test_the_guidance_gradient_is_not_frozen_and_shares_the_weights():
         ({"prediction": "noise", "schedule": "linear"}, "not ve, vp-linear"),
         ({"prediction": "noise", "schedule": np.cumprod(1 - BETAS)}, "List the β"),
         ({"prediction": "edm", "sigma": 0.1}, "--sigma does not apply"),
-        ({"sigma": 0.1}, "a noise level, --sigma-range; if a time, --prediction"),
+        ({"sigma": 0.1}, "noise level, give --sigma-range.*time, give --prediction"),
     ],
 )
 def test_an_incomplete_convention_is_refused(options, message):

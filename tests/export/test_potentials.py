@@ -34,7 +34,7 @@ def test_probes_alone_never_make_a_run_covered(tmp_path):
     with pytest.warns(UserWarning, match="No --weights"):
         report = proxedge.export_model("tests.export.networks:Convex", out=out, **UNIT)
     assert all(check["holds"] and check["by"] == "probe" for check in report["checks"].values())
-    assert "No run is covered" in describe_file(report)
+    assert "theorem covers no run" in describe_file(report)
     assert Network(read_model(out), HOST).check_probe() < 1e-5
     protocol = small_protocol("pgd", model=str(out), steps=2)
     theorem = proxedge.reconstruct_array(np.ones((12, 48)), protocol=protocol).record["theorem"]
@@ -68,7 +68,7 @@ def concave_where_flat(x):
     ],
 )
 def test_one_that_fails_a_probe_is_never_labelled_a_prox(tmp_path, module, fault):
-    with pytest.raises(ProxedgeError, match=f"no proximal operator.*{fault}"):
+    with pytest.raises(ProxedgeError, match=f"not a proximal operator.*{fault}"):
         proxedge.export_model(module, out=tmp_path / "x.onnx", **UNIT)
     assert not list(tmp_path.iterdir())
     assert to_model(module, kind="denoiser", **UNIT).manifest.unproven()

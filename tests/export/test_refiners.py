@@ -155,8 +155,8 @@ def test_soap_solves_a_problem_that_is_too_ill_conditioned_for_adam():
 @pytest.mark.parametrize(
     ("kind", "count", "protocol", "words"),
     [
-        ("refiner", 0, MRI, "--rounds is from 1"),
-        ("lpn", 3, None, "for a refiner alone"),
+        ("refiner", 0, MRI, "--rounds must be from 1"),
+        ("lpn", 3, None, "only to a refiner"),
         ("refiner", 3, MRI | {"scanner": MRI["scanner"] | {"coils": 2}}, "more than a grey image"),
     ],
 )

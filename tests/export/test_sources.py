@@ -62,7 +62,7 @@ def test_a_network_may_write_to_its_input():
         (lambda x: x + 1e-9 * torch.randn_like(x), "RandomNormal"),
         (lambda x: x.log(), "not finite"),
         (lambda x: x[..., 1:], r"returns \(2, 1, 33, 40\)"),
-        (lambda x: torch.special.zeta(x + 2, 2), "no form of .*zeta.*networks.py"),
+        (lambda x: torch.special.zeta(x + 2, 2), "no equivalent of .*zeta.*networks.py"),
     ],
 )
 def test_a_network_that_no_graph_can_follow_is_refused(function, message):

@@ -59,7 +59,7 @@ def test_a_result_that_turns_out_to_lack_slices_is_not_begun(site, tmp_path):
         site.send(batch)
         site.wait()
     accept_all(site)
-    assert (site.archive.sizes(), "waits for the corrected one" in site.problem) == ([], True)
+    assert (site.archive.sizes(), "waits for the corrected result" in site.problem) == ([], True)
 
 
 def test_waits_double_and_a_full_disk_loses_none(site, tmp_path, caplog):

@@ -32,12 +32,12 @@ def start(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"out": "in/results"}, "holds the other"),
+        ({"out": "in/results"}, "lies inside the other"),
         ({"settle": float("nan")}, "--settle"),
         ({"listen": 70_000}, "a port below"),
         ({"send": "pacs:104"}, "AET@HOST:PORT"),
-        ({"send": "A TITLE THAT IS TOO LONG@pacs:104"}, "no AE title"),
-        ({"allow": ["10.1.2.*"]}, "is no address"),
+        ({"send": "A TITLE THAT IS TOO LONG@pacs:104"}, "not a valid AE title"),
+        ({"allow": ["10.1.2.*"]}, "not a valid address"),
         ({"tls_certificate": "absent.pem"}, "TLS cannot use absent.pem"),
         ({"tls_callers": "ca.pem"}, "need --tls-certificate"),
         *(

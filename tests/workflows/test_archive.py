@@ -141,7 +141,7 @@ def test_a_scan_with_other_physics_is_not_covered(site, tmp_path, change):
     (scan,) = proxedge.simulate(site / "new", protocol=other, out=tmp_path / "scan.npz")
     pipeline = proxedge.Pipeline(CROPPED, calibration=site / "c.npz")
     assert pipeline.run(site / "scan.npz").record["calibration"]["covered"]
-    with pytest.warns(UserWarning, match=f"simulated otherwise.*{list(change)[-1]} is"):
+    with pytest.warns(UserWarning, match=f"simulated differently.*{list(change)[-1]} is"):
         assert not pipeline.run(scan).record["calibration"]["covered"]
 
 

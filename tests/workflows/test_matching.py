@@ -66,7 +66,7 @@ def test_real_scans_are_covered_and_keep_the_promise(pipeline, tmp_path):
 @pytest.mark.parametrize("other", [{"dose": LOW / 4}, {"dose": LOW, "kernel": "B45f"}], ids=str)
 def test_another_dose_or_kernel_is_not_covered(pipeline, tmp_path, other):
     for series in save(tmp_path, range(200, 210), **other, honest=False).iterdir():
-        assert "acquired otherwise" in pipeline.run(series).record["calibration"]["reason"]
+        assert "acquired differently" in pipeline.run(series).record["calibration"]["reason"]
 
 
 def test_a_patient_of_the_fit_and_a_simulated_scan_are_not_covered(site, pipeline, tmp_path):
@@ -120,7 +120,7 @@ def test_routine_series_are_no_low_dose(site, tmp_path):
     ("options", "words"),
     [
         ({"protocol": None}, "Add --protocol"),
-        ({"truth": "."}, "Keep one"),
+        ({"truth": "."}, "only one of them"),
         ({"protocol": PROTOCOL | {"method": {"name": "tv", "planes": 3}}}, "without planes = 3"),
     ],
 )

@@ -81,7 +81,7 @@ def test_what_is_no_such_file_is_named(tmp_path):
     for source, message in [
         (tmp_path / "text.onnx", "cannot be read as ONNX"),
         (tmp_path / "lost.onnx", "does not exist"),
-        (model_path("ct-lpn"), "of proxedge's already"),
+        (model_path("ct-lpn"), "already a proxedge model"),
         (unknown, "cannot load.*Invented"),
     ]:
         with pytest.raises(ProxedgeError, match=message):

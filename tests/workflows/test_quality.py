@@ -121,7 +121,7 @@ def test_one_slice_on_the_command_line(tmp_path):
 def test_a_patient_is_refused(tmp_path):
     rng = np.random.default_rng(0)
     series = ct_series(tmp_path / "s", [phantom(rng, 128) + rng.normal(0, 10, (128, 128))] * 2)
-    with pytest.raises(ProxedgeError, match="no scan of a uniform phantom"):
+    with pytest.raises(ProxedgeError, match="not a scan of a uniform phantom"):
         proxedge.quality(series, protocol=IMAGES, out=tmp_path / "page.html")
     assert not (tmp_path / "page.html").exists()
 
@@ -151,8 +151,8 @@ def test_a_phantom_is_found_at_any_noise(noise):
     ("protocol", "options", "message"),
     [
         ({"scanner": {"kind": "mri-cartesian"}}, {}, "acceptance test of CT"),
-        (RAYS | {"scanner": {"kind": "ct-cone"}}, {}, "joins several"),
-        (IMAGES | {"method": TV | {"planes": 3}}, {}, "joins several"),
+        (RAYS | {"scanner": {"kind": "ct-cone"}}, {}, "several slices together"),
+        (IMAGES | {"method": TV | {"planes": 3}}, {}, "several slices together"),
         (RAYS | {"image": {"size": 64}}, {}, "measured in HU"),
         (RAYS | {"image": {"size": 32, "pixel_mm": 3.0}}, {}, "too few pixels"),
         ({"scanner": {"kind": "ct-image", "noise_std": 9}}, {"noise": 5}, "Leave out --noise"),

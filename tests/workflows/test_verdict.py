@@ -58,7 +58,7 @@ def test_ordinary_scans_stay_covered(pipeline, tmp_path, slices):
 def test_another_dose_or_kernel_is_never_covered(pipeline, tmp_path, change, honest):
     for number in range(100, 130):
         series = Patient(number).at(**change).save(tmp_path, honest=honest)
-        assert "acquired otherwise" in verdict_on(pipeline, series)["reason"], number
+        assert "acquired differently" in verdict_on(pipeline, series)["reason"], number
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_every_subject_that_has_a_tissue_counts_for_it(tmp_path):
     audit = proxedge.audit(results, calibration=tmp_path / "c.npz")
     assert audit["tissues"]["bone"]["miss_rate"] <= LEVELS["epsilon"]
 
-    with pytest.raises(ProxedgeError, match="no regard to soft tissue"):
+    with pytest.raises(ProxedgeError, match="without looking for soft tissue"):
         proxedge.calibrate(
             tmp_path / "c-work/results", tissues=["soft"], **LEVELS, out=tmp_path / "d.npz"
         )

@@ -162,9 +162,9 @@ def _tests(
             continue
         if len(tried[place]) < plan.least_for_bound:
             raise ProxedgeError(
-                f"Too few subjects try the {name_of(target)}: for {plan.levels} it takes at least "
-                f"{plan.least_for_bound}, and {len(tried[place])} do. Add subjects, or ask for "
-                "fewer or smaller discs."
+                f"Too few subjects have a place to test the {name_of(target)}: for {plan.levels} "
+                f"the bound needs at least {plan.least_for_bound}, and {len(tried[place])} do. "
+                "Add subjects, or ask for fewer or smaller discs."
             )
         yield [place], plan.disc_share, replace(plan, share=plan.disc_share).passes
     for kind in ("organ mean", "organ share"):

@@ -32,7 +32,10 @@ def disc_weights(diameter: float) -> np.ndarray:
 
 def pixels_across(case: Case, diameter_mm: float) -> float:
     if case.lower.ndim != 3:
-        raise ProxedgeError("Discs are measured in grey images, and these are in colour.")
+        raise ProxedgeError(
+            "Discs are measured in grey images, and these are in colour. Give grey images, or "
+            "measure no disc."
+        )
     if case.pixel_mm is None:
         raise ProxedgeError(
             "A disc is given in mm, and the result states no pixel size. Set pixel_mm under "

@@ -61,10 +61,13 @@ class Measures:
             )
         if place == OUTSIDE:
             return False, f"The disc's centre is not {where}, where discs were certified."
-        anywhere = f"Of such discs placed at random {where}, at most {rate} are missed"
+        anywhere = (
+            f"The interval misses the true mean for at most {rate} of such discs placed at random "
+            f"{where}"
+        )
         if "lesion" in kinds:
             return True, (
-                f"{anywhere}; and likewise of those centred on a round lesion of their size, "
+                f"{anywhere}. The same holds for those centred on a round lesion of their size, "
                 "of ±{} to ±{} HU, in soft tissue.".format(*LESION_HU)
             )
         if place == STANDS_OUT:
@@ -166,7 +169,7 @@ def _check_organ(rows: list[Measurement], organ: Readings | None, mean: Promise)
         if "usual_mean" not in mean:
             row["doubts"].append(
                 "The calibration does not say what its organs were like, so it cannot be checked "
-                "that the label is the same organ. Calibrate again, and it will."
+                "that the label is the same organ. Calibrate again, so that it is recorded."
             )
         elif differences := unlike_usual(organ, mean):
             row["covered"] = False
@@ -182,8 +185,8 @@ def _organ(measures: Measures, case: Case, target: Target, promise: Promise | No
     assert readings is not None
     lower, upper = (float(x[0]) for x in readings.interval(promise)) if promise else (None, None)
     text = (
-        f"It is missed in at most {100 * measures.epsilon:.12g}% of subjects, if label {label} is "
-        "the same organ, drawn as for the calibration."
+        f"The interval misses the true value in at most {100 * measures.epsilon:.12g}% of "
+        f"subjects, if label {label} is the same organ, drawn as for the calibration."
         if promise
         else f"Label {label} was not certified. Calibrate on enough whole volumes that have it."
     )

@@ -64,8 +64,8 @@ class Readings:
     def interval(self, promise: Promise) -> tuple[np.ndarray, np.ndarray]:
         if not promise["weights"].keys() <= self.sides.keys():
             raise ProxedgeError(
-                "The calibration's results had 'direct' and 'misfit', from which it sets a disc's "
-                "interval, and this one has not. Reconstruct it again."
+                "The calibration sets a disc's interval from the arrays 'direct' and 'misfit', "
+                "which this result lacks. Reconstruct it again."
             )
         lower, upper = self.ends(promise["weights"]).at(np.array(promise["shift"], np.float32))
         if promise["kind"] == "organ share":

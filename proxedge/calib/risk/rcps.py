@@ -88,7 +88,7 @@ def least_step(curves: Sequence[LossCurve], passes: Callable[[np.ndarray], np.nd
             break
     if steps[passed - 1] > LAST_STEP:
         raise ProxedgeError(
-            "No finite shift covers enough of the truth. Check that the truth and the intervals "
-            "have the same units, or use the shift add."
+            "No finite widening of the intervals covers enough of the truth. Check that the truth "
+            "and the intervals have the same units, or set shift to add."
         )
     return int(steps[passed - 1])

@@ -51,5 +51,8 @@ def shortest_anchor(
         b_eq=np.ones(count),
     )
     if not solution.success:
-        raise ProxedgeError(f"No anchor was found ({solution.message}). Use the method rcps.")
+        raise ProxedgeError(
+            f"The factors for the groups of pixels could not be fitted ({solution.message}). Use "
+            "the method rcps."
+        )
     return (solution.x.reshape(knots.shape) * knots).sum(axis=1).astype(np.float32)

@@ -112,5 +112,5 @@ def require_size(case: Case, size: tuple[int, ...]) -> None:
     if case.lower.shape[-2:] != size:
         raise ProxedgeError(
             f"Groups by position need slices of one size, {size}, but some are "
-            f"{case.lower.shape[-2:]}. Use results of that size, or the grouping difficulty."
+            f"{case.lower.shape[-2:]}. Use results of that size, or set grouping to difficulty."
         )

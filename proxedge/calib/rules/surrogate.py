@@ -88,7 +88,10 @@ def _cutting_planes(
     for _ in range(_MOST_ROUNDS):
         solution = linprog(np.r_[sizes, np.zeros(count)], np.array(rows), limits, bounds=bounds)
         if not solution.success:
-            raise ProxedgeError(f"No anchor was found ({solution.message}). Use another method.")
+            raise ProxedgeError(
+                f"The widths for the groups of pixels could not be fitted ({solution.message}). "
+                "Use another method."
+            )
         anchor = solution.x[:count]
         if sum(map(cut, range(count), anchor)) <= epsilon * (1 + _TOLERANCE):
             break

@@ -76,7 +76,10 @@ def add_pull_back(
     """
     nodes, varying = _varying(proto.graph, image)
     if output not in varying:
-        raise ProxedgeError("The network's answer has no slope in its image. Check `forward`.")
+        raise ProxedgeError(
+            "The network's output has no gradient with respect to its input image. Check that "
+            "`forward` uses the image, and does not detach it."
+        )
     t = _tape(proto, nodes, example, tiled)
     parts: dict[str, list[str]] = defaultdict(list)
     parts[output].append(cotangent or t("Expand", 1.0, t("Shape", output)))

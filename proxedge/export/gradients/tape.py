@@ -98,5 +98,6 @@ Rule: TypeAlias = Callable[[Tape, Step], str]
 def unsupported(node: onnx.NodeProto, case: str = "") -> ProxedgeError:
     return ProxedgeError(
         f"The gradient of {node.op_type}{case} is not supported, and the network has one at "
-        f"{where(node)}. Write that part with other operations: docs/export.md lists them."
+        f"{where(node)}. Write that part with other operations: docs/reference/models.md lists "
+        "them."
     )

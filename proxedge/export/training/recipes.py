@@ -35,16 +35,23 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if self.network not in (("frame", "icnn") if self.kind == "lpn" else ("frame",)):
-            raise ProxedgeError("--network is frame or icnn, and is for an lpn alone. Correct it.")
+            raise ProxedgeError(
+                "--network must be frame or icnn, and applies only to an lpn. Correct it, or "
+                "leave it out."
+            )
         if self.channels not in ((1,) if self.kind == "refiner" else (1, 3)):
-            raise ProxedgeError("--channels is 1 or 3, and 1 for a refiner. Correct it.")
+            raise ProxedgeError(
+                "--channels must be 1 for grey or 3 for colour, and a refiner takes only 1. "
+                "Correct it."
+            )
         if self.width is not None and not 2 <= self.width <= _LARGEST:
             raise ProxedgeError(f"Give a --width from 2 to {_LARGEST}.")
         if self.rounds is not None and not (
             self.kind == "refiner" and 0 < self.rounds <= MOST_ROUNDS
         ):
             raise ProxedgeError(
-                f"--rounds is from 1 to {MOST_ROUNDS}, and is for a refiner alone. Correct it."
+                f"--rounds must be from 1 to {MOST_ROUNDS}, and applies only to a refiner. "
+                "Correct it, or leave it out."
             )
         is_mnist = (self.network, self.patch) == ("icnn", MNIST_SIDE)
         if not (is_mnist or (0 < self.patch <= _LARGEST and self.patch % 16 == 0)):

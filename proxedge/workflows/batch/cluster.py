@@ -181,7 +181,7 @@ def connected(cluster: str | int | None) -> Iterator[Client | None]:
         if not target.rpartition(":")[0]:
             if not (target.isdecimal() and 1 <= int(target) <= _MOST_LOCAL):
                 raise ProxedgeError(
-                    f"--cluster {target} is no cluster. Give a scheduler's address, as "
+                    f"--cluster {target} is not a cluster. Give a scheduler's address, as "
                     f"tcp://HOST:PORT, or a number of local workers from 1 to {_MOST_LOCAL}."
                 )
             stack.enter_context(_workers_threads(max(1, usable_cpus() // int(target))))

@@ -22,7 +22,7 @@ _FILE_SUFFIXES |= {".jpg", ".jpeg", ".bmp", ".nrrd", ".mha"}
 
 def as_path(given: object, role: str) -> Path:
     if not isinstance(given, str | os.PathLike):
-        raise ProxedgeError(f"A {type(given).__name__} is no {role}. Give its path.")
+        raise ProxedgeError(f"A {type(given).__name__} cannot be used as the {role}. Give a path.")
     return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises on an unknown user
 
 

@@ -19,7 +19,7 @@ _VERDICTS = {
     "within": "The miss rate is within the promised {epsilon:.4g}%.",
     "exceeds": "A miss rate EXCEEDS the promised {epsilon:.4g}%. Calibrate on such subjects.",
     "inconclusive": "These subjects neither confirm nor refute the promised {epsilon:.4g}%.",
-    "not independent": "This is no test of the promised {epsilon:.4g}%.",
+    "not independent": "Only new subjects can test the promised {epsilon:.4g}%.",
 }
 
 
@@ -103,5 +103,7 @@ def describe_audit(report: dict[str, Any]) -> str:
     if report["untried"]:
         lines.append(f"These subjects do not test the {'; '.join(report['untried'])}.")
     if not all(row["certified"] for row in tissues.values()):
-        lines.append("Nothing is promised of a tissue unless it says so: see `calibrate --tissue`.")
+        lines.append(
+            "Only a tissue that is marked (promised) has a promise: see `calibrate --tissue`."
+        )
     return "\n".join(lines + report["notes"])

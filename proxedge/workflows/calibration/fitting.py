@@ -149,9 +149,9 @@ def _require_tissues_sought(records: Mapping[str, Record], plan: Plan) -> None:
             and (missed := set(plan.tissues) - set(taken.get("tissues", ())))
         ):
             raise ProxedgeError(
-                f"{name} holds a few of a volume's slices, which were drawn with no regard to "
-                f"{min(missed)}, so subjects with little of it would not count. Give the images, "
-                "with --protocol."
+                f"{name} holds only a few of a volume's slices, which were drawn without looking "
+                f"for {min(missed)}, so subjects with little of it would not count. Give the "
+                "images, with --protocol."
             )
 
 

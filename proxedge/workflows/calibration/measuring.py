@@ -30,7 +30,10 @@ def measure_result(
     case = matching_case(result, calibration, name)
     record = judged_record(result, case, calibration)
     if bool(centres) != (diameter is not None) or (centres and labels is not None):
-        raise ProxedgeError("Give --at with --diameter, or else --labels.")
+        raise ProxedgeError(
+            "To measure discs, give both --at and --diameter. To measure organs, give --labels "
+            "alone."
+        )
     if labels is not None:
         case = replace(case, labels=_labels(labels, result, case.lower.shape))
     if not centres and (case.labels is None or not case.labels.any()):

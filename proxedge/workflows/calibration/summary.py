@@ -15,8 +15,9 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
         return describe_forecast(certificate)
     units = " HU" if certificate["units"] == "HU" else ""
     lambdas = sorted({f"{pick(certificate['lambdas']):.4g}" for pick in (min, max)}, key=float)
-    added = f"{units} added at each end" if certificate["shift"] == "add" else " times the spread"
-    split = "{subjects_opt} to fit the groups, {subjects_cal} for the bound; "
+    is_added = certificate["shift"] == "add"
+    effect = f"{units} added at each end" if is_added else " times the predicted error"
+    split = "{subjects_opt} to fit the groups, {subjects_cal} to bound the risk; "
     split = split if certificate["subjects_opt"] else ""
     has_dose = "dose" in (certificate.get("protocol") or {}).get("scanner", {})
     afterwards = ", with the dose lowered afterwards" if has_dose else ", undersampled afterwards"
@@ -29,9 +30,9 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
     rows = {
         "Method": method + ", {bound} bound",
         "Subjects": "{subjects} (" + split + "{slices} slices)",
-        "Lambda": " to ".join(lambdas) + added,
+        "Lambda": " to ".join(lambdas) + effect,
         "Origin": "{origin}" + afterwards,
-        "Training": "no subject is in the model's list" if checked else "overlap not checked",
+        "Training": "no subject is in the training set" if checked else "overlap not checked",
         "Protocol": (certificate["fingerprint"] or "unverified")[:16],
         "Id": "{id}",
     }
@@ -44,7 +45,7 @@ def describe_certificate(certificate: dict[str, Any]) -> str:
             "",
             *(f"{label:<11}{text.format_map(certificate)}" for label, text in rows.items()),
             "",
-            f"{'On the subjects of the bound':<{width}}{'miss rate':>10}{'mean length':>14}",
+            f"{'Among the bounding subjects':<{width}}{'miss rate':>10}{'mean length':>14}",
             *(
                 f"{name:<{width}}{row['miss_rate']:>10.1%}{_length(name, row, units):>14}"
                 for name, row in figures.items()

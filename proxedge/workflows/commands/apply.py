@@ -52,8 +52,8 @@ def _check(
     shape, record = matching_case(result, calibration, name).lower.shape, record_of(result)
     if output.format.name != "npz" and "slices" not in record:
         raise ProxedgeError(
-            f"{name} is another program's, and does not say what {output.format.name} must: its "
-            "units and pixel size. Use --format npz."
+            f"{name} comes from another program, and does not state the units and pixel size that "
+            f"{output.format.name} needs. Use --format npz."
         )
     output = replace(output, slices=shape[0])
     output.check(shape, record, result.source or {})

@@ -97,11 +97,13 @@ def calibrate(
         raise ProxedgeError(f"--out {out} is a folder. Name a file, such as calibration.npz.")
     if protocol is None and (slices is not None or series is not None or truth or match):
         raise ProxedgeError(
-            "--slices, --series, --truth and --match are for an archive. Add --protocol."
+            "--slices, --series, --truth and --match apply to images or scans that are still to "
+            "be reconstructed. Add --protocol."
         )
     if truth and match:
         raise ProxedgeError(
-            "--truth is for patients scanned twice, and --match for others. Keep one."
+            "--truth is for patients scanned twice, and --match is for low-dose scans of other "
+            "patients. Give only one of them."
         )
     with as_files(inputs) as paths:
         files = input_files(paths) if protocol is None else given_paths(paths)

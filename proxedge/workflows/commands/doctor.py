@@ -253,7 +253,9 @@ def describe_doctor(report: dict[str, Any]) -> str:
         elif device == "tensorrt":
             lines.append(f"{'':<9} Its engines are kept in {report['engine_cache']}.")
         elif found.get("software"):
-            lines.append(f"{'':<9} Its adapter may be in software, so auto passes it over.")
+            lines.append(
+                f"{'':<9} Its adapter may be in software, so --device auto does not use it."
+            )
     if rows := report.get("agreement"):
         from proxedge.workflows.agreement import describe_agreements
 

@@ -187,10 +187,11 @@ def _describe_model(report: dict[str, Any]) -> str:
             if check["by"] == by
         }
     if report["kind"] != "lpn":
-        verdict = "No run is covered: this is not a proximal operator."
+        verdict = "The convergence theorem covers no run: this is not a proximal operator."
     elif report["unproven"]:
         verdict = (
-            f"No run is covered: it is not proved that {', nor that '.join(report['unproven'])}."
+            "The convergence theorem covers no run: it is not proved that "
+            f"{', nor that '.join(report['unproven'])}."
         )
     else:
         verdict = "Every condition is proved. PGD and ADMM are covered at their default steps."

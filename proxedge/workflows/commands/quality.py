@@ -92,13 +92,16 @@ def _check(protocol: Protocol, has_series: bool, **simulation: Any) -> None:
         )
     if has_series and (given := [name for name, x in simulation.items() if x is not None]):
         raise ProxedgeError(
-            f"--{given[0]} is for the simulated phantom. Leave it or the series out."
+            f"--{given[0]} is for the simulated phantom. Leave out either that option or the "
+            "series."
         )
 
 
 def _scans(paths: Paths, protocol: Protocol, most: int) -> dict[str, Scan]:
     if len(items := scan_inputs(paths, protocol)) > most:
-        raise ProxedgeError(f"That is {len(items)} scans. Name at most {most}, such as {items[0]}.")
+        raise ProxedgeError(
+            f"The input holds {len(items)} scans. Name at most {most}, such as {items[0]}."
+        )
     return {str(item): open_scan(item, protocol) for item in items}
 
 

@@ -29,7 +29,9 @@ _STATUS_SECONDS = 2
 def _folders(inbox: PathLike, out: PathLike) -> tuple[Path, Path]:
     watched, results = as_path(inbox, "inbox").resolve(), as_path(out, "output").resolve()
     if results.is_relative_to(watched) or watched.is_relative_to(results):
-        raise ProxedgeError("One of --inbox and --out holds the other. Name two separate folders.")
+        raise ProxedgeError(
+            "One of the folders --inbox and --out lies inside the other. Name two separate folders."
+        )
     for folder in (watched, results):
         if folder.exists() and not folder.is_dir():
             raise ProxedgeError(f"{folder} is a file. Name a folder.")

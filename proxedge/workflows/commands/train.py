@@ -61,8 +61,8 @@ def _split(
     training = {name: stacks for name, stacks in training.items() if name not in held_out}
     if not training:
         raise ProxedgeError(
-            "No subject is left to train on once validation has its own. Give the images of at "
-            "least two subjects, one file each."
+            "No subject is left to train on after the validation subjects are set aside. Give the "
+            "images of at least two subjects, one file each."
         )
     files = [[file for each in side.values() for file in each] for side in (training, held_out)]
     units = sorted({file.units for side in files for file in side})
@@ -163,14 +163,18 @@ def train(
     several: Any = protocol if isinstance(protocol, list | tuple) else [protocol]
     protocols = [each for each in several if each is not None]
     if (kind == "refiner") != bool(protocols) or (examples is not None and not protocols):
-        raise ProxedgeError("A refiner needs --protocol, and no other kind takes it or --examples.")
+        raise ProxedgeError(
+            "A refiner needs --protocol, and no other kind of model takes --protocol or "
+            "--examples. Add or remove them."
+        )
     count = -(-_EXAMPLES // max(len(protocols), 1)) if examples is None else examples
     steps = _DEFAULTS[kind][0] if steps is None else steps
     usual_rate = _ICNN_LEARNING_RATE if network == "icnn" else _DEFAULTS[kind][1]
     learning_rate = usual_rate if learning_rate is None else learning_rate
     if not (min(steps, batch, count) > 0 and learning_rate > 0 and 0 <= seed < 2**63):
         raise ProxedgeError(
-            "Give a positive steps, batch, examples and learning rate, and 0 ≤ seed < 2⁶³."
+            "Give positive values for --steps, --batch, --examples and --learning-rate, and a "
+            "--seed from 0 to 2⁶³ − 1."
         )
     if not 0 < sigma <= 1:
         raise ProxedgeError(

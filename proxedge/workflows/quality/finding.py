@@ -34,7 +34,7 @@ def uniform_phantom(hu: np.ndarray, pixel_mm: float) -> Ellipse:
     if spread > 1 + 0.4 * grain or abs(structure).max() > max(7 * spread, _FAINTEST_HU):
         raise NoPhantomError(f"the object has structure of up to {abs(structure).max():.0f} HU")
     if grain < 0.1:
-        raise NoPhantomError("the object has no noise, so it is no scan")
+        raise NoPhantomError("the object has no noise, so it cannot be a real scan")
     return body
 
 

@@ -61,9 +61,9 @@ def bench_for(protocol: Protocol, noise_hu: float) -> Bench:
     """`noise_hu` is the direct image's, if the protocol does not state its scans' noise."""
     if protocol.joins_slices or protocol.scanner.kind not in ("ct-image", "ct-parallel", "ct-fan"):
         raise ProxedgeError(
-            "The simulated phantom is one slice, and this protocol joins several. Test one slice "
-            'of it, with kind = "ct-fan" for a cone or a helix, and without planes. Or give scans '
-            "of a real uniform phantom."
+            "The simulated phantom is one slice, and this protocol reconstructs several slices "
+            'together. Test one slice of it, with kind = "ct-fan" for a cone or a helix, and '
+            "without planes. Or give scans of a real uniform phantom."
         )
     scanner = protocol.scanner
     bench = _for_images(protocol, scanner) if isinstance(scanner, CtImage) else _for_rays(protocol)

@@ -78,8 +78,8 @@ def _uniform_slices(
             faults[str(fault)] += 1
     if not bodies:
         raise ProxedgeError(
-            f"{source} is no scan of a uniform phantom: {faults.most_common(1)[0][0]}. Give scans "
-            "of a round water phantom, or none to have one simulated."
+            f"{source} is not a scan of a uniform phantom: {faults.most_common(1)[0][0]}. Give "
+            "scans of a round water phantom, or give no scan to have a phantom simulated."
         )
     levels = {index: means_in(images[index], _interior(body)) for index, body in bodies.items()}
     usual = sorted(levels, key=levels.__getitem__)[len(levels) // 2]

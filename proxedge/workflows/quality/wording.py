@@ -103,7 +103,8 @@ def findings(ratios: Report) -> Iterator[str]:
             yield (
                 f"A Hotelling observer finds the lesion {_verdict(ratio['d_hotelling'])} in the "
                 f"direct image at {dose}: its d′ is {with_error(ratio['d_hotelling'], 2)} times "
-                f"that one's. The noise is {with_error(ratio['noise_hu'], 2)} times as strong."
+                f"the direct image's. The noise is {with_error(ratio['noise_hu'], 2)} times as "
+                "strong."
             )
 
 

@@ -39,7 +39,7 @@ def write_page(
         kind, content = "calibration", _calibration_page(file)
     else:
         raise ProxedgeError(
-            f"{file} is a calibration, which has no scan or slices. Leave those out."
+            f"{file} is a calibration, which has no scan or slices. Leave out --scan and --slices."
         )
     written = _moment(datetime.fromtimestamp(file.stat().st_mtime))
     about = {"title": title or content["title"], "written": written, "scan_id": scan_of_page(file)}

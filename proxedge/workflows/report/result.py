@@ -160,7 +160,7 @@ def _limits(thinned: Thinning, wanted: int, layout: Layout, spacings: list[int])
     if cuts:
         yield (
             f"To keep this page small, it shows {', and '.join(cuts)}. Certified discs and the "
-            "tables are still of every pixel. For more detail, make a report with --slices "
+            "tables still use every pixel. For more detail, make a report with --slices "
             "FIRST,LAST."
         )
     if len(thinned.slices) > 1 and not layout.knows_step:

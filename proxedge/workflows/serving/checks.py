@@ -27,8 +27,9 @@ def _is_loopback(host: str) -> bool:
 def check_listener(host: str, port: int, archive: Archive | None, *, is_guarded: bool) -> None:
     if not is_guarded and not _is_loopback(host):
         raise ProxedgeError(
-            f"--host {host} is not a loopback address, so anyone who reaches it could store. Name "
-            "the callers with --allow, or their authority with --tls-callers."
+            f"--host {host} is not a loopback address, so anyone who reaches it could send it "
+            "images. Name the callers with --allow, or their certificate authority with "
+            "--tls-callers."
         )
     own = {host, "localhost", "127.0.0.1"} if host in _HERE else {host}
     if archive and archive.port == port and archive.host in own:

@@ -36,7 +36,7 @@ _MEANINGS = {  # PS3.4 B.2.3, and PS3.7 annex C
     "0124": "not authorised",
 }
 _DAMAGED = "a file of its result in the outbox is damaged or missing"
-_OUTDATED = "more of its series is known than its result has, so it waits for the corrected one"
+_OUTDATED = "more slices of its series have arrived, so it waits for the corrected result"
 
 
 class NotSentError(Exception):

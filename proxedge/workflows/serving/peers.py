@@ -14,7 +14,7 @@ _ARCHIVE = re.compile(r"(.+)@\s*(?:\[([\w:.%]+)\]|([\w.-]+))\s*:\s*(\d{1,5})", r
 def checked_title(text: str) -> str:
     if not _TITLE.fullmatch(title := text.strip()):
         raise ProxedgeError(
-            f"'{text}' is no AE title. Give 1 to 16 ASCII characters, with no backslash."
+            f"'{text}' is not a valid AE title. Give 1 to 16 ASCII characters, with no backslash."
         )
     return title
 
@@ -52,8 +52,8 @@ class Callers:
             except ValueError:
                 if re.fullmatch(r"[\d*]+(\.[\d*]*)+(/.*)?|.*@.*", text):
                     raise ProxedgeError(
-                        f"--allow {text} is no address. Give a title, an address or a network such "
-                        "as 10.1.2.0/24, each with its own --allow."
+                        f"--allow {text} is not a valid address. Give a title, an address or a "
+                        "network such as 10.1.2.0/24, each with its own --allow."
                     ) from None
                 callers.titles.append(checked_title(text))
         return callers

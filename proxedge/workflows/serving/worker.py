@@ -96,7 +96,7 @@ class Worker:
         except (OSError, WriteError) as error:
             why = f"cannot read or write: {cause_of(error)}"
             if label not in self._paused:
-                LOG.error("Scan %s: %s. It waits until that is mended.", label, why)
+                LOG.error("Scan %s: %s. It waits until that is put right.", label, why)
             self._paused[label] = self.spool.clock() + _PAUSE_SECONDS, why
         finally:
             self.working_on = None

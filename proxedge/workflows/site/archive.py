@@ -139,7 +139,7 @@ def _helix_slices(item: Input, protocol: Protocol) -> int:
 
 def _misfits(used: Sequence[Listed], protocol: Protocol) -> list[str]:
     """What the protocol leaves to the images must be the same in them all."""
-    grid, leave_out = protocol.image, "Leave it out, as --series can."
+    grid, leave_out = protocol.image, "Leave it out, or pick the other series with --series."
 
     def pixel(one: Listed) -> str | None:
         zoom = max(np.divide(one.shape[-2:], grid.size or one.shape[-2:]))

@@ -89,7 +89,9 @@ def _tissues_of(
 ) -> set[str]:
     require_ct_units(plan, units)
     if (region := choose_region(region, units, masked=False)) == "mask":
-        raise ProxedgeError("Results made here have no 'region' mask. Use the region body or all.")
+        raise ProxedgeError(
+            "The results that --protocol makes have no 'region' mask. Use the region body or all."
+        )
     if not plan.tissues:
         return set()
     return tissues_in(truth, None if labels is None else np.asarray(labels), region, plan)

@@ -18,8 +18,8 @@ Traits: TypeAlias = Mapping[str, float]
 MARGINS = {
     "level": (0.15, "the noise's level"),
     "frequency": (0.05, "its mean frequency"),
-    "centre": (0.15, "its level at the centre, over that at the edge"),
-    "streaks": (0.15, "its streaks across, over those down"),
+    "centre": (0.15, "its level at the centre, relative to the edge"),
+    "streaks": (0.15, "its horizontal streaks, relative to vertical"),
     "growth": (0.15, "its rise from a typical patient to a large one"),
     "scatter": (0.10, "its scatter among patients of one size"),
 }

@@ -65,8 +65,8 @@ def describe_forecast(report: dict[str, Any]) -> str:
         "Pass over {input}: {reason}".format_map(row) for row in report.get("passed_over", ())
     ]
     summary = [
-        "There are {subjects} subjects. These levels need at least {subjects_needed}, and "
-        "{subjects_advised} or more give much shorter intervals than the least.",
+        "There are {subjects} subjects. Your epsilon and delta need at least {subjects_needed}, "
+        "and {subjects_advised} or more give much shorter intervals.",
         "To keep a promise of {epsilon:.1%}, the intervals will be made to miss about "
         "{expected_miss_rate:.1%}."
         if report["enough"]

@@ -52,7 +52,7 @@ def grouped(
         raise ProxedgeError(f"Under --match: {error}") from None
     if scan := next((x.item for x in (*archive.entries, *low.entries) if x.is_scan), None):
         raise ProxedgeError(
-            f"--match compares series of images, and {scan} is a scan. Give series."
+            f"--match compares series of images, and {scan} is a scan file. Give DICOM series."
         )
     low_files = {files_of(entry) for entry in low.entries}
     routine = [entry for entry in archive.entries if files_of(entry) not in low_files]
@@ -63,7 +63,8 @@ def grouped(
         raise ProxedgeError(
             f"--match takes routine series of at least {2 * LEAST_IN_A_GROUP} patients, and "
             f"low-dose series of as many others. There are {len(patients)} and {count}. Add "
-            "patients, best 50 or more of each. For those who had both doses, use --truth."
+            "patients, ideally to 50 or more of each kind. For patients who were scanned at both "
+            "doses, use --truth."
         )
     spared = min(max(round(_TUNING_SHARE * len(patients)), LEAST_IN_A_GROUP), _MOST_TUNING)
     tuning, calibrating = _split(routine, spared, seed)

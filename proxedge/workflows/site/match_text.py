@@ -10,10 +10,11 @@ from proxedge.workflows.site.equivalence import MARGINS
 
 def describe_match(match: Match) -> str:
     heading = (
-        "The added noise is that of {adjustment[dose]:.2f} of the dose. It was fitted to "
+        "The added noise simulates {adjustment[dose]:.2f} of the routine dose. It was fitted to "
         "{subjects_fitting} real low-dose patients, and passed a test on {subjects_testing} "
-        "others. With this much scatter, passing usually takes {subjects_needed} in all. "
-        "Real over simulated, at one body size:"
+        "others. With patients who vary this much, passing usually takes {subjects_needed} in "
+        "all. The ratios of real to simulated scans at the same body size, with 90% intervals, "
+        "are:"
     ).format_map(match)
     rows = (f"  {_row(*each)}" for each in match["differences"].items())
     return "\n".join([textwrap.fill(heading, 88), *rows])
@@ -36,7 +37,10 @@ def describe_refusal(match: Match, failed: Sequence[str], factor: float) -> str:
             f"Add patients: if they are alike, showing it takes about {real} with a low dose, and "
             f"{routine} in the archive."
         )
-    heading = f"Real and simulated low-dose scans {finding}. Real over simulated, at one body size:"
+    heading = (
+        f"Real and simulated low-dose scans {finding}. The ratios of real to simulated scans at "
+        "the same body size, with 90% intervals, are:"
+    )
     return "\n".join([heading, *(f"  {_row(*x)}" for x in rows.items()), remedy])
 
 

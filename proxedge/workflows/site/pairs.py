@@ -37,7 +37,7 @@ def with_truth(archive: Archive, folders: Sequence[Path], work: Path) -> Archive
             entries += paired
         elif partners[entry.subject]:
             passed_over.append(
-                (entry.item, "no full-dose slice of its patient lies where its own do")
+                (entry.item, "its patient has no full-dose slice at the same position")
             )
         else:
             passed_over.append((entry.item, "its patient has no full-dose series"))

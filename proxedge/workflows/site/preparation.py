@@ -44,10 +44,14 @@ def require_fitting(archive: Archive, protocol: Protocol, plan: Plan) -> None:
     simulates, scanner = is_simulated(archive.entries[0]), protocol.scanner
     if plan.lesions and (protocol.joins_slices or scanner.rebins):
         raise ProxedgeError(
-            "Lesions go into single slices, and this protocol joins slices. Leave --lesions out."
+            "Lesions are inserted into single slices, and this protocol reconstructs several "
+            "slices together. Leave --lesions out."
         )
     if plan.lesions and not simulates:
-        raise ProxedgeError("Lesions go into images that are then simulated. Leave --lesions out.")
+        raise ProxedgeError(
+            "Lesions are inserted into images before their scans are simulated, and these inputs "
+            "are not simulated. Leave --lesions out."
+        )
     if (
         simulates
         and isinstance(scanner, CtImage)

@@ -85,8 +85,8 @@ def helix_at_lower_dose(
     assert isinstance(scanner, Tomograph)
     if not scanner.dose or scan.counts or scanner.counts:
         raise ProxedgeError(
-            "The helical scan holds no 'truth'. To take its own image for that, give it as line "
-            "integrals, and set dose under [scanner], such as 0.25."
+            "The helical scan holds no 'truth'. To use its own reconstruction as the truth, give "
+            "it as line integrals, and set dose under [scanner], such as 0.25."
         )
     _, full, truth = _in_full(sliced(scan), protocol)
     low = _noted(sliced(lowered_helix(scan, scanner.dose, seed)), scanner.dose)
@@ -145,6 +145,6 @@ def _require_fuller(measured: int, kept: int, unit: str) -> None:
     if measured < _LEAST_RATIO * kept:
         raise ProxedgeError(
             f"The scan has {measured} {unit} and the protocol keeps {kept}, so its full "
-            "reconstruction is no truth to count misses against. Use fully sampled scans, and a "
-            "protocol with fewer views, a dose or an acceleration."
+            "reconstruction is not good enough to serve as the truth. Use fully sampled scans, "
+            "and a protocol with fewer views, a dose or an acceleration."
         )

@@ -106,7 +106,7 @@ def _without_facts(record: Record) -> str:
     words = _listed({*_stated(record), *_quantities(record)} - {"pixel_mm"}) or "acquisition"
     return (
         f"The calibration does not say how its scans were acquired, so this scan's {words} cannot "
-        "be checked. Calibrate again, and it will."
+        "be checked. Calibrate again, so that it is recorded."
     )
 
 

@@ -94,7 +94,7 @@ def _uncorrected(certificate: Certificate, record: Record) -> str | None:
 def _unmet(certificate: Certificate, record: Record) -> list[str]:
     met = certificate["acquisition"].get("corrected", {}) if "acquisition" in certificate else {}
     return [
-        f"The body is {words}, and in no calibration scan was it so."
+        f"The body is {words}, which was not so in any calibration scan."
         for name, words in _CORRECTIONS.items()
         if name in corrections_of(record) and name not in met
     ]
@@ -117,7 +117,9 @@ def _other_origin(certificate: Certificate, record: Record) -> str | None:
 def _other_acquisition(differences: list[str]) -> str | None:
     if not differences:
         return None
-    return f"The scan was acquired otherwise than the calibration's: {'; '.join(differences)}."
+    return (
+        f"The scan was acquired differently from the calibration's scans: {'; '.join(differences)}."
+    )
 
 
 def _known_subject(record: Record) -> str | None:

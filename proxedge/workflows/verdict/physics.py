@@ -22,8 +22,8 @@ def shared_physics(records: Mapping[str, Record]) -> dict[str, Any] | None:
     for name, own in stated.items():
         if differences := _differences(stated[first], own):
             raise ProxedgeError(
-                f"{name} was simulated otherwise than {first}: {differences}. Calibrate each kind "
-                "on its own."
+                f"{name} was simulated differently from {first}: {differences}. Calibrate each "
+                "kind on its own."
             )
     return stated.get(first)
 
@@ -32,7 +32,7 @@ def other_physics(certificate: Certificate, record: Record) -> str | None:
     if (physics := simulation_of(record)) is None:
         return None
     if differences := _differences(_calibrated_physics(certificate, physics), physics):
-        return f"The scan was simulated otherwise than the calibration's: {differences}."
+        return f"The scan was simulated differently from the calibration's scans: {differences}."
     return None
 
 
