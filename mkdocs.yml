@@ -58,7 +58,6 @@ theme:
     primary: blue grey
 
 hooks:
-  - docs/hooks/formulas.py
   - docs/hooks/offline_search.py
   - docs/hooks/reference.py
   - docs/hooks/repository.py
@@ -83,13 +82,7 @@ plugins:
             show_source: false
 
 markdown_extensions:
-  - pymdownx.arithmatex: {generic: true}
-  - pymdownx.superfences:
-      custom_fences:
-        - name: math
-          class: arithmatex
-          format: !!python/object/apply:pymdownx.arithmatex.arithmatex_fenced_format
-            kwds: {mode: generic}
+  - pymdownx.superfences
   - toc:
       permalink: true
       slugify: !!python/object/apply:pymdownx.slugs.slugify  # the same anchors as GitHub's

@@ -3,10 +3,12 @@
 import html
 import importlib
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
 
 import typer
 
+from proxedge.calib import Case
 from proxedge.cli import app
 from tests.released.surface import MEMBERS, MODULES, PRIVATE
 
@@ -35,7 +37,8 @@ def _python() -> Iterator[str]:
     for module in MODULES:
         yield f"\n## `{module}`\n"
         for name in sorted(set(importlib.import_module(module).__all__).difference(PRIVATE)):
-            yield f"::: {module}.{name}\n    options:\n      members: {MEMBERS.get(name, [])}\n"
+            members = [x.name for x in fields(Case)] if name == "Case" else MEMBERS.get(name, [])
+            yield f"::: {module}.{name}\n    options:\n      members: {members}\n"
 
 
 _GENERATED = {"<!-- generated: commands -->": _commands, "<!-- generated: python -->": _python}
