@@ -144,5 +144,5 @@ def test_an_unsupported_operation_is_named(branch, message, capfd):
 
 
 def test_the_docs_list_every_rule(pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "models.md").read_text("utf-8")
+    page = (pytestconfig.rootpath / "docs" / "reference" / "models.md").read_text("utf-8")
     assert [op for op in RULES if f"`{op}`" not in page] == []

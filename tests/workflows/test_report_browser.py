@@ -303,7 +303,7 @@ def test_another_plane_passes_through_where_the_pointer_rested(show, certified):
 @pytest.mark.parametrize(
     ("verdict", "label", "words"),
     [
-        ({}, "certified", "are missed"),
+        ({}, "certified", "at most 50%"),
         ({"unusual": "It is odd."}, "IN DOUBT", "It is odd."),
         ({"doubts": ["It is odd.", "It is noisy."]}, "IN DOUBT", "It is odd. It is noisy."),
         ({"covered": False, "reason": "It is other."}, "NOT covered", "It is other."),
