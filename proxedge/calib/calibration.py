@@ -56,30 +56,41 @@ def calibrate(
 ) -> Calibration:
     """Find intervals with P[E[loss of a new subject] ≤ ε] ≥ 1 − δ, over the draw of `cases`.
 
-    A slice's loss is the share of its `region` whose truth lies outside the interval, and a
-    subject's is the mean over its slices. The region is "body", "mask" or "all": by default the
-    cases' own masks if they have any, else the body if `units` is "HU", else all pixels. Slices
-    with nothing in the region are left out. The same is promised, at once, for each of `tissues`:
-    "bone", "soft", "lung", or a label's number.
+    A slice's loss is the share of its region whose truth lies outside the interval, and a subject's
+    loss is the mean over its slices. Slices with an empty region are left out. Promises about
+    tissues and measurements hold together with that one, at the same ε and δ.
 
-    "rcps" finds one λ. "k-rcps" first spends `opt_subjects` on a rule and an anchor for each of
-    `groups` groups of pixels, then finds one `shift` of that anchor on the others. "k-rcps-paper"
-    does so as published. The `bound` "crc" takes no δ, and promises ε on average over the draw.
+    Args:
+        cases: The subjects, with their truth, in any order. They are read one at a time, so a
+            sequence that loads them on demand keeps memory small.
+        epsilon: The greatest expected loss.
+        delta: The greatest chance that the promise is broken. It is left out if `bound` is "crc".
+        method: "rcps" widens all pixels by one amount λ. "k-rcps" first fits a λ for each group of
+            pixels on some subjects, and then finds one shift of them all on the others.
+            "k-rcps-paper" does that exactly as published.
+        groups: The number of groups of pixels.
+        grouping: "difficulty", "segmentation", "miss-rate", "error" or "otsu".
+        shift: "add" widens intervals by a constant, and "scale" by a factor.
+        bound: The confidence bound: "wsr", "hoeffding-bentkus" or "hoeffding". Or "crc", which
+            promises ε only on average over the draw of `cases`.
+        region: "body", "mask" or "all". The default is the cases' own masks if they have any, else
+            the body if `units` is "HU", and else all pixels.
+        tissues: Make the same promise for each of "bone", "soft", "lung" or a label's number.
+        opt_subjects: How many of the subjects are set aside to fit the groups.
+        units: "HU" for CT, or "magnitude" for MRI.
+        discs: The diameters in mm of discs whose means get intervals, at centres in the region.
+        lesions: Make the discs' intervals hold on the lesions that the cases list, too.
+        organs: Give intervals to the mean of each label that enough subjects have.
+        ranges: Pairs of HU. Each organ's share within each pair gets an interval. The default is
+            the ranges of fat and emphysema.
 
-    Promises about measurements hold at once with those. `discs` are diameters in mm, whose means
-    are certified at centres in the region and, with `lesions`, on those of the cases that list
-    some. With `organs`, so is each label that enough subjects have: its mean, and its share within
-    each of `ranges` (by default those of fat and emphysema, in HU).
-
-    The order and the names of the cases do not matter. They are read one at a time,
-    so a sequence that loads them on demand keeps memory small.
-
-    >>> rng = np.random.default_rng(0)
-    >>> zero = np.zeros((32, 32))
-    >>> cases = [Case(zero, zero, truth=rng.normal(size=(32, 32))) for _ in range(100)]
-    >>> lower, upper = apply(calibrate(cases, epsilon=0.1, delta=0.1), Case(zero, zero))
-    >>> round(float(upper.mean()), 1)  # 1.64 would miss exactly a tenth
-    1.8
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> zero = np.zeros((32, 32))
+        >>> cases = [Case(zero, zero, truth=rng.normal(size=(32, 32))) for _ in range(100)]
+        >>> lower, upper = apply(calibrate(cases, epsilon=0.1, delta=0.1), Case(zero, zero))
+        >>> round(float(upper.mean()), 1)  # 1.64 would miss exactly a tenth
+        1.8
     """
     plan = make_plan(
         epsilon,
@@ -156,9 +167,10 @@ def measure(
     at: Iterable[Sequence[int]] | None = None,
     diameter_mm: float | None = None,
 ) -> list[Measurement]:
-    """The mean of a disc at each (slice, row, column), counted from 0; or else of each label.
+    """Measure the mean of a disc at each centre in `at`, or without `at`, of each label.
 
-    Each has its `value`, `lower` and `upper`, whether it is `covered`, and its `promise` in words.
+    A centre is (slice, row, column), counted from 0. Each measurement has its `value`, `lower` and
+    `upper`, whether it is `covered`, and its `promise` in words.
     """
     measures = measures_of(calibration.certificate)
     if (at is None) != (diameter_mm is None) or (at is None and case.labels is None):

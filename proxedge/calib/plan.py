@@ -234,9 +234,12 @@ def _least_for_bound(passes: Bound, epsilon: float, delta: float) -> int:
 def subjects_needed(
     epsilon: float, delta: float | None = None, *, method: str = "k-rcps", bound: str | None = None
 ) -> int:
-    """The fewest subjects, in total, from which intervals that miss nothing can be certified.
+    """The fewest subjects with which these levels can be promised at all.
 
-    >>> subjects_needed(0.1, 0.1), subjects_needed(0.1, 0.1, method="k-rcps-paper")
-    (25, 23)
+    With so few, the intervals must miss almost nothing, so they are very long.
+
+    Examples:
+        >>> subjects_needed(0.1, 0.1), subjects_needed(0.1, 0.1, method="k-rcps-paper")
+        (25, 23)
     """
     return make_plan(epsilon, delta, method=method, bound=bound).subjects_needed

@@ -19,8 +19,9 @@ def _half(alpha: float) -> Fraction:
 def least_samples(alpha: float) -> int:
     """The fewest samples that give an interval of level 1 − α: the least m ≥ 2/α − 1.
 
-    >>> least_samples(0.1)
-    19
+    Examples:
+        >>> least_samples(0.1)
+        19
     """
     return math.ceil(1 / _half(alpha)) - 1
 
@@ -32,9 +33,10 @@ def calibrated_quantiles(samples: np.ndarray, alpha: float) -> tuple[np.ndarray,
     k = ⌊(m+1)α/2⌋ and m + 1 − k = ⌈(m+1)(1 − α/2)⌉, with no interpolation (Teneggi et al., 2023).
     The promise is about a new *sample*; `calibrate` makes one about the truth.
 
-    >>> lower, upper = calibrated_quantiles(np.arange(1.0, 40.0), 0.1)
-    >>> float(lower), float(upper)
-    (2.0, 38.0)
+    Examples:
+        >>> lower, upper = calibrated_quantiles(np.arange(1.0, 40.0), 0.1)
+        >>> float(lower), float(upper)
+        (2.0, 38.0)
     """
     samples = np.atleast_1d(samples)
     count = len(samples)

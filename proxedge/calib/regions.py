@@ -18,9 +18,10 @@ BONE_HU = 300
 def body_mask(hu: np.ndarray) -> np.ndarray:
     """Pixels above −500 HU and whatever they enclose in their slice, such as lungs.
 
-    >>> ring = np.array([[0, 0, 0, -1000], [0, -1000, 0, -1000], [0, 0, 0, -1000]])
-    >>> body_mask(ring)[1].tolist()
-    [True, True, True, False]
+    Examples:
+        >>> ring = np.array([[0, 0, 0, -1000], [0, -1000, 0, -1000], [0, 0, 0, -1000]])
+        >>> body_mask(ring)[1].tolist()
+        [True, True, True, False]
     """
     from scipy.ndimage import label
 

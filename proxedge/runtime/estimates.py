@@ -15,8 +15,10 @@ from proxedge.runtime.resuming import Store
 
 @dataclass(frozen=True)
 class Progress:
-    """What a callback is shown after each step of each slice and sample. All count from 0 but
-    `step`, which is how many steps have been taken."""
+    """The state of a run, which a callback gets after each step.
+
+    `slice` and `sample` count from 0. `step` is the number of steps taken so far.
+    """
 
     slice: int
     sample: int

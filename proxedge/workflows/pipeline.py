@@ -62,11 +62,17 @@ class Reconstructing(typing.Protocol):
 
 
 class Pipeline:
-    """Reconstructs scans, and certifies them if it has a calibration.
+    """Reconstructs any number of scans with one protocol.
 
-    The model is loaded and checked once, and the set-up of the last few geometries is kept.
-    `operator` goes with `kind = "custom"`: an `Operator`, a dense or sparse matrix, or a SciPy
-    `LinearOperator`, from the flattened image to the flattened data.
+    It loads and checks the model once, and keeps the set-up of the last few geometries.
+
+    Args:
+        protocol: A TOML file, or a dict of its tables.
+        calibration: A calibration of this protocol, which gives the results guaranteed intervals.
+        operator: For `kind = "custom"`, the map from the image to the data. It is an `Operator`, or
+            else a dense matrix, sparse matrix or SciPy `LinearOperator` on the flattened image.
+        device: "auto", "cpu", "cuda", "tensorrt" or "webgpu". "auto" takes a GPU if one works.
+        seed: The same seed gives the same output.
     """
 
     def __init__(
@@ -297,11 +303,14 @@ def reconstruct_array(
     callback: Callback | None = None,
     start: ArrayLike | None = None,
 ) -> Result:
-    """Reconstruct measurements that are in memory. `Pipeline` and its `run` describe the options.
+    """Reconstruct measurements that are in memory, and return the `Result`.
 
-    >>> tables = {"scanner": {"kind": "ct-parallel"}, "image": {"size": 32}}
-    >>> reconstruct_array(np.zeros((30, 46)), protocol=tables).image.shape
-    (1, 32, 32)
+    The options are those of `Pipeline` and `Pipeline.run`. For many scans, keep one `Pipeline`.
+
+    Examples:
+        >>> tables = {"scanner": {"kind": "ct-parallel"}, "image": {"size": 32}}
+        >>> reconstruct_array(np.zeros((30, 46)), protocol=tables).image.shape
+        (1, 32, 32)
     """
     pipeline = Pipeline(
         protocol, calibration=calibration, operator=operator, device=device, seed=seed
@@ -310,10 +319,14 @@ def reconstruct_array(
 
 
 def denoiser(model: ModelLike, *, device: str = "auto") -> Denoiser:
-    """A model as `denoise(images, sigma)`, in its own physical units and for any size.
+    """Return a model as a function `denoise(images, sigma)`, for use in your own solver.
 
-    >>> noisy = 30 * np.random.default_rng(0).standard_normal((40, 50))
-    >>> bool(denoiser("ct-lpn")(noisy, 30).std() < 10)
-    True
+    The images and the noise level are in the model's physical units, such as HU. The images may
+    have any size, and leading axes are a batch.
+
+    Examples:
+        >>> noisy = 30 * np.random.default_rng(0).standard_normal((40, 50))
+        >>> bool(denoiser("ct-lpn")(noisy, 30).std() < 10)
+        True
     """
     return Denoiser(load_model(model), choose_engine(device))

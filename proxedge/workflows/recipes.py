@@ -29,6 +29,7 @@ CalibrationLike: TypeAlias = Calibration | PathLike
 
 
 def load_model(model: ModelLike, folder: Path = Path()) -> Model:
+    """Load a bundled model by its name, or an ONNX file by its path relative to `folder`."""
     if isinstance(model, Model):
         return model
     return read_model(model_path(str(as_path(model, "model")), folder))
@@ -49,7 +50,10 @@ def save_calibration(calibration: Calibration, out: PathLike) -> Path:
 
 
 def load_protocol(protocol: ProtocolLike) -> Protocol:
-    """With a blur's kernel or a trajectory read, if it is in a file."""
+    """Read and check a protocol, from a TOML file or a dict of its tables.
+
+    A blur kernel or a k-space trajectory that it names is read too.
+    """
     if isinstance(protocol, Protocol):
         loaded = protocol
     elif isinstance(protocol, Mapping):

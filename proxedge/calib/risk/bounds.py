@@ -82,8 +82,9 @@ def check_level(name: str, value: float) -> None:
 def upper_bound(losses: ArrayLike, delta: float, bound: str = "wsr") -> float:
     """A value that is at least the true mean loss with probability 1 − δ.
 
-    >>> round(upper_bound(np.zeros(100), 0.1, "hoeffding-bentkus"), 4)
-    0.0228
+    Examples:
+        >>> round(upper_bound(np.zeros(100), 0.1, "hoeffding-bentkus"), 4)
+        0.0228
     """
     if (passes := named_bound(bound)) is crc:
         raise ProxedgeError("crc gives no confidence bound. Choose another, such as wsr.")

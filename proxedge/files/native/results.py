@@ -54,9 +54,12 @@ _IMAGES = (
 
 @dataclass(frozen=True)
 class Result:
-    """The content of a result file. Arrays are `[slices, rows, columns]`.
+    """A reconstruction, with its intervals and the record of how it was made.
 
-    In colour they are `[slices, 3, rows, columns]`, but for `labels` and `region`.
+    Arrays are `[slices, rows, columns]`, in the protocol's units. In colour they are `[slices, 3,
+    rows, columns]`, except for `labels` and `region`. `lower` and `upper` are the ends of each
+    pixel's interval, and are guaranteed only if `record["calibration"]["covered"]` is true. `truth`
+    is the true image, if the scan held one. What a result lacks is `None`.
     """
 
     image: np.ndarray | None = None
@@ -82,9 +85,10 @@ class Result:
     """After a single run, its residual, weighted and back-projected, in the image's units."""
 
     def save(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write it as an .npz file, which every command and `proxedge.load_result` reads.
+        """Write an .npz file, which every command and `proxedge.load_result` can read.
 
-        It replaces an earlier result of the same scan or, with `overwrite`, of any.
+        An earlier result of the same scan is replaced. A result of another scan is replaced only
+        with `overwrite`.
         """
         refuse_replacing(path := Path(out).expanduser(), "result", is_result)
         if not overwrite:

@@ -42,14 +42,20 @@ class Operator:
         *,
         identity: str | None = None,
     ) -> Operator:
-        """An operator from two functions of one array each. A wrong adjoint is refused.
+        """Make an operator from two functions of one array each. A wrong adjoint is refused.
 
-        Images are real, and data may be complex. Change `identity` whenever the operator changes:
-        it is all that ties a calibration to it.
+        Args:
+            forward: Maps a real image to its data, which may be complex.
+            adjoint: Maps data back to an image.
+            image_shape: The shape of one image.
+            data_shape: The shape of its data. By default it is found by calling `forward`.
+            identity: Any text that names this operator. It is all that ties a calibration to the
+                operator, so change it whenever the operator changes.
 
-        >>> A = Operator.from_functions(lambda x: 2 * x, lambda y: 2 * y, (4, 4))
-        >>> A.data_shape, round(A.norm)
-        ((4, 4), 4)
+        Examples:
+            >>> A = Operator.from_functions(lambda x: 2 * x, lambda y: 2 * y, (4, 4))
+            >>> A.data_shape, round(A.norm)
+            ((4, 4), 4)
         """
         from proxedge.runtime.linear.functions import FromFunctions
 

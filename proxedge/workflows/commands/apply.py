@@ -29,9 +29,17 @@ def apply(
     format: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write a certified copy of each result. Every input is checked before any is written.
+    """Write a copy of each result with calibrated intervals, and return the paths.
 
-    The `format` is chosen, and `overwrite` is understood, as by `reconstruct`.
+    Every input is checked before any output is written.
+
+    Args:
+        results: Results, their files, or folders of them.
+        calibration: A calibration of the protocol that made them.
+        out: The file to write, or a folder that gets one output for each input.
+        format: Such as "dicom" or "nifti". By default the suffix of `out` decides, or else it is
+            npz.
+        overwrite: Replace an existing output even if it is of another scan.
     """
     stored, chosen = load_calibration(calibration), output_format(out, format)
     with as_files(results) as paths:

@@ -9,7 +9,11 @@ from proxedge.workflows.results import Results, as_files
 
 
 def audit(results: Results, *, calibration: CalibrationLike) -> dict[str, Any]:
-    """The figures of `proxedge.calib.audit` for result files, with `notes` on what limits them."""
+    """Test a calibration on results of new subjects whose truth is known.
+
+    It returns the report of `proxedge.calib.audit`, in which `passed` is the outcome. The further
+    key `notes` lists anything that limits the test.
+    """
     stored = load_calibration(calibration)
     with as_files(results) as paths:
         return audit_files(input_files(paths), stored)

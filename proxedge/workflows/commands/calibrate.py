@@ -60,21 +60,30 @@ def calibrate(
     ranges: Iterable[Sequence[float]] | None = None,
     match: Paths | None = None,
 ) -> dict[str, Any]:
-    """Calibrate on result files, write the calibration to `out`, and return its certificate.
+    """Calibrate intervals, write the calibration to `out`, and return its certificate.
 
-    With a `protocol`, the inputs are images or fully sampled scans instead. They are simulated or
-    undersampled, then reconstructed, in the folder `work`; the same call resumes. A `dry_run`
-    writes nothing, and returns what would be used, how many subjects are needed and how long it
-    takes. `device` and `cluster` are those of `reconstruct`.
+    With probability at least 1 − δ, the intervals then miss at most a share ε of the pixels, on
+    average over new subjects like these. An interrupted call resumes when it is repeated. The
+    statistical settings that are not listed here are those of `proxedge.calib.calibrate`.
 
-    So many `slices` are drawn from each subject: by default 4, and with 0 all. Only DICOM whose
-    description holds the text `series` is used. With `truth`, the full-dose series of the same
-    patients, the inputs are measured low-dose data, and nothing is simulated. With `match`, real
-    low-dose CT series of other patients, the added noise is fitted to some of those and tested on
-    the rest, and real scans like them are covered.
-
-    The settings are those of `proxedge.calib.calibrate`. With `one_subject_per_file`, a file that
-    names no subject is a subject of its own; files that name the same one still count once.
+    Args:
+        inputs: With a `protocol`, images, DICOM series or fully sampled scans. Without one, results
+            that hold their truth.
+        epsilon: ε, such as 0.1.
+        delta: δ, such as 0.1 for 90% confidence. It is required unless `bound` is "crc".
+        protocol: Scans are simulated or undersampled from the inputs, and reconstructed with it.
+        one_subject_per_file: Count each file that names no subject as a different subject.
+        work: The folder for the intermediate scans and results. By default it is beside `out`.
+        dry_run: Write nothing, and return what would be used, how many subjects are needed and how
+            long the work would take.
+        device: "auto", "cpu", "cuda", "tensorrt" or "webgpu". "auto" takes a GPU if one works.
+        cluster: A number of local workers, or a Dask scheduler's address.
+        slices: How many slices to draw from each subject. The default is 4, and 0 takes all.
+        series: Use only DICOM series whose description contains this text.
+        truth: The same patients' full-dose series. The inputs are then their real low-dose scans,
+            and nothing is simulated.
+        match: Other patients' real low-dose CT series. The simulated noise is fitted to half of
+            them and tested on the rest, so that real scans like them are covered.
     """
     plan = make_plan(
         epsilon,

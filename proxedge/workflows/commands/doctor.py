@@ -199,10 +199,11 @@ def examine(device: Device, packages: dict[str, str]) -> dict[str, Any]:
 
 
 def doctor(*, full: bool = False) -> dict[str, Any]:
-    """Try each device. `ok` says that every device that this install is meant for works.
+    """Check which devices work, and return a report.
 
-    With `full`, each GPU provider that works must also give the CPU's result for every scanner and
-    method. Where there is none, the CPU provider runs their graphs.
+    Its `ok` is true if every device that this installation is meant for works. With `full`, each
+    working GPU must also give the CPU's result for every scanner and method. If there is no GPU,
+    the graphs that one would run are checked on the CPU.
     """
     packages, nvidia = installed(*_PACKAGES), driver()
     devices = {device: examine(device, packages) for device in PROVIDERS}

@@ -105,9 +105,10 @@ def _scan(scan: Scan) -> dict[str, Any]:
 
 
 def inspect(file: PathLike | Model | Protocol | Result | Calibration) -> dict[str, Any]:
-    """Describe a model (a file or a bundled name), protocol, scan, result or calibration.
+    """Describe a model, protocol, scan, result or calibration, as a dict that is ready for JSON.
 
-    Of a folder or file with several volumes of images, list what each one's headers say.
+    A bundled model is given by its name. For a folder or file that holds several image volumes, the
+    dict lists what the headers of each one say.
     """
     match file:
         case Model():

@@ -35,17 +35,19 @@ def measure(
     diameter: float | None = None,
     labels: PathLike | ArrayLike | None = None,
 ) -> list[dict[str, Any]]:
-    """Each region's `value`, `lower` and `upper`, whether it is `covered`, and its `promise`.
-
-    `doubts` lists, in sentences, why a promise may not hold all the same.
+    """Measure the mean of each disc or organ, with its calibrated interval.
 
     Args:
-        result: A result, or its .npz file. It need not have been certified.
-        calibration: One that was made for its protocol.
-        at: The centres of discs, each (slice, row, column), counted from 0.
-        diameter: Theirs, in mm.
-        labels: In place of discs, a label image on the result's grid: an array, NIfTI or npz. By
-            default, the result's own.
+        result: A result, or its .npz file. The calibration need not have been applied to it.
+        calibration: A calibration of the result's protocol.
+        at: The centres of discs, each as (slice, row, column), counted from 0.
+        diameter: The discs' diameter in mm.
+        labels: A label image whose organs to measure in place of discs: an array, a NIfTI file, a
+            DICOM segmentation or an .npz file. The default is the result's own labels.
+
+    Returns:
+        A dict for each region, with its `value`, `lower` and `upper`. `covered` says whether the
+        guarantee applies, `promise` states it in words, and `doubts` lists any reasons for caution.
     """
     stored = load_calibration(calibration)
     name = "The result" if isinstance(result, Result) else str(result)

@@ -57,10 +57,17 @@ def prior(
     steps: int = 500,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """R(x) for each slice of image files, or of an array in the model's units. Lower is likelier.
+    """Evaluate an LPN's regulariser R(x) on each slice. A lower value means a likelier image.
 
-    The network is inverted with at most `steps` calls. An entry has the `value`, the inversion's
-    `residual` and `calls`, and whether it `converged` to `tolerance`. If not, `value` is too low.
+    Args:
+        images: Image files, or an array in the model's units.
+        model: A bundled LPN's name, or an ONNX file.
+        tolerance: The network is inverted until the relative residual is below this.
+        steps: The greatest number of network calls for one slice.
+
+    Returns:
+        A dict for each slice, with the `value`, the inversion's `residual` and `calls`, and whether
+        it `converged`. If it did not, the value is too low.
     """
     if not (0 < tolerance < 1 and steps > 0):
         raise ProxedgeError("Give a tolerance between 0 and 1, and a positive number of steps.")

@@ -40,15 +40,19 @@ def quality(
     seed: int = 0,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """CT numbers, noise, resolution and detectability, beside those of `direct`.
+    """Measure a CT protocol's CT numbers, noise, resolution and detectability on a phantom.
+
+    It returns them beside those of the direct reconstruction, as a dict that is ready for JSON.
 
     Args:
-        series: Scans of a uniform phantom. Without any, a phantom is simulated.
-        out: A web page to write. That of other scans is replaced only with `overwrite`.
-        like: Any scan, which gives the simulation the geometry that the protocol leaves out.
-        dose: The share of the routine dose to simulate, if the protocol states none.
-        noise: The direct image's at the routine dose, in HU, if the protocol states none.
-        repeats: How often the simulated phantom is scanned. More give smaller errors.
+        series: Your own scans of a uniform phantom. Without any, a phantom is simulated.
+        protocol: A TOML file, or a dict of its tables.
+        out: An HTML report to write.
+        like: A scan whose geometry and pixel size to use, where the protocol leaves them out.
+        dose: The protocol's dose as a share of the routine dose.
+        noise: The direct image's noise at the routine dose in HU, if the protocol states no noise.
+        repeats: How many scans to simulate. More give smaller standard errors.
+        overwrite: Replace an existing report even if it is of other scans.
     """
     recipe, page = load_recipe(protocol), None if out is None else _page_path(out)
     asked = Asked(dose, noise, repeats)

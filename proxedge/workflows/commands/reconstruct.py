@@ -22,12 +22,22 @@ def reconstruct(
     cluster: str | int | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write a result for each scan file, image file or DICOM series, and return their paths.
+    """Reconstruct each scan, write its result, and return the paths.
 
-    Without `format`, the suffix of `out` decides, and a folder gets npz. Several slices in DICOM
-    or PNG make a folder. Slices stream through. A run that was stopped goes on where it was, and
-    skips finished results. `cluster` is a Dask scheduler's address, or a number of local workers.
-    An earlier result of another scan is replaced only with `overwrite`.
+    Slices are read and written as the work goes, and an interrupted call resumes when it is
+    repeated. In DICOM or PNG, a result of several slices is a folder.
+
+    Args:
+        scans: Raw scans, images or DICOM series, or folders of them.
+        protocol: A TOML file, or a dict of its tables.
+        out: The file to write, or a folder that gets one output for each input.
+        calibration: A calibration of this protocol, which gives the results guaranteed intervals.
+        device: "auto", "cpu", "cuda", "tensorrt" or "webgpu". "auto" takes a GPU if one works.
+        format: Such as "dicom" or "nifti". By default the suffix of `out` decides, or else it is
+            npz.
+        seed: The same seed gives the same output.
+        cluster: A number of local workers, or a Dask scheduler's address.
+        overwrite: Replace an existing output even if it is of another scan.
     """
     return reconstruct_files(
         scans,

@@ -22,12 +22,15 @@ def report(
     title: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write the page of a result or of a calibration to `out`, and return that path.
+    """Write an offline web page about a result or a calibration, and return its path.
 
-    With the `scan` that a result came from, the page also shows the data's residual as a picture.
-    With `slices`, the first and the last from 0, it pictures those alone, and so in more detail.
-    Its heading is the `title`, or else an id: a file's name may be a patient's.
-    The page of another scan is replaced only with `overwrite`.
+    Args:
+        file: A result or a calibration, or its file.
+        out: The HTML file to write.
+        scan: The scan that the result came from. The page then also shows the residual.
+        slices: The first and last slice to show, counted from 0. Fewer are shown in more detail.
+        title: The page's heading. The default is an ID, since a file's name may be a patient's.
+        overwrite: Replace an existing output even if it is of another scan.
     """
     if isinstance(file, Result | Calibration):
         with tempfile.TemporaryDirectory() as folder:

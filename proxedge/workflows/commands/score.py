@@ -117,10 +117,11 @@ def _refuse_mixing(first: Path, theirs: dict[str, Any], file: Path, ours: dict[s
 
 
 def score(results: Results) -> ScoreReport:
-    """RMSE, PSNR and SSIM against the truth, for each subject and tissue, and their means.
+    """Compare results with their truth, and return the RMSE, PSNR and SSIM.
 
-    The peak is 2000 for HU, and else the range of the truth in the subject's first file. Results
-    of different methods, models or doses are refused, since their mean would describe none.
+    The figures are given for each subject and tissue, and as means. The PSNR's peak is 2000 for
+    images in HU, and otherwise the range of the truth in the subject's first file. Results of
+    different methods, models or doses are refused, since their mean would describe none of them.
     """
     sums: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
     peaks: dict[str, float] = {}

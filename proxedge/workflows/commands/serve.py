@@ -75,9 +75,11 @@ def serve(
     series: str | None = None,
     stop: threading.Event | None = None,
 ) -> None:
-    """Reconstruct each scan that arrives in `inbox` or on the port `listen`, until `stop` is set.
+    """Reconstruct each scan that arrives in the folder `inbox` or on the DICOM port `listen`.
 
-    docs/serve.md describes the options. It silences Python's warnings, and logs its own.
+    The arguments are the options of `proxedge serve`. The call blocks until another thread sets the
+    event `stop`. Meanwhile it silences Python's warnings, which may quote a patient's name, and
+    writes its own to the log in `out`.
     """
     watched, results = _folders(inbox, out)
     if not (0 <= settle < math.inf and 0 <= reserve < math.inf and 0 <= (listen or 0) < 2**16):

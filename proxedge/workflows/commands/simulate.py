@@ -17,11 +17,17 @@ def simulate(
     lesions: Sequence[float] | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write a simulated scan of each image file or DICOM series, with its truth.
+    """Simulate a noisy scan of each image, write it with its truth, and return the paths.
 
-    An image that states its pixel size keeps its true size, unless the protocol has
-    `fit = "scale"`. Any other is scaled to fill the grid. `lesions` are diameters in mm, of lesions
-    to put in for `audit`. A scan of other images is replaced only with `overwrite`. Returns the
-    files written.
+    An image that states its pixel size keeps its true size, unless the protocol has `fit =
+    "scale"`. Any other image is scaled to fill the grid.
+
+    Args:
+        images: Image files or DICOM series, or folders of them.
+        protocol: A TOML file, or a dict of its tables.
+        out: The file to write, or a folder that gets one output for each input.
+        seed: The same seed gives the same output.
+        lesions: The diameters in mm of lesions to insert, for `audit`.
+        overwrite: Replace an existing scan even if it is of other images.
     """
     return simulate_files(images, load_protocol(protocol), out, seed, lesions or (), overwrite)

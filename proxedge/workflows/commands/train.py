@@ -138,19 +138,23 @@ def train(
     channels: int = 1,
     rounds: int | None = None,
 ) -> dict[str, Any]:
-    """Train a model on image files, and write the checkpoint that `export` takes.
+    """Train a model, write the checkpoint that `export_model` takes, and return a summary.
 
-    A tenth of the subjects is held out unless `validation` names others. The checkpoint is saved
-    as training goes, and the same call resumes from it. Returns a summary of the run. A log of the
-    loss and the validation score, and its plot, are kept beside the checkpoint.
+    The checkpoint is saved as training goes, and an interrupted call resumes when it is repeated. A
+    log of the loss and the validation score, and its plot, are kept beside the checkpoint. The
+    arguments that are not listed here are the options of `proxedge train`.
 
-    An LPN's `network` is the tight frame, or the authors' input-convex one. `width` counts its
-    groups or hidden channels, or a U-Net's first channels. `patch` is the side of the patches.
-
-    A refiner learns from simulated scans by each `protocol`: so many `examples` of 128², or fewer
-    of a larger size. They are kept in a folder beside `out` until training ends. With `rounds`, it
-    looks at the data again so many times, and a batch holds whole examples, with about as many
-    pixels as its patches would have.
+    Args:
+        images: Image files or DICOM series, or folders of them, all in the same units.
+        validation: Images to validate on. By default a tenth of the subjects is held out.
+        protocol: For a refiner, the protocols whose results it learns to correct.
+        examples: For a refiner, how many scans of 128² to simulate with each protocol. Larger
+            images get fewer. They are kept in a folder beside `out` until training ends.
+        network: An LPN's architecture: a tight frame, or the LPN authors' input-convex network.
+        width: The number of an LPN's groups or hidden channels, or of a U-Net's first channels.
+        patch: The side of a training patch in pixels.
+        rounds: How many times a refiner returns to the data. A batch then holds whole images, with
+            about as many pixels as its patches would have had.
     """
     require_extra("export", "Training", "torch")
     from proxedge.export.training.checkpoints import read_checkpoint, write_checkpoint

@@ -40,10 +40,10 @@ _HEADING = """\
 
 
 def init(scan: PathLike, *, out: PathLike | None = None) -> str:
-    """A protocol that runs on this scan or image as it stands, and is written to `out` if given.
+    """Return a commented protocol that fits a scan or an image, and write it to `out` if given.
 
-    A length that the scan does not state is left blank, and must be given first. For a folder, it
-    is that of the first scan. An existing file is never replaced.
+    Lines marked CHECK are guesses. A length that the scan does not state is left blank and marked
+    NEEDED. For a folder of scans, the first is used. An existing file is never replaced.
     """
     path = None if out is None else Path(out).expanduser()
     if path is not None and os.path.lexists(path):
