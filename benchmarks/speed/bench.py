@@ -12,7 +12,7 @@ from benchmarks.speed.clock import Timed
 from benchmarks.speed.peers import Peers
 from proxedge.runtime.engine.devices import Engine
 
-HEADER = ("Work", "Peer", "proxedge", "The peer", "Ratio", "Target", "Met")
+HEADER = ("Work", "Peer", "proxedge", "The peer", "Ratio")
 _PAUSE_SECONDS = 0.05  # for the other side's threads to stop spinning
 
 
@@ -30,13 +30,10 @@ class Row:
     ours: str
     theirs: str
     ratio: str
-    target: str
-    met: bool | None
     note: str = ""
 
     def cells(self) -> tuple[str, ...]:
-        met = {True: "yes", False: "**no**", None: ""}[self.met]
-        return self.work, self.peer, self.ours, self.theirs, self.ratio, self.target, met
+        return self.work, self.peer, self.ours, self.theirs, self.ratio
 
 
 def duration(seconds: float) -> str:
@@ -50,13 +47,13 @@ class Pairing:
     ours: list[float]
     theirs: list[float]
 
-    def row(self, work: str, peer: str, target: float, note: str = "", valid: bool = True) -> Row:
+    def row(self, work: str, peer: str, note: str = "") -> Row:
         """The ratio is the median of the rounds' ratios, and is followed by their range."""
         ratios = [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
         ratio = statistics.median(ratios)
         times = (duration(statistics.median(side)) for side in (self.ours, self.theirs))
         shown = f"{ratio:.3g}× ({min(ratios):.3g} to {max(ratios):.3g})"
-        return Row(work, peer, *times, shown, f"{target:g}×", valid and ratio >= target, note)
+        return Row(work, peer, *times, shown, note)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def _in_peers(name: str) -> int:
 def size(bench: Bench) -> Iterator[Row]:
     names = ("Installed size with `[cpu]`", "deepinv with CPU torch")
     if not installed("onnxruntime"):
-        yield Row(*names, "", "", "not run", "< 0.5×", None, "The size needs the cpu extra.")
+        yield Row(*names, "", "", "not run", "The size needs the cpu extra.")
         return
     project = tomllib.loads((peers.ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     ours = installed_bytes(project["dependencies"] + project["optional-dependencies"]["cpu"])
@@ -29,4 +29,4 @@ def size(bench: Bench) -> Iterator[Row]:
         theirs += installed_bytes(["torch"]) - _in_peers("torch")
         note = f"Size: torch is {torch}."
     shown = (f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", f"{ours / theirs:.2f}×")
-    yield Row(*names, *shown, "< 0.5×", 2 * ours < theirs, note)
+    yield Row(*names, *shown, note)

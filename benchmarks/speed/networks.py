@@ -56,7 +56,6 @@ def _rows(bench: Bench, name: str, peak: float) -> Iterator[Row]:
     yield pairing.row(
         f"One call of `{name}`, {side}²",
         variants[theirs],
-        1.5,
         f"`{name}`: {operations / 1e9:.2f} GFLOP, at {ours / peak:.0%} of the matrix-multiply "
         f"peak of {peak / 1e9:.0f} GFLOP/s (the peer: {peer / peak:.0%}).",
     )

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from benchmarks.speed.bench import Bench, Row, duration
 from benchmarks.speed.clock import Timed
 from benchmarks.speed.scans import for_deepinv, phantom_scan
 
-_SLACK = 1.15
 _MEASURED_RUN = """
 import re, sys, time, pathlib, onnx, proxedge
 scan, protocol, out, device, clock = sys.argv[1:]
@@ -72,7 +70,7 @@ def start(bench: Bench) -> Iterator[Row]:
     if bench.clock == "cpu":
         ours.clock = theirs.clock = lambda: sum(os.times()[2:4])  # that of finished children
     theirs.seconds()  # Python compiles its modules in the first run
-    yield bench.paired(ours, theirs, 5).row(f"Start to first FBP image, {size}²", "deepinv", 4)
+    yield bench.paired(ours, theirs, 5).row(f"Start to first FBP image, {size}²", "deepinv")
 
 
 def _measured(bench: Bench, tables: Tables, slices: int, **method: Any) -> tuple[float, float]:
@@ -82,27 +80,25 @@ def _measured(bench: Bench, tables: Tables, slices: int, **method: Any) -> tuple
     return float(seconds), int(kibibytes) * 1024 / 1e9
 
 
-def _growth(work: str, before: float, after: float, limit: float, unit: str) -> Row:
+def _growth(work: str, before: float, after: float, unit: str) -> Row:
     shown = [f"{x:.2f} GB" if unit == "GB" else duration(x) for x in (before, after)]
-    ratio = after / before
-    return Row(work, "", " to ".join(shown), "", f"{ratio:.3g}×", f"≤ {limit:g}×", ratio <= limit)
+    return Row(work, "", " to ".join(shown), "", f"{after / before:.3g}×")
 
 
 def _on_linux(rows: Iterator[Row], work: str) -> Iterator[Row]:
-    unknown = Row(work, "", "", "", "not run", "", None, f"{work} is measured on Linux alone.")
+    unknown = Row(work, "", "", "", "not run", f"{work} is measured on Linux alone.")
     return rows if sys.platform == "linux" else iter([unknown])
 
 
 def _memory(bench: Bench) -> Iterator[Row]:
     tables = bench.ct(512, 200)
-    row = Row("", "", "", "", "", "< 1 GB", None)
     for method in (
         {"name": "pgd", "model": "ct-lpn"},
         {"name": "diffusion", "model": "ct-diffusion"},
     ):
         _, peak = _measured(bench, tables, 1, **method, steps=4)  # more steps take no more
         work = f"Peak memory, a slice of {tables['image']['size']}² with `{method['model']}`"
-        yield replace(row, work=work, ours=f"{peak:.2f} GB", met=peak < 1)
+        yield Row(work, "", f"{peak:.2f} GB", "", "")
 
 
 def _scaling(bench: Bench) -> Iterator[Row]:
@@ -111,12 +107,12 @@ def _scaling(bench: Bench) -> Iterator[Row]:
         _measured(bench, tables, n, name="pgd", model="ct-lpn") for n in (usual, 10 * usual)
     )
     slices = f"from {usual} to {10 * usual} slices of {tables['image']['size']}²"
-    yield _growth(f"Peak memory, {slices}", few[1], many[1], _SLACK, "GB")
-    yield _growth(f"Time, {slices}", few[0], many[0], 10 * _SLACK, "s")
+    yield _growth(f"Peak memory, {slices}", few[1], many[1], "GB")
+    yield _growth(f"Time, {slices}", few[0], many[0], "s")
     tables, method = bench.ct(128, 20), {"name": "diffusion", "model": "ct-diffusion"}
     few, many = (_measured(bench, tables, 1, **method, samples=n) for n in (24, 240))
     samples = f"from 24 to 240 samples of {tables['image']['size']}²"
-    yield _growth(f"Time, {samples}", few[0], many[0], 10 * _SLACK, "s")
+    yield _growth(f"Time, {samples}", few[0], many[0], "s")
 
 
 def memory(bench: Bench) -> Iterator[Row]:

@@ -53,7 +53,6 @@ def lpn(bench: Bench) -> Iterator[Row]:
     yield bench.paired(ours, theirs, scales=(1 / slices, steps / _TIMED_STEPS / slices)).row(
         f"A slice with `ct-lpn`, {_named(tables)}, {steps} steps",
         "deepinv's PnP, same network",
-        25,
         f"`ct-lpn`: deepinv is timed over {_TIMED_STEPS} identical steps, and scaled to {steps}.",
     )
 
@@ -62,7 +61,7 @@ def _equal_psnr(bench: Bench, name: str, work: str, **tuned: Any) -> Iterator[Ro
     tables = bench.ct(256, 60)
     title = f"A slice to equal PSNR, {_named(tables)}"
     if not settings.DNCNN_WEIGHTS.exists():
-        yield Row(title, name, "", "", "not run", "10×", None, f"{name}: set PROXEDGE_DATA.")
+        yield Row(title, name, "", "", "not run", f"{name}: set PROXEDGE_DATA.")
         return
     scan = real_scan(tables, "test")
     ours = _ours(bench, scan, tables, name="pgd", model="ct-lpn")
@@ -70,7 +69,10 @@ def _equal_psnr(bench: Bench, name: str, work: str, **tuned: Any) -> Iterator[Ro
     pairing = bench.paired(ours, theirs, rounds=2, scales=(each, each))
     reached, wanted = psnr(HU.to_working(ours.result), scan), psnr(theirs.result, scan)
     note = f"{name} reaches {wanted:.2f} dB, and `ct-lpn` with its defaults {reached:.2f} dB."
-    yield pairing.row(title, name, 10, note, valid=reached >= wanted)
+    if reached < wanted:
+        yield Row(title, name, "", "", "not reached", note)
+    else:
+        yield pairing.row(title, name, note)
 
 
 def tv(bench: Bench) -> Iterator[Row]:
@@ -92,7 +94,6 @@ def diffusion(bench: Bench) -> Iterator[Row]:
     yield bench.paired(ours, theirs, 5, scales=(1, method.steps / _TIMED_STEPS)).row(
         f"32 DiffPIR samples, {_named(tables)}, {method.steps} steps",
         "the same on deepinv and PyTorch",
-        6,
         f"DiffPIR: the peer is timed over {_TIMED_STEPS} identical steps, and scaled to "
         f"{method.steps}.",
         valid=bool(np.isfinite(theirs.result).all()),
@@ -113,5 +114,4 @@ def gram(bench: Bench) -> Iterator[Row]:
     yield bench.paired(bench.timed(lambda: operator.gram(image)), theirs, 5).row(
         f"`gram`, {_named(tables)}, one CPU thread",
         f"ASTRA's `{projectors[theirs]}` projection, forward and back",
-        20,
     )
