@@ -6,6 +6,8 @@ TV's strength is tuned for each scan, on the very score that is reported. The LP
 import sys
 from functools import partial
 from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from benchmarks.scoring import FILTERS, best_fbp, best_strength, print_table, ru
 from benchmarks.subjects import DATA
 from proxedge import reconstruct_array
 from proxedge.files.images.opening import read_images
+from proxedge.files.images.slices import Images
 from proxedge.files.raw.scans import read_scan
 from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.recipes import load_protocol
@@ -24,23 +27,29 @@ TEST = ("lungfcp_001", "cmbcrc_ct_001", "head_phantom")
 DEVELOPMENT = ("acrinflt_001", "lidc_001", "radiogenomics_001")
 CONE = {"kind": "ct-cone", "source_to_axis_mm": 1000, "source_to_detector_mm": 1500}
 LPN: dict[str, Any] = {"name": "pgd", "model": "ct-lpn"}
+SLICES = 16
 SIMULATED = {"scanner": CONE | {"views": 40, "photons": 1e5}, "image": {"size": 256}}
 
 
+def middle_slab(name: str) -> Images[np.ndarray]:
+    with np.load(VOLUMES / "ct_volumes" / f"{name}.npz") as stored, TemporaryDirectory() as folder:
+        first, path = (len(stored["hu"]) - SLICES) // 2, Path(folder, f"{name}.npz")
+        np.savez(path, hu=stored["hu"][first : first + SLICES], spacing_mm=stored["spacing_mm"])
+        return read_images(path)
+
+
 def volume_row(name: str) -> list[Any]:
-    images = read_images(VOLUMES / "ct_volumes" / f"{name}.npz")
-    scan = simulate_source(images, load_protocol(SIMULATED), seed=0)
+    scan = simulate_source(middle_slab(name), load_protocol(SIMULATED), seed=0)
     fdk, tv = best_fbp(scan, SIMULATED)[0], best_strength(scan, SIMULATED, 2, name="tv")[0]
-    one, three = (score(scan, SIMULATED, **LPN, planes=planes) for planes in (1, 3))
-    print(name, fdk, tv, one, three, file=sys.stderr)
-    return [f"`{name}`", fdk, tv, one, three, three - fdk, three - tv, three - one]
+    lpn = score(scan, SIMULATED, **LPN)
+    print(name, fdk, tv, lpn, file=sys.stderr)
+    return [f"`{name}`", fdk, tv, lpn]
 
 
 def volumes(names: tuple[str, ...]) -> None:
     rows = [volume_row(name) for name in names]
     mean = ["Mean", *np.mean([row[1:] for row in rows], 0).tolist()]
-    header = ["FDK", "TV", "LPN, 1 plane", "LPN", "Over FDK", "Over TV", "Over 1 plane"]
-    print_table(["PSNR (dB)", *header], [*rows, mean])
+    print_table(["PSNR (dB)", "Best FDK", "Tuned TV", "`ct-lpn`"], [*rows, mean])
 
 
 def tube(picture: str | None) -> None:

@@ -1,11 +1,10 @@
 """Denoising reconstructed CT: `python -m benchmarks.ct_image [PICTURE.png]`.
 
-Noise of 40 HU is added to routine 512² slices of test subjects, with each kernel's texture. "By
-hand" is the best `noise_std` for those very slices, with either kind of scanner.
+Noise of 40 HU is added to routine 512² slices of test subjects, with each kernel's texture. The
+methods estimate it for themselves.
 """
 
 import sys
-from functools import cache
 from typing import Any
 
 import proxedge
@@ -16,39 +15,19 @@ from proxedge.files.images.opening import read_images
 
 ADDED_HU = 40
 LPN = {"name": "pgd", "model": "ct-lpn"}
+METHODS: dict[str, dict[str, Any]] = {
+    "Noisy image": {"name": "direct"},
+    "`ct-lpn`": LPN,
+    "With `ct-refiner`": LPN | {"refiner": "ct-refiner"},
+}
 
 
-def row(kernel: str) -> list[Any]:
+def row(kernel: str) -> list[str]:
     scanner = {"kind": "ct-image", "kernel": kernel, "noise_std": ADDED_HU}
-    scan = joined(
-        simulated(
-            subjects("test", "tcga", "sbu")[::2],
-            {"scanner": scanner, "image": {"pixel_mm": 0.7, "fit": "scale"}},
-            1,
-        )
-    )
-
-    @cache
-    def error(kind: str, noise_std: float | None = None, refiner: str | None = None) -> float:
-        tables = {"scanner": {"kind": kind, "noise_std": noise_std}}
-        return float(body_errors(run(scan, tables, **LPN, refiner=refiner)[0]).mean())
-
-    def by_hand(kind: str) -> float:
-        best = ADDED_HU
-        while (better := min(best, best + 5, best - 5, key=lambda x: error(kind, x))) != best:
-            best = better
-        return error(kind, best)
-
-    added = body_errors(run(scan, {"scanner": {"kind": "ct-image"}}, name="direct")[0]).mean()
-    figures = [
-        added,
-        error("identity"),
-        by_hand("identity"),
-        error("ct-image"),
-        by_hand("ct-image"),
-    ]
-    figures.append(error("ct-image", refiner="ct-refiner"))
-    return [kernel.capitalize(), *(f"{x:.1f}" for x in figures)]
+    tables = {"scanner": scanner, "image": {"pixel_mm": 0.7, "fit": "scale"}}
+    scan = joined(simulated(subjects("test", "tcga", "sbu")[::2], tables, 1))
+    results = (run(scan, {"scanner": {"kind": "ct-image"}}, **x)[0] for x in METHODS.values())
+    return [kernel.capitalize(), *(f"{body_errors(result).mean():.1f}" for result in results)]
 
 
 def draw(path: str) -> None:
@@ -68,20 +47,8 @@ def draw(path: str) -> None:
     draw_rows(path, rows, (-60, 160), 3.6)
 
 
-def main(picture: str | None = None) -> None:
-    if picture:
-        return draw(picture)
-    header = [
-        "Kernel",
-        "Added",
-        "`identity`",
-        "By hand",
-        "`ct-image`",
-        "By hand",
-        "With `ct-refiner`",
-    ]
-    return print_table(header, map(row, ("soft", "medium", "sharp")))
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        draw(sys.argv[1])
+    else:
+        print_table(["Kernel", *METHODS], map(row, ("soft", "medium", "sharp")))

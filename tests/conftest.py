@@ -14,5 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared_data():
     if not DATA.is_dir():
-        pytest.skip(f"the real scans are not in {DATA}; set PROXEDGE_DATA (see docs/data.md)")
+        pytest.skip(
+            f"the real scans are not in {DATA}; set PROXEDGE_DATA (see benchmarks/README.md)"
+        )
     return DATA
