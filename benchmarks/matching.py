@@ -120,7 +120,7 @@ def row(folder: Path, names: list[str], split: int) -> list[Any]:
     ]
 
 
-def main(splits: str = "2") -> None:
+def main(splits: str = "1") -> None:
     warnings.simplefilter("ignore")
     header = ["Split", "Dose found", "Patients needed", "Missed", "Length / with `--truth` (HU)"]
     header += ["Covered", "Half the dose", "Soft kernel", "Sharp kernel"]
