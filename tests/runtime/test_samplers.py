@@ -1,4 +1,4 @@
-"""Each sampler against the exact posterior of a Gaussian prior. docs/methods.md has the table."""
+"""Each sampler against the exact posterior of a Gaussian prior. docs/results.md has the table."""
 
 from types import SimpleNamespace
 
