@@ -39,10 +39,6 @@ def image(scan: str, tables: Tables, /, **method: Any) -> np.ndarray:
     return np.asarray(run(scan, tables, **method).image)
 
 
-def without(tables: Tables, *keys: str) -> Tables:
-    return {**tables, "scanner": {k: v for k, v in tables["scanner"].items() if k not in keys}}
-
-
 def axes() -> None:
     scans = [("tooth_parallel", "tooth", 295.6), ("tooth_parallel", "tooth-sparse", 295.6)]
     rows = [
@@ -70,16 +66,6 @@ def tooth() -> Panels:
     print_table(["From 46 views", "Distance from the 181-view FBP (%)"], [r[:2] for r in rows])
     sparse_panels = [(f"{label.partition(',')[0]}, 46 views", x[0]) for label, _, x in rows]
     return [[("FBP, 181 views", full[0]), *sparse_panels]]
-
-
-def neutron() -> Panels:
-    tables = example("neutron")
-    methods = {
-        "FBP, dead pixels mended": (without(tables, "ring_width"), {}),
-        "FBP, rings removed too": (tables, {}),
-        "LPN, rings removed too": (tables, {"name": "pgd", "model": "ct-lpn"}),
-    }
-    return [[(label, image("neutron_360", t, **m)[0]) for label, (t, m) in methods.items()]]
 
 
 def otsu(values: np.ndarray) -> float:
@@ -137,9 +123,9 @@ def htc() -> Panels:
     return [list(row) for row in zip(*panels, strict=True)]
 
 
-def draw(path: Path, panels: Panels, percentile: float) -> None:
+def draw(path: Path, panels: Panels) -> None:
     """Every panel has the first one's window."""
-    top = np.percentile(panels[0][0][1], percentile)
+    top = np.percentile(panels[0][0][1], 99.5)
     side = 11 / len(panels[0])
     figure = Figure(figsize=(11, (side + 0.25) * len(panels)), layout="constrained")
     grid = figure.subplots(len(panels), len(panels[0]), squeeze=False)
@@ -156,10 +142,10 @@ def main() -> None:
     parser.add_argument("--pictures", type=Path)
     folder = parser.parse_args().pictures
     axes()
-    galleries = {"tooth": (tooth(), 99.5), "htc2022": (htc(), 99.5)}
+    galleries = {"tooth": tooth(), "htc2022": htc()}
     if folder:
-        for name, (panels, percentile) in (galleries | {"neutron": (neutron(), 95)}).items():
-            draw(folder / f"ct-{name}.png", panels, percentile)
+        for name, panels in galleries.items():
+            draw(folder / f"ct-{name}.png", panels)
 
 
 if __name__ == "__main__":
