@@ -4,6 +4,7 @@ import numpy as np
 
 _STRAYS = 0.05
 _SUBJECTS_A_TERM = 4
+_SUBJECTS_FOR_A_TAIL = 30  # fewer would give up too many ordinary scans
 _RIDGE = 0.1
 
 
@@ -25,13 +26,20 @@ def usual_range(values: np.ndarray, least_margin: float = 0) -> tuple[float, flo
 
 
 def expected_range(
-    values: np.ndarray, covariates: np.ndarray, own: np.ndarray, least_margin: float = 0
+    values: np.ndarray,
+    covariates: np.ndarray,
+    own: np.ndarray,
+    least_margin: float = 0,
+    tail: float = 0,
 ) -> tuple[float, float]:
     """The range for a subject with its `own` covariates, from a linear fit to the others'.
 
     It is the prediction plus the `usual_range` of the leave-one-out residuals. `covariates` are
-    `[subjects, terms]`. Those that are the same for all say nothing, and are left out.
+    `[subjects, terms]`. Those that are the same for all say nothing, and are left out. With a `tail`,
+    it is no wider than Student's prediction interval that leaves out that share on each side.
     """
+    from scipy.special import stdtrit
+
     varies = covariates.std(axis=0) > 1e-3
     if not varies.any() or len(values) < _SUBJECTS_A_TERM * (varies.sum() + 1):
         return usual_range(values, least_margin)
@@ -42,5 +50,11 @@ def expected_range(
     fitted = values.mean() + rows @ inverse @ terms.T @ values
     leverage = 1 / len(values) + (rows @ inverse * rows).sum(axis=1)
     residuals = (values - fitted[:-1]) / (1 - leverage[:-1])
-    low, high = np.multiply(usual_range(residuals, least_margin), (1 + leverage[-1]) ** 0.5)
+    ends = np.array(usual_range(residuals, least_margin))
+    if tail and len(values) >= _SUBJECTS_FOR_A_TAIL:
+        reach = max(
+            stdtrit(len(values) - terms.shape[1] - 1, 1 - tail) * residuals.std(), least_margin
+        )
+        ends = ends.clip(-reach, reach)
+    low, high = ends * (1 + leverage[-1]) ** 0.5
     return float(fitted[-1] + low), float(fitted[-1] + high)

@@ -18,6 +18,8 @@ class Measured(TypedDict, total=False):
     """Of a CT image: its fine noise over its coarse noise, which follows the kernel."""
     grain: float
     """Its finest noise over its fine noise. Anatomy has least part in that."""
+    finest_noise: float
+    """So this follows the dose most closely, unless the kernel leaves hardly any of it."""
     size: float
     """How much of the beam the body absorbs. An image's is its water-equivalent diameter in mm."""
 

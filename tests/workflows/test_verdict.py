@@ -198,3 +198,9 @@ def test_every_subject_that_has_a_tissue_counts_for_it(tmp_path):
         old = replace(stored, certificate=made | {"format": 2, "tissues": bone})
         certified = certify(proxedge.load_result(results[0]), old)
         assert certified.record["calibration"]["covered"] == covered
+
+
+def test_half_the_dose_shows_in_the_finest_noise(pipeline, tmp_path):
+    for number in range(100, 120):
+        series = Patient(number).at(share_of_dose=0.5).save(tmp_path, honest=False)
+        assert "its finest noise is" in verdict_on(pipeline, series)["reason"], number

@@ -45,6 +45,7 @@ def measured_noise(hu: np.ndarray, pixel_mm: float) -> Measured:
         "noise": math.hypot(fine_std, coarse_std) / math.sqrt(2),
         "sharpness": fine_std / coarse_std,
         "grain": finest_std / fine_std,
+        "finest_noise": finest_std,
         "size": water_diameter(hu, pixel_mm),
     }
 

@@ -25,6 +25,8 @@ class _Quantity:
     """The share by which it may differ, even if all the calibration's scans had one value."""
     follows: tuple[str, ...] = ()
     """What it rises or falls with in ordinary scans."""
+    tail: float = 0.0
+    """The share of ordinary scans that may be given up on each side, for a narrower range."""
 
 
 _SETTINGS = {
@@ -44,10 +46,11 @@ _QUANTITIES = {
     "exposure_mas": _Quantity("exposure", " mAs", 0.2, ("size",)),
     "ctdi_vol_mgy": _Quantity("CTDIvol", " mGy", 0.2, ("size",)),
     "noise": _Quantity("measured noise", "", 0.1, ("size", "pixel_mm", "dose")),
+    "finest_noise": _Quantity("finest noise", "", 0.1, ("size", "pixel_mm", "dose"), 0.01),
     "sharpness": _Quantity("noise's sharpness", "", 0.05, ("pixel_mm", "noise")),
     "grain": _Quantity("noise's grain", "", 0.05, ("pixel_mm", "noise")),
 }
-_MEASURED = ("noise", "sharpness", "grain", "size")
+_MEASURED = ("noise", "finest_noise", "sharpness", "grain", "size")
 _RARE = 0.05
 
 
@@ -112,6 +115,7 @@ def _without_facts(record: Record) -> str:
 
 def _listed(names: set[str]) -> str:
     words = {**_SETTINGS, **{name: each.words for name, each in _QUANTITIES.items()}}
+    names = names - {"finest_noise", "sharpness", "grain"}  # they are measured with the noise
     *most, last = [text for name, text in words.items() if name in names] or [""]
     return f"{', '.join(most)} and {last}" if most else last
 
@@ -171,7 +175,9 @@ def _out_of_range(
     if terms:
         covariates = np.stack([logs[key][has] for key in terms], axis=1)
         mine = np.log([own[key] for key in terms])
-        ranges["such a scan should have"] = expected_range(values, covariates, mine, margin)
+        ranges["such a scan should have"] = expected_range(
+            values, covariates, mine, margin, quantity.tail
+        )
     for basis, (low, high) in ranges.items():
         low, high = math.exp(low - slack), math.exp(high + slack)
         if not low <= own[name] <= high:
