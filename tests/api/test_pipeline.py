@@ -12,6 +12,9 @@ SCAN = simulate_scan(phantoms(2), "HU", proxedge.load_protocol(SMALL_CT))
 DATA, TRUTH = np.asarray(SCAN.data), np.asarray(SCAN.truth)
 TV = small_protocol("tv", steps=8)
 
+# These scans are too coarse for their residuals to be only noise.
+pytestmark = pytest.mark.filterwarnings("ignore:.*The assumed noise")
+
 
 def sampler(samples):
     return small_protocol("diffusion", model="ct-diffusion", samples=samples, steps=3)

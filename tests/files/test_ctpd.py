@@ -134,6 +134,7 @@ def test_the_real_view(shared_data):
         proxedge.Pipeline(TABLES).run(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_projections_become_a_certified_series_in_the_patients_study(tmp_path):
     """It is calibrated on other patients' low-dose projections, against their full-dose images."""
     rng = np.random.default_rng(0)

@@ -181,6 +181,7 @@ def test_real_compressed_frames_equal_the_plain_ones(shared_data, kind):
         ("single/eCT_Supplemental.dcm", (2, 512, 512), "magnitude", (-1024, 172)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*seem to be missing")
 def test_real_files_have_their_known_range(shared_data, name, shape, units, span):
     images = read_images(shared_data / "dicom" / name)
     assert (images.values.shape, images.units) == (shape, units)

@@ -267,6 +267,7 @@ def test_two_phases_stay_apart_in_a_viewer(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*read as one scan")
 def test_radiographs_and_a_flat_are_one_scan(tmp_path):
     rays = np.exp(-np.hanning(24)) * np.ones((3, 1))
     for name, share in {

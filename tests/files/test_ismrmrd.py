@@ -13,6 +13,7 @@ import pytest
 import proxedge
 from proxedge.errors import ProxedgeError
 from proxedge.files.raw.scans import read_scan
+from proxedge.workflows.site.undersampling import undersampled
 from tests.kspaces import PATIENT, disc, noise, readouts, transform, write_mrd
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -174,3 +175,11 @@ def test_the_image_is_that_of_the_format_s_own_reconstruction(tmp_path):
         theirs = np.squeeze(file["dataset/cpp/data"])
     ours = np.load(reconstruct(tmp_path, "a.npz"))["image"][0]
     np.testing.assert_allclose(ours / ours.max(), theirs / theirs.max(), atol=1e-4)
+
+
+def test_a_calibration_leaves_out_phase_encoding_lines_and_never_readout_samples(raw):
+    full = raw(readouts(transform(disc(16, 16))[None]))
+    scanner = {"kind": "mri-cartesian", "acceleration": 2, "pattern": "equispaced", "centre": 2}
+    mask = undersampled(full, proxedge.load_protocol({"scanner": scanner})).mask
+    assert np.flatnonzero(mask.all(axis=1)).tolist() == [0, 2, 4, 6, 7, 8, 10, 12, 14]
+    assert mask.sum() == 9 * 16

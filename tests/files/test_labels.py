@@ -42,6 +42,7 @@ def read_back(image, result, folder):
     return read_labels(folder / "labels.nii.gz", result, SHAPE)
 
 
+@pytest.mark.filterwarnings("ignore:.*NIfTI cannot hold")
 def test_any_order_and_direction_of_axes_and_any_extent(drawn, tmp_path):
     result, image = drawn
     padded = nibabel.Nifti1Image(
@@ -67,6 +68,7 @@ def test_any_order_and_direction_of_axes_and_any_extent(drawn, tmp_path):
         ([1, 1, 1], [0, 0, 2]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*NIfTI cannot hold")
 def test_labels_that_lie_elsewhere_are_refused(drawn, tmp_path, zoom, shift):
     result, image = drawn
     affine = image.affine @ nibabel.affines.from_matvec(np.diag(zoom) * 1.0, np.zeros(3) + shift)

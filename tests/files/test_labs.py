@@ -255,6 +255,7 @@ def test_two_orders_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("more", ["", "ObjectTilt=30"])
+@pytest.mark.filterwarnings("ignore:.*does not state")
 def test_init_looks_at_the_file_that_it_is_given(tmp_path, more):
     folder = nikon_scan(nikon_scan(tmp_path / "part", more), "SrcToObject=60", name="z")
     np.savez(folder / "a.npz", projections=counts(chords()), flats=WHITE)
@@ -263,6 +264,7 @@ def test_init_looks_at_the_file_that_it_is_given(tmp_path, more):
 
 
 @pytest.mark.parametrize("with_rtk", [False, True])
+@pytest.mark.filterwarnings("ignore:.*read as one scan")
 def test_init_makes_up_no_length(tmp_path, with_rtk):
     folder = tiffs(tmp_path / "radiographs", chords(-TURN, Detector(tilt_deg=2 * with_rtk)))
     if with_rtk:

@@ -144,6 +144,8 @@ def test_identifiers_missing_or_inconsistent(tmp_path):
     assert other[0].SeriesInstanceUID != images[0].SeriesInstanceUID
 
 
+@pytest.mark.filterwarnings("ignore:.*made on this subject")
+@pytest.mark.filterwarnings("ignore:.*made on simulated scans")
 def test_the_patient_and_the_certificate_reach_three_derived_series(certified):
     result = read_result(certified / "measured" / "s.npz")
     series = [datasets(certified / "measured" / "s", x) for x in ("image", "lower", "upper")]
@@ -164,6 +166,7 @@ def test_the_patient_and_the_certificate_reach_three_derived_series(certified):
         assert 0 <= widening.min() <= widening.max() < step
 
 
+@pytest.mark.filterwarnings("ignore:.*made on this subject")
 def test_no_identifier_is_in_a_calibration_or_a_description(certified, tmp_path):
     calibration = certified / "calibration.npz"
     texts = [str(array.tolist()) for array in np.load(calibration).values()]
@@ -222,6 +225,7 @@ def test_a_point_stays_where_it_was_on_another_grid(size, grid):
     assert np.abs(moved).max() < 0.12
 
 
+@pytest.mark.filterwarnings("ignore:.*seem to be missing")
 def test_a_tilted_gantry_shears_the_affine_and_uneven_slices_are_refused(tmp_path):
     source = ct_series(tmp_path / "s", ramp(4, 6, 8), ImageOrientationPatient=TILT)
     written = nibabel.load(convert(source, tmp_path / "a.nii"))
@@ -284,6 +288,7 @@ def test_dcm2niix_puts_a_real_series_where_it_puts_ours(shared_data, tmp_path, n
 
 
 @needs("dciodvfy")
+@pytest.mark.filterwarnings("ignore:.*seem to be missing")
 def test_every_real_file_becomes_a_valid_series_with_the_same_content(shared_data, tmp_path):
     inputs = image_inputs(shared_data / "dicom")
     written = proxedge.reconstruct(

@@ -56,6 +56,7 @@ def test_no_scan_or_result_names_the_patient(tmp_path, series, source):
     assert named_in(series / "IM1")
 
 
+@pytest.mark.filterwarnings("ignore:.*made on simulated scans")
 def test_elsewhere_a_result_opens_and_says_what_dicom_lacks(tmp_path, series, monkeypatch):
     for n in range(8):
         np.savez(tmp_path / f"{n}.npz", hu=ramp(2, 8, 8) + n, pixel_mm=2)

@@ -86,6 +86,8 @@ def test_an_improved_default_has_a_fingerprint_of_its_own(key, tmp_path):
 
 
 @pytest.mark.parametrize("key", CASES)
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_a_stored_scan_gives_its_fingerprint_and_its_result(key, tmp_path):
     result = reconstructed(as_released(key), tmp_path)
     assert result["record"]["fingerprint"] == CASES[key]["fingerprint"]

@@ -63,11 +63,13 @@ def test_a_bad_protocol_is_named(tables, message):
         (sinogram(detector_mm=1.0), "detector_mm = 8"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*angles are listed")
 def test_a_scan_that_contradicts_the_protocol_is_named(scan, message):
     with pytest.raises(ProxedgeError, match=message):
         Protocol.from_tables(PGD).resolved(scan)
 
 
+@pytest.mark.filterwarnings("ignore:.*angles are listed")
 def test_a_scan_s_own_angles_take_the_place_of_views():
     resolved = Protocol.from_tables(PGD).resolved(sinogram((3, 48), angles_deg=[0, 10, 70]))
     assert (resolved.scanner.views, resolved.scanner.angles_deg) == (3, (0, 10, 70))

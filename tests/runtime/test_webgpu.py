@@ -21,7 +21,9 @@ from tests.graphs import SLOW_CHECKS, assert_same_results, reconstructed
 from tests.toys import HOST, small_protocol
 
 if not (webgpu.allows_software() or (installed(webgpu.PLUGIN) and has_webgpu())):
-    pytest.skip("needs the webgpu extra and an adapter (docs/devices.md)", allow_module_level=True)
+    pytest.skip(
+        "needs the webgpu extra and an adapter (docs/reference/devices.md)", allow_module_level=True
+    )
 in_software = pytest.mark.skipif(not webgpu.allows_software(), reason="the adapter is a real GPU")
 
 
@@ -31,6 +33,7 @@ def test_a_reconstruction_matches_numpy(case):
     assert_same_results(reconstructed(case, engine), reconstructed(case, HOST), 5e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_a_refiner_matches_and_the_record_names_the_provider():
     protocol = small_protocol("pgd", model="ct-lpn", refiner="ct-refiner", steps=3)
     data = np.random.default_rng(0).normal(1, 0.02, (3, 12, 48))

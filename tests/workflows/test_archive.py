@@ -78,6 +78,7 @@ def test_every_misfit_is_named_at_once_before_any_pixel_is_read(archive, tmp_pat
     assert str(refusal.value).count("most have pixels of 6 mm") == 9
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_slices_are_drawn_evenly_by_the_seed(site, archive, tmp_path):
     def drawn(work):
         scans = sorted(work.glob("scans/*Abdomen.npz"))
@@ -136,6 +137,7 @@ def test_real_low_dose_series_are_paired_with_full_dose_ones(tmp_path):
         {"hardening": 0.1},
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_a_scan_with_other_physics_is_not_covered(site, tmp_path, change):
     other = CROPPED | {"scanner": CROPPED["scanner"] | change}
     (scan,) = proxedge.simulate(site / "new", protocol=other, out=tmp_path / "scan.npz")

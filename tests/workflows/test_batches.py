@@ -20,6 +20,9 @@ from tests.toys import gaussian_model, small_protocol
 
 FORMATS = ["npz", "dicom", "nifti", "tiff", "png"]
 
+# These scans are too coarse for their residuals to be only noise.
+pytestmark = pytest.mark.filterwarnings("ignore:.*The assumed noise")
+
 
 @pytest.fixture
 def series(tmp_path):

@@ -116,6 +116,7 @@ def test_apply_and_audit_agree_and_nothing_is_widened_twice(site, stored, tmp_pa
     assert "bone" in describe_audit(report)
 
 
+@pytest.mark.filterwarnings("ignore:.*made on this subject")
 def test_certified_results_calibrate_as_their_raw_selves(site, stored, tmp_path):
     outputs = apply(site / "results", calibration=site / "calibration.npz", out=tmp_path)
     assert calibrate(outputs, **LEVELS, out=tmp_path / "c.npz") == stored.certificate
@@ -177,6 +178,7 @@ def test_groups_by_position_refuse_another_size_before_writing(site, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*no checksum")
 def test_colour_results_calibrate_apply_and_audit(tmp_path):
     for seed in range(17):
         arrays = phantom(np.random.default_rng(seed), slices=3)

@@ -58,6 +58,7 @@ def measured(images, tables, folder):
     return sorted(folder.iterdir())
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_images_are_simulated_and_sampled_once(images, protocol, tmp_path, capsys, monkeypatch):
     settings = {**LEVELS, "protocol": protocol, "out": tmp_path / "c.npz"}
     certificate = proxedge.calibrate(images, **settings)
@@ -132,6 +133,7 @@ def test_images_without_a_protocol_are_told_to_add_one(images):
         proxedge.calibrate(images, **LEVELS, out=images.parent / "c.npz")
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_full_ct_scans_are_undersampled_and_cover_a_sparse_scan(images, protocol, tmp_path):
     full = measured(images, with_scanner(SMALL_CT, views=60), tmp_path / "full")
     out = tmp_path / "c.npz"

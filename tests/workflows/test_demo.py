@@ -8,6 +8,7 @@ from proxedge.files.native.results import read_result
 from proxedge.workflows.commands import demo
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_a_small_demo_certifies_phantoms_and_not_the_real_slice(tmp_path, monkeypatch):
     scanner = demo._SCANNER.replace("128", "32").replace("184", "46").replace("2.8", "11.2")
     monkeypatch.setattr(demo, "_SCANNER", scanner)

@@ -42,6 +42,7 @@ def exported(folder, graph, opset=18, **options):
         ("float[N,H,W,1]", 15, None, None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_any_layout_and_operator_set(tmp_path, port, opset, batch, tile):
     body = "{ h = Mul(x, w) y = Gelu(h) }" if opset > 19 else "{ h = Mul(x, w) y = Tanh(h) }"
     model = exported(tmp_path, f"({port} x) => ({port} y) {body}", opset, **UNIT)
@@ -51,6 +52,7 @@ def test_any_layout_and_operator_set(tmp_path, port, opset, batch, tile):
     np.testing.assert_allclose(Network(model, HOST)(x), expected, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_potential_gets_its_gradient(tmp_path):
     body = "{ h = Conv(x, w) s = Softplus(h) y = ReduceSum<axes=[1,2,3], keepdims=0>(s) }"
     model = exported(tmp_path, f"({FREE} x) => (float[N] y) {body}", 11, **UNIT)

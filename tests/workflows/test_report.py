@@ -123,6 +123,7 @@ def test_the_residual_is_of_the_scan_that_the_result_came_from(tmp_path):
         {"kind": "inpaint", "missing": 0.5},
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_the_residual_is_of_the_data_as_they_were_prepared(tmp_path, scanner):
     rays = np.tile(np.exp(-(np.linspace(-4, 4, 24) ** 2)), (16, 1))
     data = {"sinogram": 1e4 * np.exp(-rays)}

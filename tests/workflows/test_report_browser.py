@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import proxedge
+from proxedge.files.native.checksums import with_checksum
 from proxedge.workflows.commands.report import report
 from tests.toys import phantoms, small_protocol
 
@@ -304,7 +305,7 @@ def test_another_plane_passes_through_where_the_pointer_rested(show, certified):
     ("verdict", "label", "words"),
     [
         ({}, "certified", "at most 50%"),
-        ({"unusual": "It is odd."}, "IN DOUBT", "It is odd."),
+        ({"doubts": ["It is odd."]}, "IN DOUBT", "It is odd."),
         ({"doubts": ["It is odd.", "It is noisy."]}, "IN DOUBT", "It is odd. It is noisy."),
         ({"covered": False, "reason": "It is other."}, "NOT covered", "It is other."),
     ],
@@ -313,7 +314,7 @@ def test_the_verdict_stands_beside_each_number(show, certified, verdict, label, 
     arrays = dict(np.load(certified[0]))
     record = json.loads(arrays["record"].item())
     record["calibration"] |= {"unusual": None, "doubts": []} | verdict
-    page = show(**arrays | {"record": json.dumps(record)})
+    page = show(**arrays | {"record": json.dumps(with_checksum(record, arrays))})
     assert ("covers these intervals" in page.inner_text("#guarantee")) == (not verdict)
     for tool in ("Window", "Disc"):
         page.click(f"button:text('{tool}')")

@@ -101,6 +101,7 @@ def test_a_doubt_is_shown_wherever_the_verdict_is(site, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*changed after")
 @pytest.mark.parametrize("edited", ["image", "lower", "raw_upper", "record"])
+@pytest.mark.filterwarnings("ignore:.*unlike the calibration set")
 def test_an_edited_result_is_covered_nowhere(site, pipeline, tmp_path, edited):
     given, result = {"calibration": site / "c.npz"}, pipeline.run(Patient(100).save(tmp_path))
     assert proxedge.measure(result, **DISC, **given)[0]["covered"]
@@ -146,6 +147,7 @@ def test_a_copy_of_the_input_is_no_truth(tmp_path, copy):
         proxedge.calibrate(tmp_path / "low", **asked, out=tmp_path / "c.npz")
 
 
+@pytest.mark.filterwarnings("ignore:.*defaults were improved")
 def test_a_calibration_from_before_says_what_it_cannot_check():
     release = Path(__file__).parents[1] / "released" / "0.2.0"
     case = json.loads((release / "cases.json").read_text())["ct-counts-perturbed"]

@@ -73,6 +73,7 @@ def test_three_planes_help_mri(tmp_path):
     ],
     ids=lambda method: method["name"],
 )
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_a_killed_volume_goes_on_from_its_last_saved_step(tmp_path, monkeypatch, method):
     tables = CONE | {"method": method}
     scan = scan_of(tmp_path, tables, body(0))

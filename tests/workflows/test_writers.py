@@ -149,6 +149,7 @@ def test_an_earlier_series_does_not_stay_beside_the_new_one(tmp_path, first, sec
     assert len(list((tmp_path / "o").rglob("*.dcm"))) == second
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_asking_for_the_objective_replaces_a_result_without_it(files):
     for objective in (False, True):
         protocol = small_protocol("pgd", model="ct-lpn", steps=2, objective=objective)

@@ -76,6 +76,7 @@ def read(root: Node, name: str) -> Scan:
             grid = Regridding.of(root.path, encoding, everything.shape, readout_axis=-1)
             scan = settled(grid.scan(_scan(everything, slices)))
             scan = replace(scan, maps=maps_from(reference, header, encoding, slices, grid, scan))
+            scan = replace(scan, notes={**scan.notes, "phase_encoding": "rows"})
             place = _place(slices, grid.sides, grid.fov_mm, encoding)
     tags, counts = header.tags(), slices.runs_over()
     if tags.keys() & {"PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"}:
@@ -86,7 +87,7 @@ def read(root: Node, name: str) -> Scan:
         coil_noise=coil_noise(table, scan.data.shape[1]),
         subject=subject_of(tags["PatientID"]) if "PatientID" in tags else None,
         source=place | {"size": list(size)} if place else None,
-        notes={"slices_run_over": counts} if counts else scan.notes,
+        notes={**scan.notes, "slices_run_over": counts} if counts else scan.notes,
     )
 
 

@@ -128,8 +128,11 @@ def _fewer_lines(scan: Scan, protocol: Protocol) -> Scan:
             f"The k-space is only {filled:.0%} sampled, so it gives no truth. Use fully sampled "
             "scans."
         )
-    pattern = protocol.scanner.geometry(ImageTable(size=measured.shape)).simulated(prepared)
-    mask = measured & np.asarray(pattern.mask)
+    # A pattern leaves out columns, and a scanner can leave out only phase-encoding lines.
+    axes = (1, 0) if scan.notes.get("phase_encoding") == "rows" else (0, 1)
+    grid = ImageTable(size=measured.transpose(axes).shape)
+    pattern = np.asarray(protocol.scanner.geometry(grid).simulated(prepared).mask)
+    mask = measured & pattern.transpose(axes)
     _require_fuller(int(measured.sum()), int(mask.sum()), "samples a coil")
     return replace(
         scan,

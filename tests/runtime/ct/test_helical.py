@@ -267,6 +267,7 @@ def test_the_independent_simulators_ball_is_at_its_place(shared_data):
     np.testing.assert_allclose(found * [1, -1, 1], (60, 35, 6.25), atol=0.5)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_a_calibration_on_images_draws_slices_and_covers_only_its_pitch(tmp_path):
     keys = SCANNER | {"views": 24, "photons": 1e5}
     method = {"name": "pgd", "model": "ct-lpn", "steps": 2, "refiner": "ct-refiner"}

@@ -112,6 +112,8 @@ def test_a_quarter_of_the_dose_is_like_xcist_s(shared_data, name):
 
 
 @pytest.mark.filterwarnings("ignore:The (calibration was made before|scan is unlike)")
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
+@pytest.mark.filterwarnings("ignore:.*does not say how its scans")
 def test_an_earlier_calibration_covers_only_the_earlier_simulation(tmp_path):
     release = Path(__file__).parents[2] / "released" / "0.2.0+d620c86"
     tables = json.loads((release / "cases.json").read_text())["ct-image-refined"]["protocol"]
