@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.subjects import subjects
+from benchmarks.subjects import DATA, more_subjects, subjects
 from proxedge import train
-from training.refiner_protocols import protocols
+from training import refiner_protocols, round_protocols
 
 HERE = Path(__file__).parent
 
@@ -23,11 +23,19 @@ CT_CREDIT = (
     f"NSCLC Radiogenomics (Bakr et al. 2017), {_STS}. Also OpenKBP (Babier et al. 2021), "
     "TotalSegmentator (Wasserthal et al. 2023) and a head scan by Aliza Medical Imaging."
 )
+MORE_CT_CREDIT = (
+    f"{CT_CREDIT} Also DeepLesion, from the NIH Clinical Center (Yan et al. 2018), and from that "
+    "archive: Lung-PET-CT-Dx (Li et al. 2020), C4KC-KiTS (Heller et al. 2019), TCGA-LIHC "
+    "(Erickson et al. 2016), RIDER Pilot, Pancreatic-CT-CBCT-SEG (Hong et al. 2021), "
+    "ACRIN-FLT-Breast (Kinahan et al. 2017), StageII-Colorectal-CT (Tong and Li 2022) and "
+    "LungCT-Diagnosis (Grove et al. 2015)."
+)
 MR_CREDIT = (
     f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
     "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
 )
-REFINER_STEPS = 22000
+REFINER_STEPS, ROUNDS_STEPS = 22000, 11000
+VOLUMES = ("lidc_001", "radiogenomics_001", "lung4d_001", "acrinflt_001")
 # Each stage starts from the weights of the one before.
 STAGES = {
     "ct-diffusion": [
@@ -66,7 +74,7 @@ def train_refiner(checkpoint: Path) -> None:
         "refiner",
         subjects("training"),
         validation=subjects("development"),
-        protocol=protocols(),
+        protocol=refiner_protocols.protocols(),
         examples=32,
         steps=REFINER_STEPS,
         start_from=HERE / "ct-diffusion.pt",
@@ -75,16 +83,48 @@ def train_refiner(checkpoint: Path) -> None:
     shutil.copyfile(out, checkpoint)
 
 
+def round_subjects() -> list[Path]:
+    volumes = [DATA / "volumes" / "ct_volumes" / f"{name}.npz" for name in VOLUMES]
+    return subjects("training") + more_subjects("training") + volumes
+
+
+def train_rounds(checkpoint: Path) -> None:
+    """The released weights came from examples that were made while it trained, with larger grids
+    towards the end. So this gives a model like it, and not the same one."""
+    out = HERE.parent / "out" / checkpoint.name
+    train(
+        "refiner",
+        round_subjects(),
+        validation=subjects("development"),
+        protocol=round_protocols.protocols(),
+        examples=8,
+        rounds=5,
+        steps=ROUNDS_STEPS,
+        batch=7,
+        learning_rate=0.0008,
+        start_from=HERE / "ct-refiner.pt",
+        out=out,
+    )
+    shutil.copyfile(out, checkpoint)
+
+
+REFINERS = {
+    "ct-refiner": (train_refiner, CT_CREDIT),
+    "ct-refiner-2": (train_rounds, MORE_CT_CREDIT),
+}
+
+
 def main(name: str) -> None:
     checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
     if model.exists():
         raise SystemExit(
             f"{model} exists, and stored calibrations certify its bytes. Move it first."
         )
-    if name == "ct-refiner":
+    if name in REFINERS:
+        make, credit = REFINERS[name]
         if not checkpoint.exists():
-            train_refiner(checkpoint)
-        proxedge("export", checkpoint, "--out", model, "--credit", CT_CREDIT)
+            make(checkpoint)
+        proxedge("export", checkpoint, "--out", model, "--credit", credit)
         return
     options, training, validation, credit = recipe(name)
     held_out = [word for path in validation for word in ("--validation", path)]

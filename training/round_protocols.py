@@ -1,8 +1,8 @@
 """The protocols that `ct-refiner-2` is trained on.
 
-Most have small grids, which cost least. Each shows a part of the body at a real pixel size, and
-stands for a whole scan: it has the same sampling, and its water is so much denser, and its source
-so much nearer, that its rays are as dim and its fan as wide.
+Most have small grids, which cost least. Such a grid shows a part of the body at a real pixel size,
+and stands for a whole scan: it has the same sampling, and its water is so much denser, and its
+source so much nearer, that its rays are as dim and its fan as wide.
 """
 
 from typing import Any
@@ -68,10 +68,17 @@ def protocols() -> list[Tables]:
         keys |= {"rows": 4, "row_mm": slice_mm * 1040 / 570, "pitch": between(0.7, 1.4)}
         return tables(keys, 96, mm, slices=5, slice_mm=slice_mm)
 
+    def small_field() -> Tables:
+        """The whole body is scanned, and a narrow detector truncates it."""
+        keys: Tables = {"kind": "ct-parallel", "views": round(between(60, 200))}
+        keys |= {"photons": between(1e4, 5e5), "detector_mm": 1.2}
+        return tables(keys | {"detectors": int(rng.choice([260, 400, 400]))}, 96, 1.2)
+
     found = [sliced(104, between(3.1, 3.8), 0.07, 0.14, even=bool(n % 3)) for n in range(60)]
     found += [sliced(96, between(2.6, 3.8), 0.09, 2.5, even=False) for _ in range(15)]
     for size, count in ((96, 160), (160, 90), (256, 45)):
         found += [sliced(size, pixel(0.85), 0.09, 0.24, even=True) for _ in range(count * 7 // 20)]
         found += [sliced(size, pixel(0.5), 0.045, 2.5, even=False) for _ in range(count // 2)]
         found += [denoised(size) for _ in range(count // 5)]
+    found += [small_field() for _ in range(16)]
     return found + [cone() for _ in range(25)] + [helix() for _ in range(20)]

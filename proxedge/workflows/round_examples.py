@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from proxedge.files.images.opening import Images
+from proxedge.files.layers import knows_step, planes_of
 from proxedge.files.native.npz import read_npz, write_npz
+from proxedge.files.planes import even_step
 from proxedge.runtime.engine.choosing import choose_engine
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.methods.base import Iterative
@@ -25,6 +27,7 @@ from proxedge.workflows.batch.simulating import simulate_source
 from proxedge.workflows.examples import Group, Subjects, drawn, key_of, loss_weights, varied
 
 _SOLVED_EVERY = 3
+_FEWEST_SLICES, _WIDEST_STEP_MM = 8, 5.0
 _PAST_THE_BODY = 1 / 8  # how much of a window may reach beyond it
 
 
@@ -55,8 +58,11 @@ def _posed(
 ) -> Iterator[tuple[Problem, np.ndarray]]:
     """Prepared problems and their true images. Those of one geometry share its operator."""
     geometries: dict[str, Geometry] = {}
+    takes_volumes = protocol.scanner.volumetric or protocol.scanner.rebins
+    if takes_volumes:
+        subjects = {name: own for name, own in subjects.items() if _is_volume(own[0])} or subjects
     for source in drawn(protocol, subjects, count, rng):
-        if protocol.scanner.volumetric or protocol.scanner.rebins:
+        if takes_volumes:
             source = _windowed(source, protocol, rng)
         else:
             source = varied(source, rng, lambda one: _windowed(one, protocol, rng))
@@ -72,20 +78,34 @@ def _posed(
             yield with_data_terms([problem], resolved.method, [None])[0], own
 
 
+def _is_volume(images: Images) -> bool:
+    """Whether its slices are adjacent."""
+    place, shape = images.source or {}, images.values.shape
+    if not knows_step(place) or shape[0] < _FEWEST_SLICES:
+        return False
+    step = even_step(planes_of(shape, {}, place))
+    return step is not None and bool(np.linalg.norm(step) <= _WIDEST_STEP_MM)
+
+
 def _windowed(images: Images, protocol: Protocol, rng: np.random.Generator) -> Images:
-    """Where the grid is smaller than the image, a part from anywhere in the body."""
+    """Where the grid is smaller than the image, a part from anywhere in the body, to scan alone.
+
+    A protocol that gives its `detectors` is of a small field, and so scans the whole.
+    """
     grid, values = protocol.image, np.asarray(images.values, np.float32)
-    if grid.fit != "crop" or not (grid.size and grid.pixel_mm) or images.pixel_mm is None:
+    is_cut = grid.fit == "crop" and not getattr(protocol.scanner, "detectors", None)
+    if not (is_cut and grid.size and grid.pixel_mm) or images.pixel_mm is None:
         return images
-    side = int(np.ceil(max(grid.size) * grid.pixel_mm / images.pixel_mm[0])) + 2
     middle = values[len(values) // 2]
+    sides = np.minimum(np.multiply(grid.size, grid.pixel_mm / images.pixel_mm[0]), middle.shape)
     body = np.argwhere(middle > (-500 if images.units == "HU" else middle.mean()))
-    if side >= min(middle.shape) or not len(body):
+    if not len(body) or sides.min() < 1:
         return images
-    low, high = np.percentile(body, [1, 99], axis=0) + side * _PAST_THE_BODY * np.array([[-1], [1]])
-    corner = np.minimum(np.maximum(rng.choice(body) - side // 2, low), high - side)
-    row, column = np.clip(corner, 0, np.array(middle.shape) - side).astype(int)
-    return replace(images, values=values[:, row : row + side, column : column + side], labels=None)
+    low, high = np.percentile(body, [1, 99], axis=0) + np.outer([-1, 1], _PAST_THE_BODY * sides)
+    corner = np.minimum(np.maximum(rng.choice(body) - sides / 2, low), high - sides)
+    row, column = np.clip(corner, 0, middle.shape - sides).astype(int)
+    window = values[:, row : row + int(sides[0]), column : column + int(sides[1])]
+    return replace(images, values=window, labels=None)
 
 
 def _solved(protocol: Protocol, posed: list[tuple[Problem, np.ndarray]]) -> Iterator[np.ndarray]:
