@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 DATA = Path(os.environ.get("PROXEDGE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+_MORE_TEST = [f"deeplesion_{number:03}" for number in (2, 8, 12, 18, 21)]
 
 
 def role(source: str, number: int) -> str:
@@ -12,8 +13,6 @@ def role(source: str, number: int) -> str:
         return "test" if number >= 100 else "development" if number >= 85 else "training"
     if source in ("tcga", "sbu", "sts"):
         return "test" if number % 5 == 0 else "development" if number % 10 == 1 else "training"
-    if source == "deeplesion":
-        return "test" if number + 1 in (2, 8, 12, 18, 21) else "training"
     return "training"
 
 
@@ -45,6 +44,4 @@ def more_subjects(wanted: str) -> list[Path]:
     paths = sorted((DATA / "more" / "ct_slices").glob("*.npz"))
     if not paths:
         raise SystemExit(f"No scans in {DATA / 'more'}. Set PROXEDGE_DATA to the folder above it.")
-    names = (path.stem.rpartition("_") for path in paths)
-    roles = (role(source, int(number) - 1) for source, _, number in names)
-    return [path for path, own in zip(paths, roles, strict=True) if own == wanted]
+    return [path for path in paths if wanted == ("test" if path.stem in _MORE_TEST else "training")]
