@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import ct_intervals, sweep
+from benchmarks import ct_intervals, sweep, xcist_axial
 from benchmarks.cone import CONE, VOLUMES
 from benchmarks.scoring import (
     CT_128,
@@ -87,15 +87,9 @@ def errors_on(scan: Scan | Path, tables: Tables) -> list[np.ndarray]:
 
 def independent_rows() -> Iterator[list[Any]]:
     """XCIST's scans, against its phantoms."""
-    for key, dose in (("sinogram", "routine"), ("sinogram_quarter", "quarter")):
-        found = []
-        for path in sorted((DATA / "scanner").glob("axial_*.npz")):
-            stored = np.load(path)
-            names = ("source_to_axis_mm", "source_to_detector_mm", "detector_mm", "detector")
-            scanner = {name: stored[name].tolist() for name in (*names, "axis", "angles_deg")}
-            image = {"size": 256, "pixel_mm": float(stored["pixel_mm"])}
-            each = pipelines({"scanner": {"kind": "ct-fan", **scanner}, "image": image})
-            found.append([body_errors(x.run(stored[key], truth=stored["truth_hu"])) for x in each])
+    for dose in xcist_axial.DOSES:
+        scans = [xcist_axial.scan_of(path, dose) for path in xcist_axial.files()]
+        found = [errors_on(scan, xcist_axial.TABLES) for scan in scans]
         yield compared([f"XCIST, axial, {dose} dose", len(found)], list(zip(*found, strict=True)))
     stored = np.load(path := DATA / "scanner" / "helical_cmbcrc_ct_001.npz")
     middle = np.argsort(abs(stored["truth_z_mm"]))[:2]

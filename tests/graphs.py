@@ -25,6 +25,7 @@ PROTOCOLS = {
 }
 _SOLVERS = {name: {"name": name, "steps": 6} for name in ("pgd", "admm")}
 _HQS = {"name": "hqs", "steps": 3, "cg_steps": 3, "model": "ct-lpn"}
+_ROUNDS = {"name": "direct", "refiner": "ct-refiner-2"}
 _SAMPLERS = {
     sampler: {"name": "diffusion", "sampler": sampler, "steps": 4, "samples": 3, "alpha": 0.5}
     for sampler in get_args(Sampler)
@@ -37,6 +38,7 @@ METHODS = {
 }
 CASES = {
     "ct-parallel-hqs": ("ct-parallel", _HQS),
+    **{f"{p}-rounds": (p, _ROUNDS) for p in ("ct-fan-flat", "ct-cone", "ct-helical", "ct-image")},
     **{f"{p}-{name}": (p, method) for p in PROTOCOLS for name, method in METHODS.items()},
     **{
         f"{model}-{name}": ("ct-parallel", method | {"model": model})
@@ -45,7 +47,13 @@ CASES = {
         if name != "dps" or read_model(model_path(model)).manifest.vjp
     },
 }
-EVERY_OPERATOR = ["ct-diffusion-dps", "ct-fan-flat-pgd", "mri-coils-tv", "tiled-admm"]
+EVERY_OPERATOR = [
+    "ct-diffusion-dps",
+    "ct-fan-flat-pgd",
+    "mri-coils-tv",
+    "tiled-admm",
+    "ct-cone-rounds",
+]
 SLOW_CHECKS = list(CASES) if os.environ.get("PROXEDGE_EVERY_GRAPH") else EVERY_OPERATOR
 """The cases for TensorRT's builder and WebGPU's software adapter, which take seconds for each."""
 

@@ -6,10 +6,14 @@ It runs `proxedge train` unless there is a checkpoint beside this file, then `pr
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.subjects import DATA, more_subjects, subjects
 from proxedge import train
+from proxedge.files.native.models import read_model, write_model
+from proxedge.files.subjects import pseudonym
 from training import refiner_protocols, round_protocols
 
 HERE = Path(__file__).parent
@@ -114,6 +118,22 @@ REFINERS = {
 }
 
 
+def name_subjects(path: Path) -> None:
+    """Export hides them under this site's key. They are public, and every site must know them."""
+    names = {pseudonym(file.stem): file.stem for file in DATA.rglob("*.npz")}
+
+    def named(run: dict[str, Any]) -> dict[str, Any]:
+        lists = {key: x for key, x in run["data"].items() if key.endswith("_subjects")}
+        data = run["data"] | {key: sorted(names[one] for one in x) for key, x in lists.items()}
+        return run | {"data": data}
+
+    model = read_model(path)
+    provenance = named(model.manifest.provenance)
+    provenance["earlier"] = [named(run) for run in provenance["earlier"]]
+    manifest = model.manifest.model_copy(update={"provenance": provenance})
+    write_model(path, replace(model, manifest=manifest))
+
+
 def main(name: str) -> None:
     checkpoint, model = HERE / f"{name}.pt", HERE.parent / "proxedge" / "models" / f"{name}.onnx"
     if model.exists():
@@ -125,6 +145,7 @@ def main(name: str) -> None:
         if not checkpoint.exists():
             make(checkpoint)
         proxedge("export", checkpoint, "--out", model, "--credit", credit)
+        name_subjects(model)
         return
     options, training, validation, credit = recipe(name)
     held_out = [word for path in validation for word in ("--validation", path)]
@@ -136,6 +157,7 @@ def main(name: str) -> None:
             start = ["--start-from", out]
         shutil.copyfile(out, checkpoint)
     proxedge("export", checkpoint, "--out", model, "--credit", credit)
+    name_subjects(model)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ _SCANNER_KEYS: dict[str, dict[str, Keys]] = {
 _FIXED = {"steps": 6, "tolerance": 0}  # an early stop could come a step apart on two devices
 _SAMPLING = {"model": "ct-diffusion", "steps": 4, "samples": 3, "alpha": 0.5}
 _METHOD_KEYS: dict[str, dict[str, Keys]] = {
-    "direct": {"": {}},
+    "direct": {"": {}, "rounds": {"refiner": "ct-refiner-2"}},
     "tv": {"": _FIXED},
     "pgd": {"refiner": _FIXED | {"model": "ct-lpn", "refiner": "ct-refiner"}},
     "admm": {"": _FIXED | {"model": "ct-lpn"}},

@@ -5,9 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.subjects import subjects
+from benchmarks.subjects import more_subjects, subjects
 from proxedge import ProxedgeError
 from proxedge.files.native.models import bundled_names, model_path, read_model
+from proxedge.files.subjects import is_pseudonym
 from proxedge.runtime.models.network import Network
 from tests.toys import HOST
 
@@ -26,7 +27,9 @@ def test_a_bundled_model_is_small_valid_and_credited(name):
 def test_no_bundled_model_has_seen_a_test_subject(shared_data, name):
     data = read_model(model_path(name)).manifest.provenance["data"]
     test, development = ({path.stem for path in subjects(role)} for role in ("test", "development"))
-    assert len(test) == 149
+    test |= {path.stem for path in more_subjects("test")}
+    assert len(test) == 154
+    assert not any(map(is_pseudonym, data["training_subjects"]))
     assert not set(data["training_subjects"]) & (test | development)
     assert not set(data["validation_subjects"]) & test
 

@@ -94,6 +94,28 @@ def test_it_keeps_the_solver_s_share_of_a_faint_lesion():
     assert refined > 0.95 * plain > 20
 
 
+DENSE = SPARSE | {"scanner": {"kind": "ct-parallel", "views": 60, "photons": 2e4}}
+
+
+@pytest.mark.parametrize("method", [{"name": "direct"}, LPN])
+def test_rounds_beat_the_solver_alone_with_intervals_and_no_warning(method, recwarn):
+    scan = simulate_scan(phantoms(2, 200, seed=3), "HU", proxedge.load_protocol(DENSE))
+    refined = Pipeline(DENSE | {"method": method | {"refiner": "ct-refiner-2"}}).run(scan)
+    assert proxedge.score(refined)["rmse"] < proxedge.score(run(scan, DENSE, refiner=None))["rmse"]
+    inside = (refined.lower <= refined.truth) & (refined.truth <= refined.upper)
+    assert 0.8 < inside[body_mask(refined.truth)].mean() < 0.999
+    assert [one["refined"] for one in refined.record["slices"]] == [1, 1]
+    assert refined.record["theorem"]["covered"] == (method is LPN)
+    assert not recwarn
+
+
+def test_rounds_warn_outside_their_training_too():
+    tables = DENSE | {"scanner": DENSE["scanner"] | {"arc_deg": 90}}
+    scan = simulate_scan(phantoms(1, 100), "HU", proxedge.load_protocol(tables))
+    with pytest.warns(UserWarning, match="outside what the refiner was trained on.*its arc_deg"):
+        Pipeline(tables | {"method": {"name": "direct", "refiner": "ct-refiner-2"}}).run(scan)
+
+
 def test_a_model_of_format_2_still_refines():
     """Its upper side is twice its lower."""
     result = run(refiner=Path(__file__).parents[1] / "formats" / "model-2.onnx")
