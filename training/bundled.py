@@ -38,7 +38,7 @@ MR_CREDIT = (
     f"From {_TCIA}: {_STS}, Breast-MRI-NACT-Pilot (Newitt and Hylton 2016) and CMB-CRC (Cancer "
     "Moonshot Biobank 2022). Also TotalSegmentator (Wasserthal et al. 2023)."
 )
-REFINER_STEPS, ROUNDS_STEPS = 22000, 11000
+REFINER_STEPS, ROUNDS_STEPS = 22000, 10400
 VOLUMES = ("lidc_001", "radiogenomics_001", "lung4d_001", "acrinflt_001")
 # Each stage starts from the weights of the one before.
 STAGES = {

@@ -83,7 +83,9 @@ class Protocol:
             if name not in _TABLES:
                 raise ProxedgeError(f"There is no table [{name}]. {nearest(name, _TABLES)}")
         method = tables.get("method", {"name": "direct"})
-        methods = METHODS if method.get("refiner") is None else (*METHODS, RefinedDirect)
+        methods = METHODS
+        if method.get("refiner") is not None:
+            methods += (RefinedDirect,)  # the later of two with one name is chosen
         return cls(
             _chosen(SCANNERS, "scanner", "kind", tables.get("scanner", {})),
             _validated(ImageTable, "image", tables.get("image", {})),

@@ -5,7 +5,7 @@ The network returns the next image. The same step serves NumPy, a traced graph a
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,7 +20,7 @@ from proxedge.runtime.models.manifest import MEMORY_CHANNELS
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.problem import Problem
 
-Join: TypeAlias = Callable[[Sequence[Array], int], Array]
+Join: TypeAlias = Callable[[list[Array], int], Array]
 """Concatenation along an axis, for the kind of array in use."""
 
 _SPARSE, _MORE_IF_SPARSE = 0.2, 1.6

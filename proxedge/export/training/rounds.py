@@ -38,7 +38,7 @@ class _Gram(torch.autograd.Function):
         return torch.from_numpy(np.stack(products, dtype=np.float32)).to(x.device)
 
     @staticmethod
-    def backward(context: Any, cotangent: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, cotangent: Tensor) -> tuple[Tensor, None]:
         return _Gram.apply(cotangent, context.operators), None
 
 
@@ -84,7 +84,7 @@ class RoundTrainer(Trainer):
         return Soap(self.network.parameters())
 
     def _take(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
-        self._examples = training
+        self._examples = list(training)
         self._held_out = validation[:: math.ceil(len(validation) / _VALIDATED)]
         self._alike: dict[tuple[int, ...], list[Example]] = defaultdict(list)
         for one in training:
