@@ -35,8 +35,8 @@ def expected_range(
     """The range for a subject with its `own` covariates, from a linear fit to the others'.
 
     It is the prediction plus the `usual_range` of the leave-one-out residuals. `covariates` are
-    `[subjects, terms]`. Those that are the same for all say nothing, and are left out. With a `tail`,
-    it is no wider than Student's prediction interval that leaves out that share on each side.
+    `[subjects, terms]`. Those that are the same for all say nothing, and are left out.
+    With a `tail`, it is no wider than Student's interval that leaves out that share on each side.
     """
     from scipy.special import stdtrit
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.cone_geometry import ConeGeometry
+from proxedge.runtime.ct.field.whole_body import WholeBody
 from proxedge.runtime.ct.helical.geometry import HelicalGeometry
-from proxedge.runtime.ct.whole_body import WholeBody
 from proxedge.runtime.grid import ImageTable
 from proxedge.runtime.lesions import with_lesions
 from proxedge.runtime.methods.direct import Direct

@@ -21,9 +21,7 @@ from tests.graphs import SLOW_CHECKS, assert_same_results, reconstructed
 from tests.toys import HOST, small_protocol
 
 if not (webgpu.allows_software() or (installed(webgpu.PLUGIN) and has_webgpu())):
-    pytest.skip(
-        "needs the webgpu extra and an adapter (docs/reference/devices.md)", allow_module_level=True
-    )
+    pytest.skip("needs the webgpu extra and an adapter", allow_module_level=True)
 in_software = pytest.mark.skipif(not webgpu.allows_software(), reason="the adapter is a real GPU")
 
 

@@ -9,7 +9,7 @@ import proxedge
 from benchmarks import xcist_axial
 from proxedge.files.native.results import read_result
 from proxedge.files.raw.scans import read_scan
-from proxedge.runtime.ct.low_dose import lowered
+from proxedge.runtime.ct.noise.low_dose import lowered
 from proxedge.workflows.calibration.summary import describe_certificate
 from proxedge.workflows.site.undersampling import helix_at_lower_dose
 from tests import helices

@@ -10,7 +10,7 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.geometry import FINER, MEASURED_RAYS, CtGeometry
-from proxedge.runtime.ct.photons import uncorrected
+from proxedge.runtime.ct.noise.photons import uncorrected
 from proxedge.runtime.ct.projectors.cone import ConeBeam
 from proxedge.runtime.ct.projectors.fdk import Fdk, Slab
 from proxedge.runtime.ct.projectors.orbit import Orbit, Voxels

@@ -11,17 +11,17 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.runtime.ct.disc import disc_in
-from proxedge.runtime.ct.exposure import Exposure, counted
-from proxedge.runtime.ct.field import Field
-from proxedge.runtime.ct.metal import metal_shadow
-from proxedge.runtime.ct.photons import ray_counts, uncorrected
+from proxedge.runtime.ct.field.small_field import Field
+from proxedge.runtime.ct.noise.exposure import Exposure, counted
+from proxedge.runtime.ct.noise.metal import metal_shadow
+from proxedge.runtime.ct.noise.photons import ray_counts, uncorrected
+from proxedge.runtime.ct.noise.roughness import dose_and_size
+from proxedge.runtime.ct.noise.variance import NoiseModel
+from proxedge.runtime.ct.noise.weights import ray_precisions
 from proxedge.runtime.ct.projectors.fan import FanBeam
 from proxedge.runtime.ct.projectors.parallel import ParallelBeam
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.projectors.weighted import RayWeighted
-from proxedge.runtime.ct.roughness import dose_and_size
-from proxedge.runtime.ct.variance import NoiseModel
-from proxedge.runtime.ct.weights import ray_precisions
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.engine.tracing import Shape
 from proxedge.runtime.geometry import Geometry

@@ -19,8 +19,8 @@ from pydantic import (
 )
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.exposure import Exposure, beam_references
 from proxedge.runtime.ct.geometry import Beam, CtGeometry, Weighting
+from proxedge.runtime.ct.noise.exposure import Exposure, beam_references
 from proxedge.runtime.ct.projectors.ramp import view_shares
 from proxedge.runtime.ct.raw import mistakes
 from proxedge.runtime.ct.raw.axis import find_axis

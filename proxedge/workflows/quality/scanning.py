@@ -7,9 +7,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct import texture
 from proxedge.runtime.ct.geometry import CtGeometry
-from proxedge.runtime.ct.image import CtImage
+from proxedge.runtime.ct.images import texture
+from proxedge.runtime.ct.images.scanner import CtImage
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol

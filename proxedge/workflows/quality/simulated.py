@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.image import CtImage
+from proxedge.runtime.ct.images.scanner import CtImage
 from proxedge.runtime.methods.direct import Direct
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.image import CtImage
+from proxedge.runtime.ct.images.scanner import CtImage
 from proxedge.runtime.protocol import Protocol
 from proxedge.workflows.site.archive import Archive, Entry, read_archive
 from proxedge.workflows.site.drawing import by_subject, rng_for

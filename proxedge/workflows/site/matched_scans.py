@@ -7,9 +7,9 @@ import numpy as np
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.replacing import is_simulated
-from proxedge.runtime.ct.image import CtImage
-from proxedge.runtime.ct.matched_noise import Adjustment
-from proxedge.runtime.ct.own_noise import OwnNoise
+from proxedge.runtime.ct.images.matched_noise import Adjustment
+from proxedge.runtime.ct.images.own_noise import OwnNoise
+from proxedge.runtime.ct.images.scanner import CtImage
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.inputs import open_scan

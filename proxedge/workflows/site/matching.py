@@ -10,7 +10,7 @@ from proxedge.calib.certificate import Acquisitions, Likeness, Match
 from proxedge.calib.ranges import usual_range
 from proxedge.calib.risk.copies import refuse_near_copies, sketches
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.matched_noise import Adjustment
+from proxedge.runtime.ct.images.matched_noise import Adjustment
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.records import Record
 from proxedge.workflows.site.archive import refuse_all

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.matched_noise import Adjustment, traits
-from proxedge.runtime.ct.own_noise import OwnNoise
+from proxedge.runtime.ct.images.matched_noise import Adjustment, traits
+from proxedge.runtime.ct.images.own_noise import OwnNoise
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.records import Record
 from proxedge.workflows.batch.progress import progress

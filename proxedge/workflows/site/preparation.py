@@ -8,8 +8,8 @@ from typing import Any
 from proxedge.calib.plan import Plan
 from proxedge.errors import ProxedgeError
 from proxedge.files.volumes import stem_of
-from proxedge.runtime.ct.image import CtImage
-from proxedge.runtime.ct.matched_noise import Adjustment
+from proxedge.runtime.ct.images.matched_noise import Adjustment
+from proxedge.runtime.ct.images.scanner import CtImage
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.scan import Scan
 from proxedge.workflows.batch.failures import for_each_file

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct.exposure import beam_references
-from proxedge.runtime.ct.low_dose import lowered, lowered_helix
+from proxedge.runtime.ct.noise.exposure import beam_references
+from proxedge.runtime.ct.noise.low_dose import lowered, lowered_helix
 from proxedge.runtime.ct.tomograph import Tomograph
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Request

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter
 import proxedge
 from benchmarks.lower_dose import figures
 from benchmarks.other_scanner import Scanner
-from proxedge.runtime.ct import texture
-from proxedge.runtime.ct.own_noise import OwnNoise
+from proxedge.runtime.ct.images import texture
+from proxedge.runtime.ct.images.own_noise import OwnNoise
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.workflows.recipes import load_recipe

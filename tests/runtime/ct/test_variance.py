@@ -8,8 +8,8 @@ import pytest
 import proxedge
 from benchmarks import xcist_axial
 from proxedge.files.raw.scans import read_scan, write_scan
-from proxedge.runtime.ct.roughness import dose_and_size
-from proxedge.runtime.ct.variance import ray_variances
+from proxedge.runtime.ct.noise.roughness import dose_and_size
+from proxedge.runtime.ct.noise.variance import ray_variances
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
 from proxedge.workflows.verdict.acquisition import acquisitions_of, compare

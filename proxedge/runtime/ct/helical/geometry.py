@@ -12,7 +12,7 @@ from proxedge.runtime.ct.helical.helix import Gantry, Helix
 from proxedge.runtime.ct.helical.projection import Volume, project
 from proxedge.runtime.ct.helical.rebinning import margin_mm
 from proxedge.runtime.ct.helical.views import made_by
-from proxedge.runtime.ct.photons import uncorrected
+from proxedge.runtime.ct.noise.photons import uncorrected
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack

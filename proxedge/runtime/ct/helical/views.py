@@ -6,7 +6,7 @@ import numpy as np
 
 from proxedge.runtime.ct.geometry import CtGeometry
 from proxedge.runtime.ct.helical.helix import Helix
-from proxedge.runtime.ct.variance import NoiseModel, ray_variances, transmission
+from proxedge.runtime.ct.noise.variance import NoiseModel, ray_variances, transmission
 from proxedge.runtime.stack import Indices, Stack, as_index
 
 _RUNS_A_TURN = 8

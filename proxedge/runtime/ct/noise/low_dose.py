@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from proxedge.runtime.ct.helical.views import made_by
-from proxedge.runtime.ct.photons import uncorrected
-from proxedge.runtime.ct.variance import fitted_model, transmission
+from proxedge.runtime.ct.noise.photons import uncorrected
+from proxedge.runtime.ct.noise.variance import fitted_model, transmission
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.streams import stream
 

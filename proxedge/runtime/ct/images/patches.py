@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from proxedge.runtime.ct.texture import TISSUE_HU
+from proxedge.runtime.ct.images.texture import TISSUE_HU
 
 COARSE = 2
 """Coefficients up to this order, down plus across, show the anatomy. Patches are chosen by them."""

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from proxedge.errors import ProxedgeError
-from proxedge.runtime.ct import earlier_noise, texture
-from proxedge.runtime.ct.image_noise import measured_noise
-from proxedge.runtime.ct.own_noise import OwnNoise
+from proxedge.runtime.ct.images import earlier_noise, texture
+from proxedge.runtime.ct.images.measured_noise import measured_noise
+from proxedge.runtime.ct.images.own_noise import OwnNoise
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.grid import Grid, ImageTable

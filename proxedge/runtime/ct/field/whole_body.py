@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from proxedge.runtime.ct.field import grid_holding
+from proxedge.runtime.ct.field.small_field import grid_holding
 from proxedge.runtime.ct.geometry import FINER, CtGeometry
 from proxedge.runtime.geometry import Geometry
 from proxedge.runtime.resample import middle_part, resample

@@ -12,8 +12,8 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
+from proxedge.runtime.ct.images.texture import tissue_of
 from proxedge.runtime.ct.projectors.parallel import ParallelBeam
-from proxedge.runtime.ct.texture import tissue_of
 from proxedge.runtime.resample import resample
 
 ANGLES = np.arange(24) * np.pi / 24

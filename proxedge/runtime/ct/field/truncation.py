@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from proxedge.runtime.ct.field.shadow import FEWEST_COLUMNS, shaded_end
 from proxedge.runtime.ct.projectors.ramp import view_shares
-from proxedge.runtime.ct.shadow import FEWEST_COLUMNS, shaded_end
 
 if TYPE_CHECKING:
     from proxedge.runtime.ct.geometry import CtGeometry

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxedge.runtime.ct.variance import NoiseModel
+from proxedge.runtime.ct.noise.variance import NoiseModel
 from proxedge.runtime.scan import Scan
 from proxedge.runtime.stack import Stack
 

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.fft
 from scipy.special import softmax
 
-from proxedge.runtime.ct.patches import COARSE, Patches
-from proxedge.runtime.ct.streaks import ANGLES, Rays, share_of, views_of
-from proxedge.runtime.ct.texture import FREQUENCIES, Spectrum
+from proxedge.runtime.ct.images.patches import COARSE, Patches
+from proxedge.runtime.ct.images.streaks import ANGLES, Rays, share_of, views_of
+from proxedge.runtime.ct.images.texture import FREQUENCIES, Spectrum
 
 _FLATTEST = 0.14
 _TEXTURES = np.r_[0, 3.0 ** np.arange(6)]

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
+from proxedge.runtime.ct.images.texture import FREQUENCIES, TISSUE_HU, Spectrum, at_level
 from proxedge.runtime.ct.projectors.parallel import ParallelBeam
-from proxedge.runtime.ct.texture import FREQUENCIES, TISSUE_HU, Spectrum, at_level
 from proxedge.runtime.units import HU
 
 _FLATTEST = 0.2

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from proxedge.runtime.ct.shadow import FEWEST_COLUMNS, shaded_rays
-from proxedge.runtime.ct.truncation import Extension
+from proxedge.runtime.ct.field.shadow import FEWEST_COLUMNS, shaded_rays
+from proxedge.runtime.ct.field.truncation import Extension
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.linear.operator import Operator
 from proxedge.runtime.methods.data_term import DataTerm

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from proxedge.runtime.ct.photons import uncorrected
-from proxedge.runtime.ct.variance import NoiseModel, fitted_model, transmission
+from proxedge.runtime.ct.noise.photons import uncorrected
+from proxedge.runtime.ct.noise.variance import NoiseModel, fitted_model, transmission
 from proxedge.runtime.problem import Noise
 
 _SHADED = 1.0  # the line integral from which a ray is taken to cross the object

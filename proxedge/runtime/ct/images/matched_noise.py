@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.runtime.ct.image_noise import water_diameter
-from proxedge.runtime.ct.own_noise import OwnNoise
-from proxedge.runtime.ct.patches import COARSE, LEAST, Patches
-from proxedge.runtime.ct.streaks import ANGLES, Rays
-from proxedge.runtime.ct.texture import FREQUENCIES, Spectrum, tissue_of
+from proxedge.runtime.ct.images.measured_noise import water_diameter
+from proxedge.runtime.ct.images.own_noise import OwnNoise
+from proxedge.runtime.ct.images.patches import COARSE, LEAST, Patches
+from proxedge.runtime.ct.images.streaks import ANGLES, Rays
+from proxedge.runtime.ct.images.texture import FREQUENCIES, Spectrum, tissue_of
 from proxedge.runtime.streams import stream
 
 _FLATTEST = 0.3

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxedge.runtime.ct.roughness import Roughness, Tiles, roughness
+from proxedge.runtime.ct.noise.roughness import Roughness, Tiles, roughness
 
 _MOST_TILES = 3000
 _COLUMN_KNOTS, _KNOTS_A_TURN, _MOST_VIEW_KNOTS = 13, 17, 129

@@ -1,0 +1,1 @@
+"""A body that is larger than the grid, or than the detector."""

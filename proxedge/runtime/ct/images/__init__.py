@@ -1,0 +1,1 @@
+"""The scanner `ct-image`, and the noise of reconstructed CT images."""
