@@ -98,6 +98,14 @@ def _wrote(paths: list[Path]) -> None:
     print(as_line(f"Wrote {paths[0] if len(paths) == 1 else several}"))
 
 
+def _wrote_results(paths: list[Path], calibration: Path | None) -> None:
+    _wrote(paths)
+    if calibration:
+        from proxedge.workflows.verdict.summary import describe_verdicts
+
+        print(describe_verdicts(paths))
+
+
 def _version(wanted: bool) -> None:
     if wanted:
         print(f"proxedge {proxedge.__version__}")
@@ -390,7 +398,7 @@ def reconstruct(
     """
     with _lasting_objects():
         workflow = proxedge.reconstruct
-    _wrote(workflow(**_given(context)))
+    _wrote_results(workflow(**_given(context)), calibration)
 
 
 @app.command()
@@ -644,7 +652,7 @@ def apply(
     overwrite: Overwrite = False,
 ) -> None:
     """Add calibrated intervals to existing results."""
-    _wrote(proxedge.apply(**_given(context)))
+    _wrote_results(proxedge.apply(**_given(context)), calibration)
 
 
 @app.command()

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+from typer.testing import CliRunner
 
 import proxedge
+from proxedge.cli import app
 from proxedge.errors import ProxedgeError
 from proxedge.workflows.calibration.measuring import describe_measurements
 from proxedge.workflows.certify import certify
@@ -206,3 +208,15 @@ def test_half_the_dose_shows_in_the_finest_noise(pipeline, tmp_path):
     for number in range(100, 120):
         series = Patient(number).at(share_of_dose=0.5).save(tmp_path, honest=False)
         assert "its finest noise is" in verdict_on(pipeline, series)["reason"], number
+
+
+@pytest.mark.filterwarnings("ignore:.*acquired otherwise")
+@pytest.mark.parametrize("format", ["npz", "dicom"])
+def test_the_command_line_counts_the_verdicts(site, tmp_path, format):
+    Patient(100).save(tmp_path / "in")
+    Patient(101).save(tmp_path / "in", KVP=80)
+    words = ["reconstruct", tmp_path / "in", "--protocol", tmp_path / "p.toml", "--format", format]
+    words += ["--calibration", site / "c.npz", "--out", tmp_path / "out"]
+    (tmp_path / "p.toml").write_text('[scanner]\nkind = "ct-image"')
+    printed = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+    assert printed.endswith("verdict: 1 covered, 1 NOT covered.\n")

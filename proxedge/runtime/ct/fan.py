@@ -142,8 +142,8 @@ class FanCT(Tomograph):
         near, far = self.source_to_axis_mm, self.source_to_detector_mm
         if near is None or far is None:
             raise ProxedgeError(
-                "A fan beam needs source_to_axis_mm and source_to_detector_mm. Add them under "
-                "[scanner], as the scanner's log gives them."
+                f"A {self.kind} scan needs source_to_axis_mm and source_to_detector_mm, and if it "
+                "was measured, detector_mm. Add them under [scanner], from the scanner's log."
             )
         if far < near:
             raise ProxedgeError(
@@ -155,6 +155,6 @@ class FanCT(Tomograph):
             return FanRays(self.detector_mm, near, far, self.detector, rebins)
         if measured or pixel_mm is None:
             raise ProxedgeError(
-                "A fan beam needs the width of a cell. Add detector_mm under [scanner]."
+                f"A {self.kind} scan needs the width of a cell. Add detector_mm under [scanner]."
             )
         return FanRays(pixel_mm * (far / near), near, far, self.detector, rebins)

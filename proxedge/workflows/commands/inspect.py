@@ -9,6 +9,7 @@ from proxedge.errors import ProxedgeError
 from proxedge.files.classify import kind_of
 from proxedge.files.dicom.series import holds_projections
 from proxedge.files.images.opening import read_images
+from proxedge.files.native.checksums import checked
 from proxedge.files.native.models import bundled_names, read_model
 from proxedge.files.native.results import Result, read_result
 from proxedge.files.raw import hdf5
@@ -35,7 +36,8 @@ def _protocol(protocol: Protocol) -> dict[str, Any]:
 
 def _result(result: Result) -> dict[str, Any]:
     shapes = {name: list(x.shape) for name, x in vars(result).items() if hasattr(x, "shape")}
-    return {"file": "result", "arrays": shapes, **(result.record or {"origin": "unverified"})}
+    record = checked(result.record, vars(result)) if result.record else {"origin": "unverified"}
+    return {"file": "result", "arrays": shapes, **record}
 
 
 def _header(listed: Listed) -> dict[str, Any]:
@@ -204,4 +206,6 @@ def describe_file(report: dict[str, Any]) -> str:
         return describe_certificate(report)
     if report["file"] == "model":
         return _describe_model(report)
+    if "theorem" in report:  # so that `covered` is said of the calibration alone
+        report = report | {"theorem": report["theorem"]["reason"]}
     return "\n".join(_lines(report, ""))

@@ -79,13 +79,12 @@ def read_archive(
     archive, faults = (
         _scans(found, protocol) if kind == "scan" else _images(inputs, protocol, series, work)
     )
-    if not unnamed:
-        faults += [
-            f"{entry.item} names no subject, and the guarantee counts subjects. Save one with it, "
-            "or pass --one-subject-per-file if no two inputs share one."
-            for entry in archive.entries
-            if not entry.subject
-        ]
+    if not unnamed and (nameless := [x.item for x in archive.entries if not x.subject]):
+        others = f", like {len(nameless) - 1} more" if len(nameless) > 1 else ""
+        faults.append(
+            f"{nameless[0]} names no subject{others}, and the guarantee counts subjects. Save one "
+            "with each input, or pass --one-subject-per-file if no two inputs share one."
+        )
     refuse_all(faults)
     named = [replace(x, subject=x.subject or _name_of(x.item)) for x in archive.entries]
     return replace(archive, entries=named)

@@ -77,8 +77,10 @@ def match_noise(groups: Groups, protocol: Protocol, seed: int) -> Matched:
     _require_same_kind(real, simulated)
     if adjustment.dose > _MOST_DOSE:
         raise ProxedgeError(
-            "The series under --match are hardly noisier than the archive's, so each image would "
-            "be its own truth. Give routine series first, and those of a lower dose to --match."
+            "The series under --match are hardly noisier than the archive's: their noise fits "
+            f"{adjustment.dose:.2g} of its dose, and at most {_MOST_DOSE:g} will do. Give routine "
+            "series first, and those of a lower dose to --match. With pixels of several "
+            "millimetres, anatomy can hide the noise."
         )
     test = differences(_traits_of(testing), _traits_of(simulated))
     factor = times_as_many(fit, test)

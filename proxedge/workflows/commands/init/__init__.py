@@ -168,7 +168,7 @@ def _method(resolved: Protocol) -> Iterator[str]:
         yield line("model", "ct-lpn", "bundled; or an .onnx file")
         yield line("refiner", "ct-refiner", "corrects the image, and shortens its intervals")
         if resolved.scanner.kind == "ct-image":
-            yield line("keep_noise", 0.5, "the square root of dose looks like the routine dose")
+            yield line("keep_noise", 0.5, "the square root of dose leaves the routine dose's noise")
         return
     yield '# "direct" is a quick first look. Then set name to "tv", or to "pgd" with a model.\n'
     yield line("name", "direct")
