@@ -226,3 +226,10 @@ def _flush(files: Iterable[Path]) -> None:
     for file in files:
         with file.open("r+b") as stream:
             os.fsync(stream.fileno())
+
+
+def record_at(path: Path) -> Record | None:
+    """That of the result which `Output.path` names: a file, or a folder of slices."""
+    file = min(path.glob("image-*")) if path.is_dir() else path
+    format = format_of(file)
+    return load(format.writer).read_record(file) if format else None
