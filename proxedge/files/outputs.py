@@ -15,7 +15,7 @@ from typing import Any
 
 from proxedge.errors import ProxedgeError
 from proxedge.files.atomic import writing
-from proxedge.files.formats import Format, load
+from proxedge.files.formats import Format, format_of, load
 from proxedge.files.images.opening import open_images
 from proxedge.files.layers import Layer, span_of
 from proxedge.files.locks import locked
