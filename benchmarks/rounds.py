@@ -27,7 +27,7 @@ from benchmarks.scoring import (
     simulated,
 )
 from benchmarks.subjects import DATA, more_subjects, subjects
-from proxedge import Pipeline, calib
+from proxedge import Pipeline, ProxedgeError, calib
 from proxedge.files.images.opening import read_images
 from proxedge.files.native.results import Result
 from proxedge.runtime.lesions import Lesion, contrast_of, placed
@@ -76,13 +76,22 @@ def pipelines(tables: Tables) -> list[Pipeline]:
 def compared(label: Sequence[Any], errors: Sequence[Any]) -> list[Any]:
     """The first route's mean error, and the others' as they differ from it."""
     first, *others = (float(np.mean(each)) for each in errors)
-    row = [*label, f"{first:.1f}", *(f"{100 * (other / first - 1):+.1f}%" for other in others)]
+    changes = ("refused" if np.isnan(x) else f"{100 * (x / first - 1):+.1f}%" for x in others)
+    row = [*label, f"{first:.1f}", *changes]
     print(*row, sep=" | ", file=sys.stderr)
     return row
 
 
 def errors_on(scan: Scan | Path, tables: Tables) -> list[np.ndarray]:
-    return [body_errors(pipeline.run(scan)) for pipeline in pipelines(tables)]
+    """Not a number where a route refuses the scan."""
+    found = []
+    for pipeline in pipelines(tables):
+        try:
+            found.append(body_errors(pipeline.run(scan)))
+        except ProxedgeError as error:
+            print(error, file=sys.stderr)
+            found.append(np.full(1, np.nan))
+    return found
 
 
 def independent_rows() -> Iterator[list[Any]]:

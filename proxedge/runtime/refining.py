@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from proxedge.errors import ProxedgeError
 from proxedge.runtime.engine.arrays import stacked
 from proxedge.runtime.engine.devices import Engine
 from proxedge.runtime.estimates import Estimate
@@ -31,7 +32,6 @@ _MARGIN = 1.25
 _WORSE_FIT = 1.1
 _SMOOTH_MM, _MOST_SMOOTH, _SOFT_HU = 3.0, 4.0, 300
 _MOST_STEP_HU = 10  # as a root mean square; a larger step is mostly noise
-_FEW_VIEWS = 0.14  # the sampling below which rounds alone lose to a solver: 56 views at 256²
 _SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
 
 
@@ -80,6 +80,7 @@ class Refiner:
         self._network = Network(model, engine)
         self._network.check_probe()
         self._manifest, self._method = model.manifest, method
+        self._range = model.manifest.provenance.get("data", {}).get("range", {})
         self.rounds = model.manifest.rounds or 0
         self._on_engines = {engine: Rounds(self._network)} if self.rounds else {}
 
@@ -103,11 +104,23 @@ class Refiner:
         if not self.rounds:
             return runs
         check_unknowns(problems[0])
+        if runs[0].status["stop"] == "direct":
+            self._check_views(problems[0].geometry)
         rounds = self._on_engines.setdefault(engine, Rounds(Network(self._network.model, engine)))
         images = stacked([run.image for run in runs])
         direct = stacked([np.asarray(one.working_direct) for one in problems])
         found = rounds(term, images, direct, problems[0].geometry.sampling, done)
         return [replace(run, refinement=own) for run, own in zip(runs, found, strict=True)]
+
+    def _check_views(self, geometry: Geometry) -> None:
+        """From streaks that are stronger than any it has met, rounds can overshoot and diverge."""
+        least = self._range.get("sampling", [0])[0]
+        if geometry.sampling < least:
+            raise ProxedgeError(
+                f"After `direct`, {self._manifest.name} needs {least / geometry.sampling:.2g} times "
+                'as many views as this scan has. Set name = "pgd" and a model under [method], and '
+                "keep the refiner."
+            )
 
     def refined(
         self, plain: Estimate, problem: Problem, residual: np.ndarray, allowed: float
@@ -139,10 +152,10 @@ class Refiner:
         record = plain.record | {"refined": share}
         if self.rounds:
             record["rounds"] = self.rounds_on(problem.geometry)
-        if record["stop"] == "direct" and problem.geometry.sampling < _FEW_VIEWS:
+        if record["stop"] == "direct" and (share < 1 or problem.geometry.grid.slices):
             record["needs_solver"] = True
         met = conditions(problem.geometry, self._method, plain.record["noise_level"])
-        if strange := _outside(self._manifest.provenance.get("data", {}).get("range", {}), met):
+        if strange := _outside(self._range, met):
             record["outside_training"] = strange
         better = replace(
             plain,

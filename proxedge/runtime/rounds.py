@@ -12,10 +12,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from proxedge.errors import ProxedgeError
-from proxedge.runtime.engine.arrays import Array, concatenate, dot
+from proxedge.errors import DivergenceError, ProxedgeError
+from proxedge.runtime.engine.arrays import Array, concatenate
 from proxedge.runtime.linear.operator import Operator
-from proxedge.runtime.methods.data_term import DataTerm, descent, each, refuse_divergence
+from proxedge.runtime.methods.data_term import DataTerm, descent, each
 from proxedge.runtime.models.manifest import MEMORY_CHANNELS
 from proxedge.runtime.models.network import Network
 from proxedge.runtime.problem import Problem
@@ -24,6 +24,7 @@ Join: TypeAlias = Callable[[list[Array], int], Array]
 """Concatenation along an axis, for the kind of array in use."""
 
 _SPARSE, _MORE_IF_SPARSE = 0.2, 1.6
+_DIVERGED = 10  # times the brightest value that they start from
 _SLICES_AT_ONCE = 16  # so that a volume's channels are never all in memory
 
 
@@ -164,5 +165,9 @@ class Rounds:
             loop.advance(progress=each(progress, x))
             done()
         refined = loop["x"]
-        refuse_divergence(dot(refined, refined), dot(x, x) + x[0].size, count - 1)
+        if not np.all(np.abs(refined) < _DIVERGED * (1 + np.abs(x).max())):
+            raise DivergenceError(
+                "The refiner's rounds diverged on this scan. Let them follow a solver, such as "
+                'name = "pgd" with a model, or remove `refiner`.'
+            )
         return np.stack([refined - x, *np.moveaxis(loop["sides"], -3, 0)], 1)
