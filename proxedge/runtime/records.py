@@ -48,7 +48,7 @@ class Status(TypedDict, total=False):
     rounds: int
     """How many the refiner took, if it works in rounds."""
     needs_solver: bool
-    """Only if the views are too few for the refiner to do without a solver."""
+    """Only if a refiner followed `direct` where it does better after a solver."""
     outside_training: list[str]
     """Only if the refiner never met such a scan: how it differs."""
     measured: Measured

@@ -29,7 +29,8 @@ def doubts_about(record: Record) -> list[str]:
         )
     if any("needs_solver" in entry for entry in entries):
         doubts.append(
-            "From so few views, a refiner alone leaves more error than it does after a solver. "
+            "The refiner alone leaves more error than a solver would, as it does in a cone beam "
+            "and wherever the data refuse a part of its correction. "
             'Set name = "pgd" and model = "ct-lpn" under [method], and keep the refiner.'
         )
     return doubts

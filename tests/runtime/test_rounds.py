@@ -16,7 +16,6 @@ from tests.toys import HOST, TRACED, phantoms, run_slices
 
 STEPS = Path(__file__).parents[1] / "formats" / "model-3.onnx"
 FAST = {"name": "direct", "refiner": STEPS}
-few_views = pytest.mark.filterwarnings("ignore:.*From so few views")
 
 
 def scanned(views=20, **method):
@@ -45,7 +44,6 @@ def test_a_model_of_format_3_takes_its_rounds_and_more_if_views_are_few(views, c
     assert not result.record["theorem"]["covered"]
 
 
-@few_views
 @pytest.mark.parametrize(
     ("name", "method"),
     [
@@ -90,18 +88,31 @@ def test_what_the_data_refute_is_withheld(monkeypatch):
     call, brighter = Rounds.__call__, np.float32([0.5, 0, 0]).reshape(3, 1, 1)
     monkeypatch.setattr(Rounds, "__call__", lambda *given: call(*given) + brighter)
     tables, scan = scanned()
-    result = Pipeline(tables).run(scan)
+    with pytest.warns(UserWarning, match="more error than a solver"):
+        result = Pipeline(tables).run(scan)
     assert [one["refined"] for one in result.record["slices"]] == [0, 0]
     np.testing.assert_allclose(result.image, result.direct, atol=0.01)
     assert np.median(result.upper - result.image) > 900
 
 
-def test_from_very_few_views_it_asks_for_a_solver():
-    tables, scan = scanned(views=4)
-    with pytest.warns(UserWarning, match="From so few views"):
+def test_after_direct_a_cone_beam_asks_for_a_solver():
+    with pytest.warns(UserWarning, match="more error than a solver"):
+        Pipeline(PROTOCOLS["ct-cone"] | {"method": FAST}).run(scan_of("ct-cone"))
+
+
+def test_fewer_views_than_it_was_trained_on_need_a_solver():
+    tables, scan = scanned(views=2, refiner="ct-refiner-2")
+    with pytest.raises(ProxedgeError, match=r"needs 1\.1 times as many views"):
         Pipeline(tables).run(scan)
-    tables, scan = scanned(views=4, name="tv", steps=2)
-    assert "needs_solver" not in Pipeline(tables).run(scan).record["slices"][0]
+    tables, scan = scanned(views=2, refiner="ct-refiner-2", name="pgd", model="ct-lpn", steps=2)
+    assert "needs_solver" not in run_slices(tables, scan)[0].record
+
+
+def test_rounds_that_diverge_are_refused(monkeypatch):
+    monkeypatch.setattr("proxedge.runtime.rounds.descent", lambda _, target, x: 9 * x)
+    tables, scan = scanned()
+    with pytest.raises(ProxedgeError, match="rounds diverged"):
+        Pipeline(tables).run(scan)
 
 
 def test_the_number_of_rounds_is_in_the_fingerprint():

@@ -164,9 +164,9 @@ def _method(resolved: Protocol) -> Iterator[str]:
     ct = resolved.scanner.data_key == "sinogram" or resolved.image.units == "HU"
     is_sliced_ct = resolved.scanner.kind.startswith("ct-") and not resolved.scanner.volumetric
     if resolved.image.units == "HU" and is_sliced_ct:
-        yield line("name", "pgd", 'or "direct" for a quick first look, without the keys below')
+        yield line("name", "pgd", 'or "direct" without model: the refiner alone, in half the time')
         yield line("model", "ct-lpn", "bundled; or an .onnx file")
-        yield line("refiner", "ct-refiner", "corrects the image, and shortens its intervals")
+        yield line("refiner", "ct-refiner-2", "corrects the image, and shortens its intervals")
         if resolved.scanner.kind == "ct-image":
             yield line("keep_noise", 0.5, "the square root of dose leaves the routine dose's noise")
         return
@@ -174,5 +174,7 @@ def _method(resolved: Protocol) -> Iterator[str]:
     yield line("name", "direct")
     if ct or resolved.image.units == "magnitude":
         yield offer("model", "ct-lpn" if ct else "mr-lpn", "bundled; or an .onnx file")
+        if resolved.image.units == "HU" and resolved.scanner.kind == "ct-cone":
+            yield offer("refiner", "ct-refiner-2", 'after "direct": quicker, with more error')
     else:
         yield offer("model", "model.onnx", "from `proxedge export`")
