@@ -116,10 +116,10 @@ class Refiner:
         """From streaks that are stronger than any it has met, rounds can overshoot and diverge."""
         least = self._range.get("sampling", [0])[0]
         if geometry.sampling < least:
+            more = math.ceil(100 * (least / geometry.sampling - 1))
             raise ProxedgeError(
-                f"After `direct`, {self._manifest.name} needs {least / geometry.sampling:.2g} times "
-                'as many views as this scan has. Set name = "pgd" and a model under [method], and '
-                "keep the refiner."
+                f"After `direct`, {self._manifest.name} needs {more}% more views than this scan "
+                'has. Set name = "pgd" and a model under [method], and keep the refiner.'
             )
 
     def refined(

@@ -102,7 +102,7 @@ def test_after_direct_a_cone_beam_asks_for_a_solver():
 
 def test_fewer_views_than_it_was_trained_on_need_a_solver():
     tables, scan = scanned(views=2, refiner="ct-refiner-2")
-    with pytest.raises(ProxedgeError, match=r"needs 1\.1 times as many views"):
+    with pytest.raises(ProxedgeError, match="needs 13% more views"):
         Pipeline(tables).run(scan)
     tables, scan = scanned(views=2, refiner="ct-refiner-2", name="pgd", model="ct-lpn", steps=2)
     assert "needs_solver" not in run_slices(tables, scan)[0].record
