@@ -37,6 +37,7 @@ def is_covered(result):
     return proxedge.load_result(result).record["calibration"]["covered"]
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_raw_ct():
     nikon_scan(Path("part"))
     scan_in(Path("projections"))
@@ -47,6 +48,7 @@ def test_raw_ct():
     assert {pydicom.dcmread(x).Modality for x in Path("images").rglob("*.dcm")} == {"CT"}
 
 
+@pytest.mark.filterwarnings("ignore:.*unlike the calibration set")
 def test_mri():
     write_mrd("meas.h5", readouts(transform(disc(16, 16))[None] + 0.01 * noise(1, 16, 16)))
     Path("full").mkdir()
@@ -62,6 +64,7 @@ def test_mri():
     assert is_covered("certified.npz")
 
 
+@pytest.mark.filterwarnings("ignore:.*outside what the refiner")
 def test_commission():
     for number in range(111):
         folder = "archive" if number < 60 else "low-dose" if number < 110 else "new-patient"

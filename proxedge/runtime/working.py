@@ -80,7 +80,7 @@ def _term(problems: Sequence[Problem], scales: Sequence[Scale]) -> DataTerm:
             data.append(-problem.residual(np.full(problem.operator.image_shape, scale.zero, "f4")))
     ceilings = [one.ceiling for one in problems if one.ceiling is not None]
     if (start := own_starts(problems)) is not None:
-        start -= each([geometry.scale.to_working(np.float32(x.zero)) for x in scales], start)
+        start -= each(geometry.scale.to_working(np.array([x.zero for x in scales], "f4")), start)
     return DataTerm.of(
         geometry.operator_for,
         stacked(data),

@@ -23,6 +23,7 @@ MNIST = {"in_dim": 1, "hidden": 16, "beta": 10, "alpha": 0.01}
         ("lpn_mnist", MNIST, "model.pt"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_checkpoint_exports_as_the_described_network(tmp_path, name, params, source):
     eager = save_checkpoint(tmp_path, name, **params)
     model = to_model(tmp_path / source)
@@ -35,6 +36,8 @@ def test_a_checkpoint_exports_as_the_described_network(tmp_path, name, params, s
 
 
 @pytest.mark.parametrize(("alpha", "gap"), [(0.01, None), (0, "α > 0"), (0.5, "more slowly")])
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_the_theorem_covers_only_an_alpha_between_0_and_a_half(tmp_path, alpha, gap):
     save_checkpoint(tmp_path, "lpn_mnist", **MNIST | {"alpha": alpha})
     report = proxedge.export_model(tmp_path, out=tmp_path / "m.onnx")
@@ -45,6 +48,7 @@ def test_the_theorem_covers_only_an_alpha_between_0_and_a_half(tmp_path, alpha, 
     assert (gap or "by construction") in theorem["reason"]
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_one_negative_weight_is_never_labelled_a_prox(tmp_path):
     eager = save_checkpoint(tmp_path, "lpn_mnist", **MNIST)
     eager.lin[2].weight[0, 0, 0, 0] = -1e-9
@@ -70,6 +74,7 @@ def test_a_configuration_that_does_not_fit_is_named(tmp_path, config, message):
         to_model(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_an_assumed_sigma_is_said(tmp_path):
     save_checkpoint(tmp_path, "lpn_mnist", **MNIST)
     with pytest.warns(UserWarning, match="σ = 0.1 is assumed"):

@@ -74,6 +74,7 @@ def test_every_convention_becomes_noisy_and_sigma_to_clean(prediction, kept, opt
 
 
 @pytest.mark.parametrize("save", [np.save, np.savetxt])
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_file_of_betas_is_its_schedule(tmp_path, save):
     save(file := tmp_path / ("betas.npy" if save is np.save else "betas.txt"), BETAS)
     options = {"prediction": "noise", "network_range": (0, 1)}

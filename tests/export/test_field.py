@@ -63,6 +63,9 @@ class GradientStep(Convex):
             return smooth + torch.autograd.grad(smooth, x, x - smooth, create_graph=True)[0]
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not denoise")
+
+
 def counts_its_batch(x):
     return torch.stack([x[index].tanh() for index in range(len(x))])
 

@@ -117,7 +117,10 @@ UNIT = {"network_range": (0, 1), "sigma": 0.1, "kind": "denoiser"}
 @pytest.mark.parametrize(
     ("case", "tile"), [*((case, None) for case in CASES), ("convolutions", (19, 26))]
 )
-def test_a_derived_gradient_is_autograd_s(case, tile):
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
+def test_a_derived_gradient_is_autograd_s(case, tile, monkeypatch):
+    # These potentials are random, and one's gradient happens to look like a noise predictor.
+    monkeypatch.setattr("proxedge.export.describing.check_denoising", lambda *_: None)
     torch.manual_seed(0)
     module = Branches(*CASES[case]()).eval()
     network = Network(to_model(module, tile=tile, **UNIT), HOST)

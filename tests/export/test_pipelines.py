@@ -11,6 +11,8 @@ from tests.toys import HOST, run_slices
 
 diffusers = pytest.importorskip("diffusers")
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not denoise")
+
 
 def tiny_unet(**changes):
     torch.manual_seed(0)

@@ -14,6 +14,8 @@ from tests.toys import HOST, small_protocol
 
 UNIT = {"network_range": (0, 1), "sigma": 0.1}
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not denoise")
+
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_gradient_is_not_frozen_or_lost_in_export(channels):

@@ -36,6 +36,7 @@ class Residual(nn.Module):
 
 
 @pytest.mark.parametrize("how", ["script", "trace"])
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_torchscript_keeps_its_size_free(tmp_path, how):
     module, example = Residual().eval(), [torch.rand(1, 1, 8, 8)] * (how == "trace")
     getattr(torch.jit, how)(module, *example).save(tmp_path / "net.pt")
@@ -46,6 +47,7 @@ def test_torchscript_keeps_its_size_free(tmp_path, how):
 
 @pytest.mark.filterwarnings("ignore:The network takes only")
 @pytest.mark.parametrize("is_free", [True, False])
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_an_exported_program_keeps_the_sizes_that_it_was_saved_with(tmp_path, is_free):
     module = denoiser().eval()
     axes = [dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)] if is_free else None
@@ -79,6 +81,7 @@ def test_a_pickle_inside_a_program_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_lightning_checkpoint_s_settings_are_passed_over(tmp_path, monkeypatch):
     omegaconf = pytest.importorskip("omegaconf")
     home = types.ModuleType("lightning_fabric.data")

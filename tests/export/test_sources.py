@@ -15,6 +15,7 @@ from tests.toys import HOST, small_protocol
 UNIT = {"network_range": (0, 1), "sigma": 0.1}
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_dncnn_denoises_and_runs_with_no_theorem(shared_data, tmp_path, pytestconfig):
     out, factory = tmp_path / "dncnn.onnx", f"{pytestconfig.rootpath}/examples/dncnn.py:dncnn"
     weights = shared_data / "weights" / "dncnn_25.npz"
@@ -31,6 +32,7 @@ def test_dncnn_denoises_and_runs_with_no_theorem(shared_data, tmp_path, pytestco
         assert "plain denoiser" in theorem["reason"]
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_factory_in_the_current_folder_gets_its_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_networks.py").write_text("from tests.export.networks import denoiser\n")
@@ -47,6 +49,7 @@ def test_the_multiple_that_sides_need_is_found():
     assert to_model(down_and_up, **UNIT).manifest.multiple == 8
 
 
+@pytest.mark.filterwarnings("ignore:.*does not denoise")
 def test_a_network_may_write_to_its_input():
     model = to_model(Formula(lambda x: x.mul_(0.5).add_(1)), **UNIT)
     np.testing.assert_allclose(Network(model, HOST)(np.ones((1, 1, 4, 4), np.float32)), 1.5)

@@ -21,6 +21,7 @@ def images(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("kind", "method"), [("lpn", "pgd"), ("diffusion", "diffusion")])
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_training_learns_and_its_export_reconstructs(images, tmp_path, kind, method):
     scores = [
         proxedge.train(kind, images, out=tmp_path / f"{steps}.pt", steps=steps, batch=2)

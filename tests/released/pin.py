@@ -28,6 +28,8 @@ METHODS = {
 }
 VARIANTS = {
     "refined": METHODS["pgd"] | {"refiner": "ct-refiner"},
+    "rounds": METHODS["pgd"] | {"refiner": "ct-refiner-2", "keep_noise": 0.5},
+    "fast": {"name": "direct", "refiner": "ct-refiner-2"},
     "hqs": {"name": "hqs", "model": "ct-lpn", "start": "adjoint"},
     "ramp": {"name": "direct", "filter": "ramp"},
     "perturbed": METHODS["pgd"] | _SAMPLED,
@@ -44,6 +46,7 @@ PROTOCOLS = {
     "ct-limited-arc": {"scanner": _CT | {"arc_deg": 90, "noise_std": 0.02}, "image": _GRID},
     "ct-counts": {"scanner": _CT | {"detector_mm": 16.0}, "image": _GRID},
     "ct-fan-photons": {"scanner": _FAN | {"photons": 1e4}, "image": _GRID},
+    "ct-fan-bowtie": {"scanner": _FAN | {"photons": 1e4, "bowtie": 8}, "image": _GRID},
 }
 CALIBRATED = {
     "ct-parallel": "diffusion",
@@ -51,7 +54,9 @@ CALIBRATED = {
     "ct-counts": "perturbed",
     "ct-fan-photons": "pgd",
     "ct-cone": "pgd",
-    "ct-image": "refined",
+    "ct-fan-bowtie": "fast",
+    "ct-helical": "pgd",
+    "ct-image": "rounds",
     "mri-coils": "pgd",
 }
 _CALIBRATIONS = {path.name for path in Path(__file__).parent.glob("*/*.calibration.npz")}
@@ -88,7 +93,7 @@ def pin(out, scratch):
     for name, tables in PROTOCOLS.items():
         (made,) = write_scans(scratch / name, name, 1, seed=0)
         scan = out / "scans" / f"{name}.npz"
-        varied = name in ("ct-parallel", "ct-photons", "ct-counts", "ct-image")
+        varied = name in ("ct-parallel", "ct-photons", "ct-counts", "ct-image", "ct-fan-bowtie")
         for label, method in (METHODS | VARIANTS if varied else METHODS).items():
             case, protocol = f"{name}-{label}", tables | {"method": method}
             calibration = out / f"{case}.calibration.npz"

@@ -241,6 +241,7 @@ def test_the_other_series_of_a_study_are_passed_over(tmp_path, text, published):
     assert (found, site.reasons(), len(list(site.out.glob("done/*")))) == (published, [], 6)
 
 
+@pytest.mark.filterwarnings("ignore:.*The assumed noise")
 def test_a_drift_of_the_group_is_reported(tmp_path):
     protocol = small_protocol("pgd", model="ct-lpn", steps=2, samples=2)
     for index, image in enumerate(phantoms(44)):
