@@ -58,6 +58,8 @@ def is_improved(key):
 
 
 def earlier_keys(key):
+    if key >= "0.3":
+        return {}
     if CASES[key]["protocol"]["scanner"]["kind"] == "ct-image":
         return {"noise_model": "patches"}
     return {"weighting": earlier_weighting(key)} if earlier_weighting(key) else {}
