@@ -7,7 +7,7 @@ import proxedge
 from benchmarks.scoring import FAN, print_table
 from proxedge.workflows.quality.wording import table, with_error
 
-DEFAULT = {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner"}
+DEFAULT = {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner-2"}
 IMAGES = {"scanner": {"kind": "ct-image", "dose": 0.25}}
 RAYS = {"scanner": FAN | {"views": 360}, "image": {"size": 256, "pixel_mm": 1.4}}
 CASES = {

@@ -16,7 +16,7 @@ from benchmarks.subjects import DATA
 from proxedge.runtime.protocol import Protocol
 from proxedge.runtime.simulation import simulate_scan
 
-REFINED = {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner"}
+REFINED = {"name": "pgd", "model": "ct-lpn", "refiner": "ct-refiner-2"}
 SCANNERS = {
     "`ct-image`, a quarter of the dose": {"kind": "ct-image", "dose": 0.25},
     "`ct-parallel`, 480 views of 10⁵ photons": {

@@ -16,6 +16,7 @@ from proxedge.runtime.records import Status
 from proxedge.runtime.refining import Refiner
 
 _TOO_LOW, _TOO_HIGH = 2.0, 0.4
+_COARSE_PIXELS = 1.2
 _UNMODELLED = 0.005  # on the working scale: a residual this small says nothing of the noise
 
 
@@ -66,12 +67,17 @@ def assessed(
 def _with_noise(estimate: Estimate, share: float) -> Estimate:
     """Moved towards the direct image, until it has that share of its noise, with its texture.
 
-    That says nothing new of the truth, so an interval moves only as far as it must to hold it.
+    What a method leaves of the noise is coarse, so less of the coarse part is put back. That says
+    nothing new of the truth, so an interval moves only as far as it must to hold the image.
     """
+    from scipy.ndimage import gaussian_filter
+
     assert estimate.direct is not None
     left = _noise_left(estimate.image, estimate.direct)
     mix = (share - left) / (1 - left) if share > left else 0
-    image = estimate.image + np.float32(mix) * (estimate.direct - estimate.image)
+    removed = estimate.direct - estimate.image
+    coarse = gaussian_filter(removed, _COARSE_PIXELS, axes=(-2, -1))
+    image = estimate.image + np.float32(mix) * (removed - np.float32(1 - mix) * coarse)
     if estimate.lower is None or estimate.upper is None:
         return replace(estimate, image=image)
     lower, upper = np.minimum(estimate.lower, image), np.maximum(estimate.upper, image)
