@@ -109,6 +109,8 @@ def scan_of(name):
 def reconstructed(case, engine):
     name, method = CASES[case]
     model = model_named(method["model"]) if "model" in method else None
+    if model is not None:
+        method = method | {"precision": engine.precision}
     return run_slices(PROTOCOLS[name] | {"method": method}, scan_of(name), model, engine)
 
 

@@ -210,7 +210,7 @@ def test_half_the_dose_shows_in_the_finest_noise(pipeline, tmp_path):
         assert "its finest noise is" in verdict_on(pipeline, series)["reason"], number
 
 
-@pytest.mark.filterwarnings("ignore:.*acquired otherwise")
+@pytest.mark.filterwarnings("ignore:.*acquired differently")
 @pytest.mark.parametrize("format", ["npz", "dicom"])
 def test_the_command_line_counts_the_verdicts(site, tmp_path, format):
     Patient(100).save(tmp_path / "in")

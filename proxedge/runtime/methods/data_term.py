@@ -198,6 +198,6 @@ def refuse_divergence(size: np.ndarray, start: np.ndarray, step: int) -> None:
     if not np.all(size <= 1e6 * start):
         cause = "grew without bound" if np.isfinite(size).all() else "stopped being finite"
         raise DivergenceError(
-            f"The image {cause} at iteration {step + 1}. Leave step, rho and precision at their "
-            "defaults, and use a model made for these images."
+            f"The image {cause} at iteration {step + 1}. Leave step and rho at their defaults, "
+            "keep precision at float32, and use a model made for these images."
         )
