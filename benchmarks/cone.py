@@ -62,8 +62,9 @@ def tube(picture: str | None) -> None:
     def tried(**method: Any) -> tuple[float, np.ndarray]:
         image = run(scan, {"scanner": {"kind": "ct-cone", "view_step": 8}}, **method)[0].image
         predicted = geometry.for_direct().operator.forward(geometry.scale.to_working(image))
-        error = float(np.sqrt(np.mean((predicted - measured)[held_back] ** 2)))
-        print(method, error, file=sys.stderr)
+        residual = (predicted - measured)[held_back]
+        error = float(np.sqrt(np.mean(residual**2)))
+        print(method, f"mean {residual.mean():.4f}, spread {residual.std():.4f}", file=sys.stderr)
         return error, np.asarray(image)
 
     found = {
