@@ -11,7 +11,7 @@ from proxedge.runtime.engine.arrays import stacked
 from proxedge.runtime.estimates import Estimate
 from proxedge.runtime.methods.base import Learned, Method
 from proxedge.runtime.methods.iteration import Run
-from proxedge.runtime.problem import Problem, root_mean_square
+from proxedge.runtime.problem import Problem, robust_std, root_mean_square
 from proxedge.runtime.records import Status
 from proxedge.runtime.refining import Refiner
 
@@ -119,5 +119,4 @@ def _roughness(problem: Problem, values: np.ndarray) -> float:
     if values.shape[-1] < 5:
         return math.inf
     rough = np.diff(values.real, 4, prepend=values.real[..., :4]) / 70**0.5
-    rough = np.abs(rough * problem.noise.whitening)
-    return float(np.median(rough[rough > 0])) / 0.6745 if rough.any() else 0.0
+    return robust_std(rough * problem.noise.whitening)

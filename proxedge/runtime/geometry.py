@@ -15,7 +15,7 @@ from proxedge.runtime.ct.projectors.ramp import Filter
 from proxedge.runtime.engine.arrays import Array
 from proxedge.runtime.grid import Grid
 from proxedge.runtime.linear.operator import Operator
-from proxedge.runtime.problem import Noise, Problem
+from proxedge.runtime.problem import Noise, Problem, robust_std
 from proxedge.runtime.records import Measured
 from proxedge.runtime.resample import resample
 from proxedge.runtime.scan import Block, Scan
@@ -116,10 +116,8 @@ class Geometry(ABC):
         return self.estimated_noise(data) if stated is None else stated
 
     def estimated_noise(self, data: np.ndarray) -> float:
-        # Fourth differences keep white noise, times √70, and little of a smooth signal. Exact
-        # zeros were not measured.
-        rough = np.abs(np.diff(data.real, 4))
-        return float(np.median(rough[rough > 0])) / (0.6745 * 70**0.5) if rough.any() else 0.0
+        # Fourth differences keep white noise, times √70, and little of a smooth signal.
+        return robust_std(np.diff(data.real, 4)) / 70**0.5
 
     def measured(self, data: np.ndarray) -> Measured:
         """What one slice's data show of their noise. Magnitudes have no scale but their own."""

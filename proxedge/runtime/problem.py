@@ -119,6 +119,12 @@ def own_starts(problems: Sequence[Problem]) -> np.ndarray | None:
     return np.stack([x.operator.direct(x.data) if x.start is None else x.start for x in problems])
 
 
+def robust_std(noise: np.ndarray) -> float:
+    """Of noise about zero, from its median size. Exact zeros count as not measured."""
+    size = np.abs(noise)
+    return float(np.median(size[size > 0])) / 0.6745 if size.any() else 0.0
+
+
 def root_mean_square(values: np.ndarray) -> float:
     """Over what was measured: the rest is exactly 0."""
     parts = np.stack([values.real, values.imag]) if np.iscomplexobj(values) else values

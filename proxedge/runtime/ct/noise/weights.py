@@ -6,7 +6,7 @@ import numpy as np
 
 from proxedge.runtime.ct.noise.photons import uncorrected
 from proxedge.runtime.ct.noise.variance import NoiseModel, fitted_model, transmission
-from proxedge.runtime.problem import Noise
+from proxedge.runtime.problem import Noise, robust_std
 
 _SHADED = 1.0  # the line integral from which a ray is taken to cross the object
 _MOST_RAYS = 2**18
@@ -43,5 +43,4 @@ def _typical_roughness(sinogram: np.ndarray) -> float:
     """The variance of white noise that is as rough along the detector. Pixels fit no ray better
     than that, be it noise that a detector has blurred, or detail that is finer than they are."""
     rows = sinogram.reshape(-1, sinogram.shape[-1])
-    rough = abs(np.diff(rows[:: math.ceil(rows.size / _MOST_RAYS)], 4))
-    return (float(np.median(rough[rough > 0])) / 0.6745) ** 2 / 70 if rough.any() else 0.0
+    return robust_std(np.diff(rows[:: math.ceil(rows.size / _MOST_RAYS)], 4)) ** 2 / 70
